@@ -1,0 +1,123 @@
+# From the IR to Python source.
+
+const PYTHON_WIDTH = 110
+
+# Symbol and binding strength. Comparisons bind weakest, and never chain.
+const PYTHON_OPERATORS = Dict(
+    :equal => ("==", 1), :not_equal => ("!=", 1), :less => ("<", 1), :less_equal => ("<=", 1),
+    :greater => (">", 1), :greater_equal => (">=", 1), :logical_or => ("|", 2), :logical_and => ("&", 3),
+    :add => ("+", 4), :subtract => ("-", 4), :multiply => ("*", 5), :divide => ("/", 5))
+const UNARY, ATOM = 6, 7
+
+python(x::Bool) = x ? "True" : "False"
+python(x::Real) = isnan(x) ? "nan" : isinf(x) ? (x < 0 ? "-inf" : "inf") : string(x)
+python(x::Complex) = iszero(real(x)) && isfinite(x) ? "$(imag(x))j" : "complex($(python(real(x))), $(python(imag(x))))"
+
+function strength(node::Node)
+    node isa Call && !node.own || return ATOM
+    node.word === :negative && return UNARY
+    return haskey(PYTHON_OPERATORS, node.word) ? PYTHON_OPERATORS[node.word][2] : ATOM
+end
+
+# `like` is the suffix of an operand's stand-in: none in a value, which has the operand itself.
+python(node::Name, like::String) = string(node.name)
+python(node::LikeOf, like::String) = string(node.name, like)
+python(node::Literal, like::String) = python(node.value)
+
+function python(node::Call, like::String)
+    args = [python(arg, like) for arg in node.args]
+    operand(i, least) = strength(node.args[i]) < least ? "($(args[i]))" : args[i]
+    node.own && return "$(node.word)($(join(args, ", ")))"
+    if haskey(PYTHON_OPERATORS, node.word)
+        symbol, level = PYTHON_OPERATORS[node.word]
+        return "$(operand(1, max(level, 2))) $symbol $(operand(2, level + 1))"
+    end
+    node.word === :negative && return "-" * operand(1, ATOM)
+    node.word === :item && return "$(args[1])[$(args[2])]"
+    node.word in (:shape, :dtype) && return "$(args[1]).$(node.word)"
+    return "op.$(node.word)($(join(args, ", ")))"
+end
+
+"`head(items)tail` on one line if it fits, and otherwise with an item on each."
+function wrapped(head::String, items, tail::String = "")
+    line = "$head($(join(items, ", ")))$tail"
+    return length(line) <= PYTHON_WIDTH ? line : "$head(\n$(join("    $item,\n" for item in items)))$tail"
+end
+
+python_tuple(items) = length(items) == 1 ? "($(only(items)),)" : "($(join(items, ", ")))"
+
+function python_function(name::String, parameters, formula::Formula, like::String)
+    lines = [wrapped("def $name", ["$parameter: Value" for parameter in parameters], " -> Value:")]
+    append!(lines, "    $variable = $(python(node, like))" for (variable, node) in formula.locals)
+    push!(lines, "    return $(python(formula.result, like))")
+    return join(lines, "\n")
+end
+
+"The top-level statements for one rule: its functions, then the `Rule`."
+function python_blocks(rule::Rule)
+    blocks = String[]
+    quoted(names) = python_tuple(["\"$name\"" for name in names])
+    function define(formulas, suffix)
+        names = map(formulas, rule.operands) do formula, operand
+            formula === nothing && return "None"
+            name = "_$(rule.name)_$operand$suffix"
+            push!(blocks, python_function(name, python.(formula.reads, "_like"), formula, "_like"))
+            return name
+        end
+        return python_tuple(names)
+    end
+    fields = ["\"$(rule.name)\"", "\"$(rule.form)\"", "operands=$(quoted(rule.operands))"]
+    isempty(rule.statics) || push!(fields, "statics=$(quoted(rule.statics))")
+    if rule.value !== nothing
+        push!(blocks, python_function("_$(rule.name)", [rule.operands; rule.statics], rule.value, ""))
+        push!(fields, "value=_$(rule.name)")
+    end
+    push!(fields, "pullbacks=$(define(rule.pullbacks, ""))")
+    rule.form === :general && push!(fields, "pushforwards=$(define(rule.pushforwards, "_forward"))")
+    rule.variadic && push!(fields, "variadic=True")
+    return push!(blocks, wrapped("$(rule.name) = Rule", fields))
+end
+
+"""
+    python_module(rules, origin)
+
+The source of a Python module that defines `rules`. `origin` names their file in its header.
+"""
+function python_module(rules::Vector{Rule}, origin::AbstractString)
+    body, defined = "", Set{String}()
+    for rule in rules, block in python_blocks(rule)
+        name = match(r"^(?:def )?(\w+)", block)[1]
+        name in defined && throw(RuleError(rule.source, "two rules both need the Python name `$name`"))
+        push!(defined, name)
+        body *= "\n\n$block\n"
+    end
+    uses(name) = occursin(Regex("\\b$name\\b"), body)
+    constants, imports = filter(uses, ["inf", "nan"]), filter(uses, ["Rule", "Value", "op"])
+    header = "# Generated from $(escape_string(origin)), do not edit.\n"
+    isempty(constants) || (header *= "\nfrom math import $(join(constants, ", "))\n")
+    isempty(imports) || (header *= "\nfrom devicerules.primitive import $(join(imports, ", "))\n")
+    return header * (startswith(body, "\n\ndef ") ? body : chop(body; head = 1, tail = 0))
+end
+
+"""
+    translate(path)
+
+Run the rule file at `path`, and return the source of one Python module with a `Rule` for each of its
+rules. Load DeviceRules first. A mistake throws a `RuleError` with its file and line.
+"""
+function translate(path::AbstractString)
+    mod = Module(:UserRules)
+    Core.eval(mod, :(using DeviceRules))
+    text = replace(chopprefix(read(path, String), "\ufeff"), "\r\n" => "\n")
+    try
+        include_string(mod, text, path)
+    catch failure
+        failure isa LoadError || rethrow()
+        source, cause = LineNumberNode(failure.line, Symbol(failure.file)), failure.error
+        while cause isa LoadError
+            cause = cause.error
+        end
+        throw(cause isa RuleError ? cause : RuleError(source, sprint(showerror, cause)))
+    end
+    return python_module(registry(mod).rules, basename(path))
+end

@@ -1,0 +1,110 @@
+# The words that a formula may use. The IR calls each by its Python name, as `op.name` does in both
+# languages; a rule file uses Julia's spelling.
+
+"""
+`slots` has a letter per argument: `v` is a value, `s` a static, and `l` an operand of which only the
+shape, element type and device are read. `kind` is `:elementwise`, `:array` or `:cotangent`.
+"""
+struct Word
+    name::Symbol
+    slots::String
+    kind::Symbol
+    own::Bool
+end
+
+"Julia's spelling and argument count, for every word that a device implements."
+const NATIVE = Dict{Tuple{Symbol,Int},Word}()
+
+function native!(kind::Symbol, slots::String, spellings...)
+    for entry in spellings
+        spelling, name = entry isa Pair ? entry : (entry, entry)
+        NATIVE[spelling, length(slots)] = Word(name, slots, kind, false)
+    end
+end
+
+native!(:elementwise, "v",
+    :- => :negative, :! => :logical_not, :round => :rint,
+    :asin => :arcsin, :acos => :arccos, :atan => :arctan,
+    :asinh => :arcsinh, :acosh => :arccosh, :atanh => :arctanh,
+    :square, :sqrt, :cbrt, :exp, :exp2, :expm1, :log, :log2, :log10, :log1p,
+    :sin, :cos, :tan, :sinh, :cosh, :tanh, :abs, :sign, :real, :imag, :conj,
+    :floor, :ceil, :trunc, :isfinite, :isinf, :isnan)
+native!(:elementwise, "vv",
+    :+ => :add, :- => :subtract, :* => :multiply, :/ => :divide, :^ => :power,
+    :atan => :arctan2, :max => :maximum, :min => :minimum, :mod => :remainder, :rem => :fmod,
+    :hypot, :logaddexp, :& => :logical_and, :| => :logical_or,
+    :(==) => :equal, :!= => :not_equal, :≠ => :not_equal, :< => :less, :> => :greater,
+    :<= => :less_equal, :≤ => :less_equal, :>= => :greater_equal, :≥ => :greater_equal)
+native!(:elementwise, "vvv", :ifelse => :where)
+native!(:elementwise, "vl", :full)
+native!(:elementwise, "vs", :cast)
+native!(:elementwise, "l", :eltype => :dtype)
+
+native!(:array, "v", :copy, :adjoint, :tr => :trace)
+native!(:array, "vv", :matmul)
+native!(:array, "vs",
+    :sum, :mean, :prod, :maximum => :max, :minimum => :min, :cumsum, :reverse => :flip,
+    :permutedims => :transpose, :reshape, :broadcast, :diag => :diagonal, :getindex)
+native!(:array, "vvs", :setindex, :addindex, :mulindex)
+native!(:array, "vvss", :maxindex, :minindex)
+native!(:array, "vss", :concatenate)
+native!(:array, "l", :size => :shape)
+native!(:array, "ls", :count)
+native!(:array, "s", :invperm => :inverse)
+native!(:array, "sl", :lastwrites)
+
+native!(:cotangent, "vl", :fill)
+native!(:cotangent, "vsl", :ondiagonal, :onindex)
+native!(:cotangent, "vv", :masked)
+native!(:cotangent, "vs", :cleared)
+
+const CONSTANTS = Dict{Symbol,Number}(:π => 1π, :pi => 1π, :ℯ => 1ℯ, :Inf => Inf, :NaN => NaN, :im => 1im)
+
+"A word as a function: `op.tanh(x)`, `op.sum(x, axes)`. Operands come first, then statics."
+struct Primitive{name} <: Function end
+Base.show(io::IO, ::Primitive{name}) where {name} = print(io, "op.", name)
+Base.show(io::IO, ::MIME"text/plain", f::Primitive) = show(io, f)
+
+struct Vocabulary end
+@inline Base.getproperty(::Vocabulary, name::Symbol) = Primitive{name}()
+
+"The primitives, under the names that they have in Python: `rrule(op.sum, x, (1,))`."
+const op = Vocabulary()
+
+"The `Rule` of a primitive or of a function that a rule macro defined, or `nothing`."
+definition(f) = nothing
+
+function Word(rule::Rule, own::Bool)
+    slots = "v"^length(rule.operands) * "s"^length(rule.statics)
+    return Word(rule.name, slots, rule.form === :elementwise ? :elementwise : :array, own)
+end
+
+# DeviceRules extends the vocabulary. Any other module gets functions of its own.
+isbuiltin(mod::Module) = nameof(mod) === :DeviceRules
+
+"The rules and samples of one module, in order of definition."
+struct Registry
+    rules::Vector{Rule}
+    samples::Vector{Any}
+end
+
+const REGISTRY = Symbol("#devicerules")
+
+function registry(mod::Module)
+    if !Base.invokelatest(isdefined, mod, REGISTRY)
+        Core.eval(mod, :(const $REGISTRY = $(Registry(Rule[], []))))
+    end
+    return Base.invokelatest(getglobal, mod, REGISTRY)::Registry
+end
+
+"The word that `spelling` with `count` arguments means in `mod`, or `nothing`."
+function lookup(mod::Module, spelling::Symbol, count::Int)
+    if !isbuiltin(mod)
+        for rule in registry(mod).rules
+            rule.name === spelling && return Word(rule, true)
+        end
+    end
+    haskey(NATIVE, (spelling, count)) && return NATIVE[spelling, count]
+    rule = Base.invokelatest(definition, Primitive{spelling === :clamp ? :clip : spelling}())
+    return rule === nothing || rule.value === nothing ? nothing : Word(rule, false)
+end

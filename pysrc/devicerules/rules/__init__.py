@@ -1,0 +1,27 @@
+# Generated from rules/src, do not edit.
+"""The derivative rules, one module per family. Importing this package registers them."""
+
+from devicerules.primitive import op
+from devicerules.rules import (
+    activations,
+    arithmetic,
+    exponential,
+    indexing,
+    matrices,
+    piecewise,
+    reductions,
+    shapes,
+    trigonometric,
+)
+
+op.register(
+    activations,
+    arithmetic,
+    exponential,
+    indexing,
+    matrices,
+    piecewise,
+    reductions,
+    shapes,
+    trigonometric,
+)
