@@ -1,6 +1,15 @@
+"""
+The machinery behind DeviceRules: the rule language, its Julia and Python emitters, a ChainRules-style
+protocol, and `gradient`. The rules themselves are in DeviceRules, which is the package to load.
+"""
 module DeviceRulesCore
 
-export @elementwise, @linear, @general, @samples
+using Base.Broadcast: Broadcasted, BroadcastStyle, materialize
+using LinearAlgebra
+
+export @elementwise, @linear, @general, @samples, gradient, withgradient, pullback, byrule
+
+include("protocol.jl")
 
 include("language/ir.jl")
 include("language/vocabulary.jl")
@@ -8,14 +17,20 @@ include("language/parse.jl")
 include("language/macros.jl")
 include("language/python.jl")
 include("language/samples.jl")
-include("words/scalars.jl")
 
-function evaluate end
-function apply end
-function rrule end
-function frule end
-function reverse_rule end
-function forward_rule end
-struct Like end
+include("words/like.jl")
+include("words/scalars.jl")
+include("words/arrays.jl")
+include("words/indexing.jl")
+include("modes.jl")
+
+include("tracing/tape.jl")
+include("tracing/duals.jl")
+include("tracing/numbers.jl")
+include("tracing/broadcast.jl")
+include("tracing/arrays.jl")
+include("tracing/reductions.jl")
+include("tracing/linalg.jl")
+include("tracing/transforms.jl")
 
 end

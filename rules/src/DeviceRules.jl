@@ -6,8 +6,11 @@ Derivative rules that never touch an element, so that a gradient stays on its in
 module DeviceRules
 
 using DeviceRulesCore
+using DeviceRulesCore: op, rrule, frule, NoTangent, ZeroTangent, AbstractZero, Thunk, InplaceableThunk,
+    AbstractThunk, @thunk, unthunk, ProjectTo, add!!, TracedArray, TracedReal
+using LinearAlgebra: tr
 
-export @elementwise, @linear, @general, @samples
+export gradient, withgradient, pullback, byrule, tr, @elementwise, @linear, @general, @samples
 
 include("arithmetic.jl")
 include("exponential.jl")
@@ -18,5 +21,13 @@ include("shapes.jl")
 include("indexing.jl")
 include("reductions.jl")
 include("matrices.jl")
+
+# Running the commonest paths while the package precompiles makes the first gradient quick.
+if ccall(:jl_generating_output, Cint, ()) == 1
+    for T in (Float32, Float64)
+        gradient(x -> sum(abs2, x) - tr(x), ones(T, 2, 2))
+        gradient(x -> sum(tanh.(x * x')) / maximum(x), ones(T, 2, 2))
+    end
+end
 
 end

@@ -4,6 +4,7 @@
 struct Derivative{F,S<:Tuple}
     formula::F
     saved::S
+    symbolic::Bool  # whether the result is a cotangent that adds itself into a buffer
 end
 
 "`Val(:elementwise)`, `Val(:linear)` or `Val(:general)`; `nothing` for a function without a rule."
@@ -24,11 +25,11 @@ literal(T::Type, x::Real) = convert(T, x)
 literal(T::Type, x::Complex) = convert(Complex{T}, x)
 
 # An elementwise formula is scalar code, which the caller broadcasts as one kernel.
-variable(node::Name, rule::Rule) = node.name
-variable(node::LikeOf, rule::Rule) = Symbol(node.name, :_like)
+identifier(node::Name, rule::Rule) = node.name
+identifier(node::LikeOf, rule::Rule) = Symbol(node.name, :_like)
 standin(rule::Rule, name::Symbol) = rule.form === :elementwise ? name : :($Like($name))
 
-julia(node::Union{Name,LikeOf}, rule::Rule) = variable(node, rule)
+julia(node::Union{Name,LikeOf}, rule::Rule) = identifier(node, rule)
 julia(node::Literal, rule::Rule) = node.value isa Integer ? node.value : :($literal(_T, $(node.value)))
 function julia(node::Call, rule::Rule)
     f = node.own ? node.word : Primitive{node.word}()
@@ -44,11 +45,12 @@ function julia_derivative(formula::Union{Formula,Nothing}, rule::Rule)
     formula === nothing && return nothing
     reads = filter(!=(Name(:Δ)), formula.reads)
     saved = [read isa LikeOf ? standin(rule, read.name) : read.name for read in reads]
-    code = :(function (Δ, $((variable(read, rule) for read in reads)...))
+    code = :(function (Δ, $((identifier(read, rule) for read in reads)...))
         local _T = $literaltype(Δ)
         $(julia(formula, rule))
     end)
-    return :($Derivative($code, ($(saved...),)))
+    symbolic = any(word -> isword(formula.result, word), (:fill, :ondiagonal, :onindex))
+    return :($Derivative($code, ($(saved...),), $symbolic))
 end
 
 function julia_derivatives(method::Symbol, formulas, rule::Rule, self)
@@ -61,7 +63,7 @@ end
 
 function julia_value(rule::Rule, self)
     method = rule.form === :elementwise ? :scalar : :evaluate
-    likes = (:($(variable(r, rule)) = $(standin(rule, r.name))) for r in rule.value.reads if r isa LikeOf)
+    likes = (:($(identifier(r, rule)) = $(standin(rule, r.name))) for r in rule.value.reads if r isa LikeOf)
     return :(function $DeviceRulesCore.$method($self, $(rule.operands...), $(rule.statics...))
         local _T = $literaltype($(rule.operands...))
         $(likes...)
@@ -74,10 +76,10 @@ function define(form::Symbol, ex, mod::Module, source::LineNumberNode)
     push!(filter!(known -> known.name !== rule.name, registry(mod).rules), rule)
     f = isbuiltin(mod) ? Primitive{rule.name}() : rule.name
     self = :(_f::$typeof($f))
-    arguments = rule.variadic ? [:(_arguments...)] : [rule.operands; rule.statics]
     code = Expr(:block, source)
     if !isbuiltin(mod)
-        push!(code.args, :(Base.@__doc__ $f($(arguments...)) = $apply($f, $(arguments...))))
+        type = Symbol("#rule#", f)
+        push!(code.args, :(struct $type <: $Operation end), :(Base.@__doc__ const $f = $type()))
     end
     rule.value === nothing || push!(code.args, julia_value(rule, self))
     form === :general && push!(code.args, julia_derivatives(:pushforwards, rule.pushforwards, rule, self))
@@ -86,8 +88,6 @@ function define(form::Symbol, ex, mod::Module, source::LineNumberNode)
         :($DeviceRulesCore.definition($self) = $rule),
         :($DeviceRulesCore.form($self) = $(Val(form))),
         :($DeviceRulesCore.nstatics($self) = $(length(rule.statics))),
-        :($DeviceRulesCore.rrule($self, $(arguments...)) = $reverse_rule(_f, $(arguments...))),
-        :($DeviceRulesCore.frule(_tangents, $self, $(arguments...)) = $forward_rule(_tangents, _f, $(arguments...))),
         f)
     return esc(code)
 end

@@ -60,10 +60,13 @@ native!(:cotangent, "vs", :cleared)
 
 const CONSTANTS = Dict{Symbol,Number}(:π => 1π, :pi => 1π, :ℯ => 1ℯ, :Inf => Inf, :NaN => NaN, :im => 1im)
 
-"A word as a function: `op.tanh(x)`, `op.sum(x, axes)`. Operands come first, then statics."
-struct Primitive{name} <: Function end
+"A word or a user's rule, as a function of whole arrays. Operands come first, then statics."
+abstract type Operation <: Function end
+Base.show(io::IO, f::Operation) = print(io, definition(f).name)
+Base.show(io::IO, ::MIME"text/plain", f::Operation) = show(io, f)
+
+struct Primitive{name} <: Operation end
 Base.show(io::IO, ::Primitive{name}) where {name} = print(io, "op.", name)
-Base.show(io::IO, ::MIME"text/plain", f::Primitive) = show(io, f)
 
 struct Vocabulary end
 @inline Base.getproperty(::Vocabulary, name::Symbol) = Primitive{name}()

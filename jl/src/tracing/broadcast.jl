@@ -1,0 +1,120 @@
+# A fused broadcast over traced values runs once, on dual numbers, and becomes one record of the tape.
+
+struct TracedStyle <: BroadcastStyle end
+Broadcast.BroadcastStyle(::Type{<:Union{TracedArray,TracedRow,TracedNumber}}) = TracedStyle()
+Broadcast.BroadcastStyle(style::TracedStyle, ::BroadcastStyle) = style
+Broadcast.BroadcastStyle(style::TracedStyle, ::Broadcast.Unknown) = style
+
+"Visit the traced values in a broadcast, and in whatever its functions captured."
+function eachtraced(visit, @nospecialize(x), seen = Base.IdSet{Any}())
+    if x isa Traced
+        visit(x)
+    elseif !(isbits(x) || x isa Union{AbstractArray{<:Number},Type,Module} || x in seen)
+        ismutable(x) && push!(seen, x)
+        parts = x isa Array ? (x[i] for i in eachindex(x) if isassigned(x, i)) :
+                (getfield(x, i) for i in 1:nfields(x) if isdefined(x, i))
+        foreach(part -> eachtraced(visit, part, seen), parts)
+    end
+    return nothing
+end
+
+function holdstraced(@nospecialize(x))
+    found = Ref(false)
+    eachtraced(_ -> found[] = true, x)
+    return found[]
+end
+
+"The inputs of one broadcast. A value that appears twice is one input."
+struct Inputs
+    variables::Vector{Variable}
+    positions::IdDict{Any,Int}
+end
+
+"Gather the inputs of `x`. False if one sits where no dual number can replace it."
+function gather!(inputs::Inputs, @nospecialize(x), captured::Bool = false)
+    if x isa Broadcasted
+        return gather!(inputs, x.f, true) && all(arg -> gather!(inputs, arg), x.args)
+    elseif x isa TracedReal || (x isa Traced && !captured)
+        get!(() -> length(push!(inputs.variables, variable(x))), inputs.positions, x)
+        return true
+    end
+    holdstraced(x) || return true
+    # A captured number can be replaced where the type follows the fields, as a closure's does.
+    replaceable = !(x isa AbstractArray) && (!ismutable(x) || x isa Base.RefValue) && (captured || !(x isa Tuple))
+    return replaceable && all(1:nfields(x)) do i
+        holdstraced(getfield(x, i)) || return true
+        return fieldtype(typeof(x), i) in typeof(x).parameters || x isa Union{Complex,NamedTuple} ? gather!(inputs, getfield(x, i), true) : false
+    end
+end
+
+dualtype(T, N::Int) = T
+function dualtype(T::DataType, N::Int)
+    T <: TracedReal && return Dual{valuetype(T),N}
+    return isempty(T.parameters) ? T : T.name.wrapper{(dualtype(P, N) for P in T.parameters)...}
+end
+
+@generated construct(::Type{T}, fields::Tuple) where {T} = Expr(:splatnew, T, :fields)
+
+"`x` with each input replaced by its dual. `starts` has each input's first direction, then the next free one."
+function seeded(@nospecialize(x), inputs::Inputs, starts::Vector{Int})
+    N = starts[end] - 1
+    if x isa Broadcasted
+        return Broadcasted(seeded(x.f, inputs, starts), map(arg -> seeded(arg, inputs, starts), x.args))
+    elseif x isa Traced && haskey(inputs.positions, x)
+        position = inputs.positions[x]
+        seed, value = Seed{starts[position],N}(), inputs.variables[position].value
+        return value isa Number ? seed(value) : Broadcasted(seed, (value,))
+    end
+    holdstraced(x) || return x
+    fields = ntuple(i -> seeded(getfield(x, i), inputs, starts), nfields(x))
+    return x isa Tuple ? fields : construct(dualtype(typeof(x), N), fields)
+end
+
+# The slow way, which an `Array` allows and a GPU array refuses: the tape records every element.
+piecemeal(x) = x
+piecemeal(x::TracedNumber) = Ref(x)
+piecemeal(x::Union{TracedArray,TracedRow}) = collect(x)
+piecemeal(x::Broadcasted) = Broadcasted(x.f, map(piecemeal, x.args))
+
+hasarray(x) = x isa AbstractArray
+hasarray(x::Broadcasted) = any(hasarray, x.args)
+
+Base.copy(bc::Broadcasted{TracedStyle}) = tracedbroadcast(bc)
+
+function tracedbroadcast(@nospecialize(bc::Broadcasted))
+    inputs = Inputs(Variable[], IdDict{Any,Int}())
+    hasarray(bc) && gather!(inputs, bc) || return materialize(piecemeal(bc))
+    likes = Like[Like(input.value) for input in inputs.variables]
+    starts = cumsum([1; Int[directions(eltype(like)) for like in likes]])
+    duals = concrete(materialize(seeded(bc, inputs, starts)))
+    if !(eltype(duals) <: DualNumber || duals isa DualNumber)
+        eltype(duals) <: TracedNumber && hidden()
+        return eltype(duals) <: Number ? duals : materialize(piecemeal(bc))
+    end
+    function broadcast_pullback(Δ)
+        harvests = Any[Harvest{start,eltype(like)}() for (start, like) in zip(starts, likes)]
+        return Any[NoTangent(); [@thunk(harvest.(Δ, duals)) for harvest in harvests]]
+    end
+    return traced(record(primal.(duals), inputs.variables, broadcast_pullback))
+end
+
+# `x > 0 ? x : 0` returns a dual number for some elements and a constant for others.
+concrete(x) = x
+function concrete(x::AbstractArray{T}) where {T<:Number}
+    (isconcretetype(T) || isempty(x)) && return x
+    return convert.(mapreduce(typeof, promote_type, x), x)
+end
+
+function Base.copyto!(destination::AbstractArray, bc::Broadcasted{TracedStyle})
+    destination isa TracedArray && mutated()
+    return copyto!(destination, Broadcast.instantiate(Broadcasted(identity, (piecemeal(tracedbroadcast(bc)),), axes(destination))))
+end
+
+function tracedmap(f, xs::AbstractArray...)
+    allequal(map(size, xs)) || throw(DimensionMismatch("`map` needs arrays of one size, not $(map(size, xs))"))
+    return broadcast(f, xs...)
+end
+Base.map(f, x::TracedArray) = tracedmap(f, x)
+for (X, Y) in ((TracedArray, AbstractArray), (AbstractArray, TracedArray), (TracedArray, TracedArray))
+    @eval Base.map(f, x::$X, y::$Y, rest::AbstractArray...) = tracedmap(f, x, y, rest...)
+end

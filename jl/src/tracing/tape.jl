@@ -1,0 +1,147 @@
+# The tape: a flat list of pullbacks, and the values that write to it.
+
+struct Record
+    like::Like
+    inputs::Vector{Int}  # a slot per argument, 0 for a constant
+    pullback::Any        # as from `rrule`; nothing for an input
+end
+
+mutable struct Tape
+    const records::Vector{Record}
+    open::Bool
+end
+Tape() = Tape(Record[], true)
+
+"A value and its place on a tape. Only constants have no tape."
+struct Variable
+    value::Any
+    tape::Union{Tape,Nothing}
+    slot::Int
+end
+
+"A real number that carries a derivative: on a tape, or as a dual number inside a broadcast."
+abstract type Carrier <: Real end
+
+struct TracedReal{T<:Real} <: Carrier
+    variable::Variable
+    TracedReal{T}(variable::Variable) where {T} = new{T}(variable)
+end
+
+"A traced complex number is a `Complex` of two traced reals, so that Base's arithmetic applies."
+const TracedNumber = Union{TracedReal,Complex{<:TracedReal}}
+
+"What a function under `gradient` gets in place of an array. Its elements are traced numbers."
+struct TracedArray{E<:TracedNumber,N} <: AbstractArray{E,N}
+    variable::Variable
+end
+const TracedVector = TracedArray{<:TracedNumber,1}
+const TracedMatrix = TracedArray{<:TracedNumber,2}
+
+# `v'` stays a wrapper, since LinearAlgebra tells a row from a matrix by its type.
+const TracedRow = Union{Adjoint{<:TracedNumber,<:TracedVector},Transpose{<:TracedNumber,<:TracedVector}}
+
+const Traced = Union{TracedNumber,AbstractArray{<:TracedNumber}}
+
+tracedtype(T::Type{<:Real}) = TracedReal{T}
+tracedtype(::Type{Complex{T}}) where {T} = Complex{TracedReal{T}}
+
+function traced(variable::Variable)
+    x = variable.value
+    x isa AbstractArray && return TracedArray{tracedtype(eltype(x)),ndims(x)}(variable)
+    x isa Real && return TracedReal{typeof(x)}(variable)
+    return Complex(traced(record(op.real, variable)), traced(record(op.imag, variable)))
+end
+
+"The plain value of `x`."
+primal(x) = x
+primal(x::TracedReal{T}) where {T} = x.variable.value::T
+primal(x::Complex{<:Carrier}) = Complex(primal(real(x)), primal(imag(x)))
+primal(x::TracedArray) = x.variable.value
+primal(x::AbstractArray{<:TracedNumber}) = variable(x).value
+
+variable(x) = Variable(x, nothing, 0)
+variable(x::Variable) = x
+variable(x::Union{TracedReal,TracedArray}) = x.variable
+variable(x::Complex{<:TracedReal}) = record(op.add, real(x), record(op.multiply, imag(x), im))
+variable(x::TracedRow) = variable(reshape(x isa Adjoint ? conj(parent(x)) : parent(x), 1, :))
+
+# An ordinary array of traced numbers, as a comprehension makes.
+function variable(x::AbstractArray{<:TracedNumber})
+    elements = vec(Variable[variable(element) for element in x])
+    value = reshape([element.value for element in elements], size(x))
+    return record(value, elements, Δ -> [NoTangent(); vec(Δ)])
+end
+
+function record(@nospecialize(value), inputs::Vector{Variable}, @nospecialize(pullback))
+    tape = nothing
+    for input in inputs
+        input.tape === nothing && continue
+        if !input.tape.open
+            throw(ArgumentError("a traced value outlived its `gradient` call; return it from the function instead"))
+        elseif tape !== nothing && tape !== input.tape
+            throw(ArgumentError(NESTED))
+        end
+        tape = input.tape
+    end
+    tape === nothing && return Variable(value, nothing, 0)
+    push!(tape.records, Record(Like(value), Int[input.slot for input in inputs], pullback))
+    return Variable(value, tape, length(tape.records))
+end
+
+const NESTED = "`gradient` is first order in Julia: it cannot run inside another `gradient`"
+
+function record(f::Operation, @nospecialize(args...))
+    inputs = Variable[variable(x) for x in args]
+    values = Any[input.value for input in inputs]
+    result = rrule(f, values...)
+    result === nothing && return Variable(evaluate(f, values...), nothing, 0)
+    return record(result[1], inputs, result[2])
+end
+
+function input!(tape::Tape, @nospecialize(x))
+    push!(tape.records, Record(Like(x), Int[], nothing))
+    return Variable(x, tape, length(tape.records))
+end
+
+"The cotangent of each slot so far. One that is not `owned` may be shared, and is never written."
+struct Cotangents
+    tape::Tape
+    values::Vector{Any}
+    owned::BitVector
+end
+Cotangents(tape::Tape) = Cotangents(tape, Any[ZeroTangent() for _ in tape.records], falses(length(tape.records)))
+
+function accumulate!(cotangents::Cotangents, slot::Int, @nospecialize(Δ))
+    like, total = cotangents.tape.records[slot].like, cotangents.values[slot]
+    if Δ isa InplaceableThunk && !(like isa LikeNumber)
+        total = Δ.add!(ownedcotangent(cotangents, slot))
+    else
+        Δ = unthunk(Δ)
+        Δ isa AbstractZero && return
+        Δ = fit(like, Δ)
+        total isa AbstractZero && return (cotangents.values[slot] = Δ; nothing)
+        total = cotangents.owned[slot] ? add!!(total, Δ) : filled(like, Broadcasted(+, (total, Δ)), tangenttype(like))
+    end
+    cotangents.values[slot], cotangents.owned[slot] = total, !(like isa LikeNumber)
+    return
+end
+
+"The cotangent of `slot` as a dense value that shares memory with nothing."
+function ownedcotangent(cotangents::Cotangents, slot::Int)
+    like, total = cotangents.tape.records[slot].like, cotangents.values[slot]
+    cotangents.owned[slot] && return total
+    return total isa AbstractZero ? zerotangent(like) : filled(like, total, tangenttype(like))
+end
+
+function backpropagate!(cotangents::Cotangents)
+    for slot in reverse(eachindex(cotangents.values))
+        (; inputs, pullback), Δ = cotangents.tape.records[slot], cotangents.values[slot]
+        (pullback === nothing || Δ isa AbstractZero) && continue
+        cotangents.values[slot] = nothing
+        results = pullback(Δ)
+        for (position, input) in enumerate(inputs)
+            input == 0 || accumulate!(cotangents, input, results[position+1])
+        end
+    end
+    return cotangents
+end

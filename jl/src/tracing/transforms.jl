@@ -1,0 +1,134 @@
+# The functions that users call.
+
+const Floating = Union{AbstractFloat,Complex{<:AbstractFloat}}
+const Branch = Union{Tuple,NamedTuple,Array{<:Union{AbstractArray,Tuple,NamedTuple}},Array{Any}}
+const Discrete = Union{Integer,AbstractString,AbstractChar,Symbol,Nothing,Type,Val}
+
+"Map `f` over the leaves of tuples, named tuples and arrays of arrays."
+mapleaves(f, x) = f(x)
+mapleaves(f, x::Branch) = map(child -> mapleaves(f, child), x)
+
+function input(tape::Tape, @nospecialize(x))
+    x isa Floating && return input!(tape, x)
+    # A wrapper such as `x'` is copied once, so that the words see the plain array type.
+    x isa AbstractArray{<:Floating} && return input!(tape, iswritable(x) && !(x isa SubArray) ? x : evaluate(op.copy, x))
+    x isa Union{CarrierNumber,Traced} && throw(ArgumentError(NESTED))
+    (x isa Union{Discrete,AbstractArray{<:Discrete}} || Base.issingletontype(typeof(x))) && return variable(x)
+    throw(ArgumentError("cannot differentiate with respect to a $(typeof(x)); pass its arrays in a tuple or a named tuple, or capture it"))
+end
+
+function seed!(cotangents::Cotangents, @nospecialize(output), @nospecialize(Δ))
+    Δ = unthunk(Δ)
+    if Δ isa Union{Nothing,AbstractZero}
+        return
+    elseif !(output isa Variable)
+        length(Δ) == length(output) || throw(DimensionMismatch("the cotangent must have the result's structure"))
+        foreach(key -> seed!(cotangents, output[key], Δ[key]), keys(output))
+    elseif output.tape !== nothing
+        accumulate!(cotangents, output.slot, ProjectTo(output.value)(Δ))
+    end
+    return
+end
+
+mapvariables(f, x::Variable) = f(x)
+mapvariables(f, x) = map(child -> mapvariables(f, child), x)
+
+function output(tape::Tape, @nospecialize(y))
+    if !(y isa Traced) && holdstraced(y)
+        throw(ArgumentError("a $(nameof(typeof(y))) hides traced values; return numbers, arrays, tuples or named tuples"))
+    end
+    result = variable(y)
+    return result.tape === nothing || result.tape === tape ? result : throw(ArgumentError(NESTED))
+end
+
+"""
+    pullback(f, args...) -> (value, back)
+
+`f(args...)`, and a function from a cotangent of that value to a tuple with one cotangent per argument.
+`back` may be called any number of times.
+"""
+function pullback(f, args...)
+    tape = Tape()
+    inputs = mapleaves(x -> input(tape, x), args)
+    if isempty(tape.records)
+        throw(ArgumentError("no argument holds floating-point numbers; convert one with `float`"))
+    end
+    outputs = try
+        mapleaves(y -> output(tape, y), f(mapvariables(x -> x.tape === nothing ? x.value : traced(x), inputs)...))
+    finally
+        tape.open = false
+    end
+    return mapvariables(y -> y.value, outputs), Back(tape, inputs, outputs)
+end
+
+struct Back <: Function
+    tape::Tape
+    inputs::Any
+    outputs::Any
+end
+
+function (back::Back)(Δ)
+    cotangents = Cotangents(back.tape)
+    seed!(cotangents, back.outputs, Δ)
+    backpropagate!(cotangents)
+    return mapvariables(x -> x.tape === nothing ? nothing : ownedcotangent(cotangents, x.slot), back.inputs)
+end
+
+"""
+    withgradient(f, args...) -> (; val, grad)
+
+`f(args...)` and its `gradient`.
+"""
+function withgradient(f, args...)
+    val, back = pullback(f, args...)
+    val isa Real || throw(ArgumentError("`gradient` needs a real number, but the function returned a $(typeof(val)); reduce it, or use `pullback`"))
+    return (; val, grad = back(one(val)))
+end
+
+"""
+    gradient(f, args...)
+
+A tuple with the gradient of the real number `f(args...)` for each argument. Arguments are numbers,
+arrays, and tuples or named tuples of them. A gradient is a dense array of its argument's type, size and
+element type, on the same device. Integers get `nothing`.
+
+    gradient(x -> sum(abs2, x) - tr(x), zeros(2, 2))  # ([-1.0 0.0; 0.0 -1.0],)
+"""
+gradient(f, args...) = withgradient(f, args...).grad
+
+"`rrule` from ChainRulesCore, in this package's types. Its extension adds the method."
+function foreign_rrule end
+
+function anyrrule(f, args...; keywords...)
+    result = rrule(f, args...; keywords...)
+    if result === nothing && applicable(foreign_rrule, f)
+        result = foreign_rrule(f, args...; keywords...)
+    end
+    result === nothing || return result
+    throw(ArgumentError("`$f` has no `rrule` for $(map(typeof, args)); load the package that defines it"))
+end
+
+"""
+    byrule(f, args...; keywords...)
+
+`f(args...; keywords...)`, differentiated by its `rrule` rather than by tracing into it. That may be a
+method of `DeviceRules.rrule` or, once ChainRulesCore is loaded, any package's. For a function of real
+numbers, `byrule.(f, x)` broadcasts.
+"""
+function byrule(f, args...; keywords...)
+    if holdstraced((f, values(keywords), filter(x -> !(x isa Traced), args)))
+        throw(ArgumentError("`byrule` differentiates only numbers and arrays that are positional arguments"))
+    elseif any(x -> x isa DualNumber, args)
+        Ω, back = anyrrule(f, map(primal, args)...; keywords...)
+        if !(Ω isa Real && !any(x -> x isa Complex, args))
+            throw(ArgumentError("`byrule` broadcasts only functions from real numbers to a real number"))
+        end
+        derivatives = map(slope -> Derivative(*, (unthunk(slope) + zero(Ω),), false), Base.tail(back(one(Ω))))
+        return chained(Ω, derivatives, args)
+    end
+    any(x -> x isa Traced, args) || return f(args...; keywords...)
+    inputs = Variable[variable(x) for x in args]
+    Ω, back = anyrrule(f, (input.value for input in inputs)...; keywords...)
+    Ω isa Union{Floating,AbstractArray{<:Floating}} || throw(ArgumentError("`byrule` needs `$f` to return a float or an array of floats"))
+    return traced(record(Ω, inputs, back))
+end

@@ -1,0 +1,89 @@
+# The words on whole arrays. A 0-d value is a number.
+
+"`scalar(f, xs...)` as a function of `xs`, for broadcasting."
+struct Scalar{F} <: Function
+    f::F
+end
+@inline (kernel::Scalar)(xs::Vararg{Any,N}) where {N} = scalar(kernel.f, xs...)
+
+struct Cast{T} <: Function end
+@inline (::Cast{T})(x) where {T} = scalar(op.cast, x, T)
+
+"`evaluate(f, operands..., statics...)`: the value of a word or rule on plain numbers and arrays."
+@inline evaluate(f::Operation, xs::Vararg{Any,N}) where {N} = Scalar(f).(xs...)
+
+evaluate(::Primitive{:conj}, x) = conj(x)
+evaluate(::Primitive{:copy}, x) = filled(Like(x), x)
+evaluate(::Primitive{:cast}, x, T::Type) = eltype(x) === T ? x : Cast{T}().(x)
+evaluate(::Primitive{:full}, number, like::Like) = filled(like, number)
+evaluate(::Primitive{:dtype}, like::Like) = eltype(like)
+evaluate(::Primitive{:inverse}, order) = invperm(order)
+evaluate(::Primitive{:item}, items, position) = items[position]
+
+# A `Like` serves as a shape, so that a number reshaped to an operand's size lands on its device.
+evaluate(::Primitive{:shape}, like::Like) = like
+evaluate(::Primitive{:reshape}, x, like::Like) = x isa Number ? filled(like, x, typeof(x)) : evaluate(op.reshape, x, size(like))
+evaluate(::Primitive{:reshape}, x, shape::Dims) = shape === () ? sum(reshape(x isa Number ? [x] : x, 1)) : x isa Number ? reshape([x], shape) : reshape(x, shape)
+evaluate(::Primitive{:broadcast}, x, like::Like) = filled(like, x, eltype(x))
+evaluate(::Primitive{:broadcast}, x, shape::Dims) = x isa Number ? fill(x, shape) : similar(x, eltype(x), shape) .= x
+
+evaluate(::Primitive{:transpose}, x, order) = permutedims(x, order)
+evaluate(::Primitive{:flip}, x, axis) = x[along(x, axis, size(x, axis):-1:1)...]
+evaluate(::Primitive{:cumsum}, x, axis) = cumsum(x; dims = axis)
+
+"The index that takes `i` on `axis` and everything on the other axes."
+along(x, axis::Integer, i) = ntuple(k -> k == axis ? i : Colon(), ndims(x))
+
+function evaluate(::Primitive{:concatenate}, arguments...)
+    xs, (axis, places) = arguments[1:end-2], arguments[end-1:end]
+    # Ranges and numbers have no device, so any other operand decides it.
+    arrays = [Like(x) for x in xs if x isa AbstractArray]
+    like = arrays[something(findfirst(like -> !(like.prototype isa Array), arrays), 1)]
+    shape = ntuple(k -> k == axis ? last(places[end][axis]) : size(like, k), length(places[end]))
+    result = similar(like, promote_type(map(eltype, xs)...), shape)
+    foreach((x, place) -> view(result, place...) .= x, xs, places)
+    return result
+end
+
+for (word, reduction) in (:sum => sum, :prod => prod, :max => maximum, :min => minimum)
+    @eval evaluate(::Primitive{$(QuoteNode(word))}, x, axes) =
+        axes === nothing || x isa Number ? $reduction(x) : $reduction(x; dims = axes)
+end
+evaluate(::Primitive{:mean}, x, axes) = evaluate(op.sum, x, axes) / evaluate(op.count, Like(x), axes)
+evaluate(::Primitive{:count}, like::Like, axes) =
+    axes === nothing ? prod(size(like)) : prod(axis -> size(like, axis), axes; init = 1)
+
+evaluate(::Primitive{:fill}, Δ, like::LikeNumber) = Δ
+evaluate(::Primitive{:fill}, Δ, like::Like) = structured(buffer -> buffer .+= narrowed(buffer, Δ), like)
+evaluate(::Primitive{:masked}, Δ, condition) = evaluate(op.where, condition, Δ, false)
+
+evaluate(::Primitive{:adjoint}, a::AbstractMatrix) = a'
+evaluate(::Primitive{:adjoint}, a::AbstractArray{<:Any,N}) where {N} = conj(permutedims(a, (1:N-2..., N, N - 1)))
+
+evaluate(::Primitive{:matmul}, a::AbstractMatrix, b::AbstractMatrix) = a * b
+function evaluate(::Primitive{:matmul}, a::AbstractArray{<:Any,N}, b::AbstractArray{<:Any,N}) where {N}
+    size(a, N) == size(b, N - 1) || throw(DimensionMismatch("cannot multiply sizes $(size(a)) and $(size(b))"))
+    # Base has no batched product, so this one is a broadcast and a sum.
+    terms = reshape(a, size(a)..., 1) .* reshape(b, size(b)[1:N-2]..., 1, size(b)[N-1:N]...)
+    return dropdims(sum(terms; dims = N); dims = N)
+end
+
+"`x` with its last two axes merged, and the index of a diagonal in that."
+function flatdiagonal(x::AbstractArray{<:Any,N}, offset::Integer) where {N}
+    rows, columns = size(x, N - 1), size(x, N)
+    row, column = max(-offset, 0), max(offset, 0)
+    span = range(1 + row + column * rows; step = rows + 1, length = max(min(rows - row, columns - column), 0))
+    flat = reshape(x, size(x)[1:N-2]..., rows * columns)
+    return flat, along(flat, N - 1, span)
+end
+
+evaluate(::Primitive{:diagonal}, x, offset) = evaluate(op.getindex, flatdiagonal(x, offset)...)
+evaluate(::Primitive{:trace}, x) = sum(evaluate(op.diagonal, x, 0))
+
+function evaluate(::Primitive{:ondiagonal}, Δ, offset, like::Like)
+    return structured(like) do buffer
+        flat, index = flatdiagonal(buffer, offset)
+        view(flat, index...) .+= narrowed(buffer, Δ)
+        return buffer
+    end
+end

@@ -1,0 +1,74 @@
+# The words that take an index: a tuple of integers, colons, ranges and integer arrays.
+
+mayrepeat(index::Tuple) = any(i -> i isa AbstractArray && !(i isa OrdinalRange), index)
+
+evaluate(::Primitive{:getindex}, x, index::Tuple) = x[index...]
+evaluate(::Primitive{:getindex}, x, index::Tuple{Vararg{Integer}}) = sum(view(x, map(i -> i:i, index)...))
+
+"Combine `v` into `y[index...]` with `f`, once for every time that a place is named. Returns `y`."
+function update!(f, y::AbstractArray, v, index::Tuple)
+    if !mayrepeat(index)
+        selection = view(y, index...)
+        selection .= f.(selection, v)
+    elseif y isa Array
+        selection = view(y, index...)
+        values = similar(selection) .= v
+        foreach(i -> selection[i] = f(selection[i], values[i]), CartesianIndices(selection))
+    else
+        places = numbered(y)[index...]
+        scatter!(f, vec(y), vec(similar(places, eltype(y)) .= v), vec(places))
+    end
+    return y
+end
+
+"The linear indices of `x`, on its device."
+function numbered(x)
+    numbers = similar(x, Int, size(x))
+    vec(numbers) .= 1:length(numbers)
+    return numbers
+end
+
+neutral(::typeof(+), T) = zero(T)
+neutral(::typeof(*), T) = one(T)
+neutral(::typeof(max), T) = typemin(T)
+neutral(::typeof(min), T) = typemax(T)
+
+# With only broadcasts and reductions, every place must look at every update. Blocks bound the memory.
+# GPU arrays add with atomics instead, in an extension.
+function scatter!(f, y::AbstractVector, values::AbstractVector, places::AbstractVector)
+    nothingness = neutral(f, eltype(y))
+    for block in Iterators.partition(1:length(values), max(2^22 ÷ max(length(y), 1), 1))
+        spread = ifelse.((1:length(y)) .== reshape(places[block], 1, :), reshape(values[block], 1, :), nothingness)
+        y .= f.(y, vec(reduce(f, spread; dims = 2, init = nothingness)))
+    end
+    return y
+end
+
+for (word, f) in (:addindex => +, :mulindex => *)
+    @eval evaluate(::Primitive{$(QuoteNode(word))}, x, v, index) = update!($f, evaluate(op.copy, x), v, index)
+end
+
+# `include_self` decides only who shares the derivative at a tie.
+for (word, f) in (:maxindex => max, :minindex => min)
+    @eval evaluate(::Primitive{$(QuoteNode(word))}, x, v, index, include_self) = update!($f, evaluate(op.copy, x), v, index)
+end
+
+function evaluate(::Primitive{:cleared}, x, index)
+    y = evaluate(op.copy, x)
+    view(y, index...) .= false
+    return y
+end
+
+function evaluate(::Primitive{:lastwrites}, index, like::Like)
+    mayrepeat(index) || return true
+    latest = filled(like, 0, Int)
+    turns = numbered(latest[index...])
+    return update!(max, latest, turns, index)[index...] .== turns
+end
+
+function evaluate(::Primitive{:setindex}, x, v, index)
+    winners = evaluate(op.masked, v, evaluate(op.lastwrites, index, Like(x)))
+    return update!(+, evaluate(op.cleared, x, index), winners, index)
+end
+
+evaluate(::Primitive{:onindex}, Δ, index, like::Like) = structured(buffer -> update!(+, buffer, narrowed(buffer, Δ), index), like)
