@@ -1,5 +1,3 @@
-include("survey.jl")
-
 @testset "survey on the strict array" begin
     @test length(Survey.ENTRIES) == 102
     @testset "$(entry.text)" for entry in Survey.ENTRIES
@@ -8,4 +6,149 @@ include("survey.jl")
         @test typeof(g) === typeof(x)
         @test Array(g) ≈ Survey.expected(entry) rtol = 1e-4
     end
+end
+
+s(y) = sum(abs2, y)
+
+"Check the gradient of `f` at `x` on the device that `upload` leads to."
+function check(f, x, upload = Strict)
+    value, (g,) = withgradient(f, upload(x))
+    @test value ≈ f(x)
+    @test typeof(g) === typeof(upload(x))
+    @test agrees(g, numeric_gradient(f, x))
+end
+
+const WIDE = [0.9 -0.4 0.3; 0.2 1.1 -0.7]
+
+@testset "the strict array refuses" begin
+    @test_throws HostAccess Strict(WIDE)[1]
+    @test_throws HostAccess Strict(WIDE) .+ WIDE
+    @test_throws HostAccess gradient(x -> x[1], Strict(WIDE))
+end
+
+struct Scaled{T}
+    factor::T
+end
+(f::Scaled)(y) = f.factor * y
+
+@testset "expression $i" for (i, f) in enumerate([
+    x -> sum(y -> y > 0 ? y * log(y) : 0, x),
+    x -> s(map((a, b) -> a * exp(b), x, x .^ 2)),
+    x -> (a = sum(x); sum(y -> sin(a * y), x)),
+    x -> s(Scaled(maximum(x)).(x)),
+    x -> s(sum(cos, x; dims = 2)) + prod(y -> 1 + y^2, x) + sum(x; init = 1.0),
+    x -> s(x .* sum(x; dims = 1) ./ sum(x; dims = 2)),
+    x -> s(x[1, :] .* x[:, 1]') + s(x[:, 1]' * x) + s(transpose(x[:, 2]) * x),
+    x -> s([x x; 2x x .^ 2]) + s(reduce(hcat, [x, x .^ 2])) + s(stack((x, 2x); dims = 1)),
+    x -> s(vcat(x[:, 1], sum(x))),
+    x -> s(cumsum(reverse(x); dims = 2)) + s(repeat(x; inner = (1, 2), outer = (2, 1)) .^ 2),
+    x -> s(kron(x, x')) + s((x * x')^3) + s(I - x * x') + s(Hermitian(x' * x .* x[1, :], :L)),
+    x -> s(x[[2, 2, 1], [3, 3]]) + s(findmax(x; dims = 1)[1]),
+    x -> norm(x, 1.5) + norm(x, -Inf) + norm(x, 2 + sum(x)) + dot(x[:, 1], x, x[1, :]),
+    x -> mean(y -> y^2, x; dims = 1) |> s,
+    x -> sum(abs.(x) .^ x) + sum(2 .^ x) + sum(atan.(x, 2)) + sum(hypot.(x, x .+ 1)),
+    x -> sum(Float64.(x) .* count(>(0), x)) + sum(ℯ .^ x),
+    x -> abs2(sum(cis, x)) + s(imag(sqrt.(x .+ 2im))),
+    x -> sum(DeviceRules.op.logsumexp(x, (2,))) + s(DeviceRules.op.relu.(x)),
+])
+    check(f, WIDE)
+end
+
+@testset "complex $i" for (i, f) in enumerate([
+    z -> s(z) + real(tr(z * z')) + imag(sum(z)^2),
+    z -> abs(dot(z, z .^ 2)) + norm(z, 3) + s(z[:, 1]' * z),
+    z -> sum(real, exp.(z) ./ z) + sum(abs, z .^ 1.5) + s(transpose(z) * conj(z)),
+])
+    check(f, WIDE .+ im .* reverse(WIDE))
+end
+
+@testset "an Array may be read by element $i" for (i, f) in enumerate([
+    x -> x[1] * x[2, 3] + sum(x[i]^i for i in 1:6),
+    x -> s([x[1], x[2]^2] .* x[:, 1]) + s(x[x .> 0]) + s(sort(vec(x)) .* (1:6)),
+    x -> s(map(y -> y * x[1], x)),
+    x -> s(WIDE' * x) + s(Diagonal([1.0, 2.0]) * x) + s(UpperTriangular(ones(2, 2)) * x) + [1.0, 2.0]' * x[:, 1],
+    x -> s(x[:, 1]' * WIDE) + s(x' * Diagonal([1.0, 2.0])) + x[:, 1]' * [1.0, 2.0] + s(WIDE .* sum(x)),
+    x -> s(x' * Real[x[1], 2.0]) + s(x .* Any[x[2], 1.0]) + s(WIDE * [x[1], x[2], 1.0]),
+    x -> det(x * x' + I) + s(inv(x * x' + I)),
+])
+    check(f, WIDE, copy)
+end
+
+@testset "products of every kind of factor" begin
+    factors = [x -> x[:, 1], x -> x[:, 1:2], x -> x[:, 1]', x -> transpose(x[:, 1]), x -> x[:, 1:2]',
+        x -> Diagonal(x[:, 1]), x -> UpperTriangular(x[:, 1:2]), x -> Symmetric(x[:, 1:2]), x -> view(x, :, 1:2)]
+    for left in factors, right in factors
+        size(left(WIDE), 2) == size(right(WIDE), 1) || continue
+        for f in (x -> s(left(x) * right(x)), x -> s(left(WIDE) * right(x)), x -> s(left(x) * right(WIDE)))
+            @test agrees(gradient(f, WIDE)[1], numeric_gradient(f, WIDE))
+        end
+    end
+end
+
+# All that a minimal array type has: elements, `similar` and a broadcast style.
+struct Boxed{T,N} <: AbstractArray{T,N}
+    data::Array{T,N}
+end
+Base.size(x::Boxed) = size(x.data)
+Base.getindex(x::Boxed, i::Int...) = x.data[i...]
+Base.setindex!(x::Boxed, value, i::Int...) = setindex!(x.data, value, i...)
+Base.similar(::Boxed, T::Type, size::Dims) = Boxed(Array{T}(undef, size))
+Broadcast.BroadcastStyle(::Type{<:Boxed}) = Broadcast.ArrayStyle{Boxed}()
+Base.similar(bc::Broadcast.Broadcasted{Broadcast.ArrayStyle{Boxed}}, T::Type) = Boxed(Array{T}(undef, size(bc)))
+
+@testset "a minimal array type" begin
+    check(x -> s(x) - tr(x * x') + s(x[[1, 1], :]) + maximum(tanh.(x)), WIDE, Boxed)
+end
+
+@testset "arguments" begin
+    x = Strict(WIDE)
+    @test Array(gradient(s, x')[1]) == 2WIDE'
+    @test Array(gradient(s, view(x, :, 2:3))[1]) == 2WIDE[:, 2:3]
+    @test gradient((a, n, b) -> a^n, 2f0, 3, [1.0]) == (12f0, nothing, [0.0])
+
+    (g,) = gradient(p -> sum(p.layers[1] .* p.layers[2][1]) * p.scale, (layers = ([1.0, 2.0], [[3f0, 4f0]]), scale = 2.0, name = "net"))
+    @test g == (layers = ([6.0, 8.0], [[2f0, 4f0]]), scale = 11.0, name = nothing)
+    @test g.layers[2][1] isa Vector{Float32}
+
+    a, b = gradient((a, b) -> sum((a + b) .* [5.0, 6.0]), [1.0, 2.0], [3.0, 4.0])
+    @test a == b == [5, 6] && !Base.mightalias(a, b)
+    @test gradient(x -> 1.0, [1.0]) == ([0.0],)
+    @test gradient(norm, zeros(2)) == ([0, 0],) == gradient(std, ones(2))
+    @test gradient(norm, Float32[3e30, 4e30])[1] ≈ [0.6, 0.8]
+    @test gradient((x, y) -> sum(sqrt.(x) .+ y), [0.0], [1.0]) == ([Inf], [1.0])
+    @test gradient(x -> foldl((y, _) -> y + 1, 1:20_000; init = x), 0.0) == (1.0,)
+end
+
+@testset "pullback" begin
+    (y, total), back = pullback(x -> (x, sum(x)), [1.0, 2.0])
+    Δ = [10.0, 20.0]
+    @test (y, total) == ([1, 2], 3)
+    @test back((Δ, 1.0)) == ([11, 21],) == back((Δ, 1.0))
+    @test Δ == [10, 20] && back((Δ, nothing))[1] !== Δ
+    @test_throws DimensionMismatch back(([1.0], 1.0))
+end
+
+halved(x) = x / 2
+DeviceRules.rrule(::typeof(halved), x) = halved(x), Δ -> (DeviceRules.NoTangent(), 7Δ)  # wrong, so as to be recognised
+
+@testset "byrule" begin
+    @test gradient(x -> sum(byrule(halved, x)), [1.0]) == ([7.0],) == gradient(x -> sum(byrule.(halved, x)), [1.0])
+    @test_throws "has no `rrule`" gradient(x -> byrule(sin, x), 1.0)
+end
+
+@testset "errors" begin
+    x = [1.0, 2.0]
+    @test_throws "needs a real number" gradient(identity, x)
+    @test_throws "no argument holds floating" gradient(sum, [1, 2])
+    @test_throws "cannot differentiate with respect to" gradient(f -> f.factor, Scaled(1.0))
+    @test_throws "cannot be changed in place" gradient(x -> (x[1] = 0; sum(x)), x)
+    @test_throws "cannot be changed in place" gradient(x -> sum(x .*= 2), x)
+    @test_throws "would drop its gradient" gradient(x -> sum(zeros(2) .= x), x)
+    @test_throws "first order" gradient(x -> sum(gradient(s, x)[1]), x)
+    @test_throws "first order" gradient(a -> gradient(b -> a * b, 1.0)[1], 1.0)
+    @test_throws "hides traced values" pullback(Scaled, 1.0)
+    leaked = Ref{Any}()
+    gradient(x -> (leaked[] = x; sum(x)), x)
+    @test_throws "outlived" sum(leaked[])
+    @test_throws "through a global" gradient(x -> (global hidden = sum(x); sum(y -> y * hidden, x)), x)
 end

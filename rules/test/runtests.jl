@@ -1,17 +1,19 @@
 # The tests that need only standard libraries.
 #
-#     julia rules/test/runtests.jl [name...]
+#     julia rules/test/runtests.jl [--compiled] [name...]
 
-Base.identify_package("DeviceRules") === nothing && include("../load.jl")
+# The arrays are tiny and nearly every line runs once, so interpreting is ten times quicker than compiling.
+if Base.JLOptions().compile_enabled == 1 && !("--compiled" in ARGS)
+    command = `$(Base.julia_cmd()) --compile=min --project=$(Base.active_project()) $(@__FILE__) $ARGS`
+    exit(success(pipeline(command; stdout, stderr)) ? 0 : 1)
+end
 
-using DeviceRules, LinearAlgebra, Statistics, Test
+include("setup.jl")
 
-include("strict.jl")
-include("differences.jl")
-using .StrictArrays
+const NAMES = filter(!=("--compiled"), ARGS)
 
 @testset "DeviceRules" begin
-    @testset "$name" for name in (isempty(ARGS) ? ["language", "protocol", "rules", "gradient", "docs"] : ARGS)
+    @testset "$name" for name in (isempty(NAMES) ? ["language", "protocol", "rules", "gradient", "docs"] : NAMES)
         include("$name.jl")
     end
 end

@@ -9,7 +9,7 @@ Broadcast.BroadcastStyle(style::TracedStyle, ::Broadcast.Unknown) = style
 function eachtraced(visit, @nospecialize(x), seen = Base.IdSet{Any}())
     if x isa Traced
         visit(x)
-    elseif !(isbits(x) || x isa Union{AbstractArray{<:Number},Type,Module} || x in seen)
+    elseif !(isbits(x) || x isa Union{Type,Module} || (x isa AbstractArray && isbitstype(eltype(x))) || x in seen)
         ismutable(x) && push!(seen, x)
         parts = x isa Array ? (x[i] for i in eachindex(x) if isassigned(x, i)) :
                 (getfield(x, i) for i in 1:nfields(x) if isdefined(x, i))

@@ -4,6 +4,7 @@ const Row = LinearAlgebra.AdjOrTransAbsVec
 
 asmatrix(x::AbstractMatrix) = x
 asmatrix(x::AbstractVector) = reshape(x, :, 1)
+asmatrix(x::Row) = reshape(x isa Adjoint ? conj(parent(x)) : parent(x), 1, :)
 
 function product(a, b)
     c = op.matmul(asmatrix(a), asmatrix(b))
@@ -15,7 +16,8 @@ end
 # LinearAlgebra has products for each of these types with any array, so each needs its own method here.
 let AdjointRow = Adjoint{<:TracedNumber,<:TracedVector}, TransposedRow = Transpose{<:TracedNumber,<:TracedVector}
     traced = (TracedVector, TracedMatrix, AdjointRow, TransposedRow, Transpose{<:TracedReal,<:TracedVector})
-    plain = (AbstractVector, AbstractMatrix, Diagonal, LinearAlgebra.AbstractTriangular, Row,
+    plain = (AbstractVector, AbstractVector{<:Number}, AbstractVector{<:Real}, AbstractMatrix,
+        Diagonal, LinearAlgebra.AbstractTriangular, Row,
         LinearAlgebra.AdjointAbsVec, LinearAlgebra.TransposeAbsVec,
         LinearAlgebra.AdjointAbsVec{<:Number}, LinearAlgebra.TransposeAbsVec{<:Real})
     for A in (traced..., plain...), B in (traced..., plain...)
@@ -91,16 +93,17 @@ end
 
 function LinearAlgebra.norm(x::TracedArray, p::Real = 2)
     (isempty(x) || p == 0) && return norm(primal(x), p)
-    p == 1 && return sum(abs, x)
     isinf(p) && return p > 0 ? maximum(abs, x) : minimum(abs, x)
-    if p == 2
+    fixed = !(p isa Carrier)  # a traced p needs the general formula
+    fixed && p == 1 && return sum(abs, x)
+    if fixed && p == 2
         total = sum(abs2, x)
         floatmin(primal(total)) < total < Inf && return op.root(total)
     end
     # The norm is homogeneous, so a constant scale that keeps the powers in range leaves the gradient alone.
     scale = p > 0 ? maximum(abs, primal(x)) : minimum(abs, primal(x))
     0 < scale < Inf || return norm(x, sign(p) * Inf)
-    p = p isa Carrier ? p : oftype(scale, p)
+    p = fixed ? oftype(scale, p) : TracedReal{typeof(scale)}(p)
     return scale * sum(abs.(x ./ scale) .^ p)^inv(p)
 end
 LinearAlgebra.normalize(x::TracedArray, p::Real = 2) = x ./ norm(x, p)

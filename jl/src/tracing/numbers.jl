@@ -5,7 +5,10 @@ const CarrierNumber = Union{Carrier,Complex{<:Carrier}}
 @inline function (f::Operation)(args::Vararg{Any,N}) where {N}
     if any(map(x -> x isa Traced, args))
         any(x -> x isa DualNumber, args) && hidden()
-        return traced(record(f, args...))
+        result = traced(record(f, args...))
+        # Base's generic code asks inference for element types, so scalar arithmetic must have one.
+        all(map(x -> x isa Number, args)) || return result
+        return result::tracedtype(typeof(evaluate(f, map(primal, args)...)))
     end
     return any(map(x -> x isa DualNumber, args)) ? applydual(f, args...) : evaluate(f, args...)
 end

@@ -63,12 +63,13 @@ variable(x) = Variable(x, nothing, 0)
 variable(x::Variable) = x
 variable(x::Union{TracedReal,TracedArray}) = x.variable
 variable(x::Complex{<:TracedReal}) = record(op.add, real(x), record(op.multiply, imag(x), im))
-variable(x::TracedRow) = variable(reshape(x isa Adjoint ? conj(parent(x)) : parent(x), 1, :))
+variable(x::TracedRow) = variable(asmatrix(x))
 
-# An ordinary array of traced numbers, as a comprehension makes.
-function variable(x::AbstractArray{<:TracedNumber})
+# An ordinary array may hold traced numbers, as when a comprehension made it.
+function variable(x::AbstractArray)
+    eltype(x) <: TracedNumber || (!isbitstype(eltype(x)) && any(e -> e isa TracedNumber, x)) || return Variable(x, nothing, 0)
     elements = vec(Variable[variable(element) for element in x])
-    value = reshape([element.value for element in elements], size(x))
+    value = concrete(reshape([element.value for element in elements], size(x)))
     return record(value, elements, Δ -> [NoTangent(); vec(Δ)])
 end
 
@@ -94,7 +95,7 @@ function record(f::Operation, @nospecialize(args...))
     inputs = Variable[variable(x) for x in args]
     values = Any[input.value for input in inputs]
     result = rrule(f, values...)
-    result === nothing && return Variable(evaluate(f, values...), nothing, 0)
+    result === nothing && throw(ArgumentError("`$f` has no rule; is DeviceRules loaded?"))
     return record(result[1], inputs, result[2])
 end
 

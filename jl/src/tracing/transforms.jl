@@ -2,7 +2,7 @@
 
 const Floating = Union{AbstractFloat,Complex{<:AbstractFloat}}
 const Branch = Union{Tuple,NamedTuple,Array{<:Union{AbstractArray,Tuple,NamedTuple}},Array{Any}}
-const Discrete = Union{Integer,AbstractString,AbstractChar,Symbol,Nothing,Type,Val}
+const Discrete = Union{Integer,CartesianIndex,AbstractString,AbstractChar,Symbol,Nothing,Type,Val}
 
 "Map `f` over the leaves of tuples, named tuples and arrays of arrays."
 mapleaves(f, x) = f(x)

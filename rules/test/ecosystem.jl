@@ -1,0 +1,136 @@
+# The tests against the real ChainRulesCore, Zygote and a GPU array package, taken from ENVIRONMENT.
+#
+#     julia --project=ENVIRONMENT rules/test/ecosystem.jl [JLArrays | CUDA | Metal]
+
+const ARRAYS = Dict("JLArrays" => :JLArray, "CUDA" => :CuArray, "Metal" => :MtlArray)
+const BACKEND = get(ARGS, 1, "JLArrays")
+haskey(ARRAYS, BACKEND) || error("choose one of $(join(sort(collect(keys(ARRAYS))), ", ")), not $BACKEND")
+
+let absent = filter(name -> Base.find_package(name) === nothing, ["ChainRulesCore", "Zygote", BACKEND])
+    if !isempty(absent)
+        println("Skipped: the active environment lacks ", join(absent, ", "), ".")
+        exit(0)
+    end
+end
+
+import ChainRulesCore as CRC
+import Zygote
+const Backend = Base.require(Main, Symbol(BACKEND))
+const DeviceArray = getglobal(Backend, ARRAYS[BACKEND])
+Backend.allowscalar(false)
+
+"The methods that Zygote would use for an `Array`, which loading DeviceRules must not change."
+function host_methods()
+    x = Matrix{Float32}
+    signatures = [(Zygote.LinearAlgebra.tr, x), (maximum, x), (repeat, x), (getindex, x, Vector{Int}),
+        (Zygote.LinearAlgebra.norm, x, Float64), (Zygote.LinearAlgebra.Symmetric, x, Symbol)]
+    return [(which(CRC.rrule, (Core.Typeof(f), types...)), which(Zygote._pullback, (Zygote.Context, Core.Typeof(f), types...)))
+            for (f, types...) in signatures]
+end
+const HOST_METHODS = host_methods()
+
+include("setup.jl")
+using DeviceRules: op
+
+println("Julia $VERSION, ", join(("$m $(pkgversion(m))" for m in (CRC, Zygote, Zygote.ChainRules, Backend)), ", "))
+
+# Count the elements that come back from the device. A reduction to a number reads one.
+const DOWNLOADED = Ref(0)
+for T in (Float32, Int, Bool)
+    arguments = (Array{T}, Integer, DeviceArray{T}, Integer, Integer)
+    general = which(copyto!, arguments).sig
+    @eval function Base.copyto!(host::Array{$T}, at::Int, device::DeviceArray{$T}, from::Int, count::Int)
+        DOWNLOADED[] = max(DOWNLOADED[], count)
+        return invoke(copyto!, $(Base.rewrap_unionall(Tuple{Base.unwrap_unionall(general).parameters[2:end]...}, general)), host, at, device, from, count)
+    end
+end
+
+"The result of `f()`, and the size of the largest copy to the host that it made."
+function watched(f)
+    DOWNLOADED[] = 0
+    return f(), DOWNLOADED[]
+end
+
+upload(x) = DeviceArray(x)
+single(x) = upload(convert.(eltype(x) <: Real ? Float32 : ComplexF32, x))
+
+cube(x) = x .^ 3
+CRC.rrule(::typeof(cube), x) = cube(x), Δ -> (CRC.NoTangent(), CRC.@thunk(7 .* Δ))  # wrong, so as to be recognised
+
+@elementwise function softsign(x)
+    Ω = x / (1 + abs(x))
+    1 / (1 + abs(x))^2
+end
+
+@testset verbose = true "ecosystem" begin
+    @testset "the watch sees a download" begin
+        @test watched(() -> Array(upload(ones(Float32, 3))))[2] == 3
+    end
+
+    @testset "survey with $name" for (name, differentiate) in ("gradient" => gradient, "Zygote" => Zygote.gradient)
+        passed = count(Survey.ENTRIES) do entry
+            x, f = Survey.on(upload, entry)
+            try
+                (g,), downloaded = watched(() -> differentiate(f, x))
+                # Zygote may wrap a device array, as in the gradient of `sum(x')`.
+                ondevice = g isa DeviceArray{Float32} || (name == "Zygote" && parent(g) isa DeviceArray{Float32})
+                ondevice || error("the gradient is a $(typeof(g))")
+                downloaded <= 1 || error("$downloaded elements went to the host")
+                Array(similar(x) .= g) ≈ Survey.expected(entry) || error("the gradient is wrong")
+                return true
+            catch failure
+                println(name, " fails on ", entry.text, ": ", first(sprint(showerror, failure), 300))
+                return false
+            end
+        end
+        println(name, ": ", passed, " of ", length(Survey.ENTRIES))
+        @test passed == length(Survey.ENTRIES)
+    end
+
+    @testset "Zygote on an Array is unchanged" begin
+        @test host_methods() == HOST_METHODS
+        @test Zygote.gradient(maximum, [2.0, 2.0])[1] == [1, 0]
+    end
+
+    @testset "Zygote beyond the survey" begin
+        x = Survey.X
+        for f in (x -> norm(x[:, 1]', 3), x -> sum(abs2, Hermitian(x, :L) * x), x -> sum(findmin(x; dims = 2)[1]),
+            x -> sum(abs2, view(x, 2:3, [4, 4, 1])), x -> minimum(abs2, x) + mapreduce(sin, +, x; init = 1f0))
+            @test Array(Zygote.gradient(f, single(x))[1]) ≈ numeric_gradient(f, x)
+        end
+        captured(a, x) = maximum(y -> a * y, x)
+        @test Zygote.gradient(captured, 2f0, single(x))[1] ≈ maximum(x)
+        @test Zygote.gradient(p -> norm(single(x), p), 2f0)[1] ≈ numeric_gradient(p -> norm(x, p), 2.0)
+        z = [1.0 + 2im, -0.5im]
+        picked(z) = sum(abs2, z[[1, 1, 2]])
+        @test Array(Zygote.gradient(picked, single(z))[1]) ≈ numeric_gradient(picked, z)
+    end
+
+    @testset "our rules as ChainRulesCore's" begin
+        x = single(Survey.X)
+        _, back = CRC.rrule(tr, x)
+        @test back(2f0)[2] isa DeviceArray && Array(back(2f0)[2]) == 2I
+        @test Array(Zygote.gradient(x -> sum(softsign(x)), x)[1]) ≈ 1 ./ (1 .+ abs.(Survey.X)) .^ 2
+        @test CRC.frule((CRC.NoTangent(), 2.0), op.sin, 0.3) == (sin(0.3), 2cos(0.3))
+    end
+
+    @testset "other packages' rules under byrule" begin
+        x = single(Survey.V)
+        @test Array(gradient(x -> sum(byrule(cube, x)) + sum(x), x)[1]) == fill(8, 4)
+        @test gradient(x -> byrule(det, x), Survey.X)[1] ≈ numeric_gradient(det, Survey.X)
+        erf = Zygote.SpecialFunctions.erf
+        @test Array(gradient(x -> sum(byrule.(erf, 2 .* x)), x)[1]) ≈ numeric_gradient(x -> sum(erf.(2 .* x)), Survey.V)
+    end
+
+    @testset "the shim means what ChainRulesCore means" begin
+        DR = DeviceRules
+        for (x, dx) in ((1f0, 2.0 + 3im), (1, 2.5), (1f0im, 2.0), (ones(Float32, 2), [1.0im + 1; 2.0;;]))
+            @test DR.ProjectTo(x)(dx) == CRC.ProjectTo(x)(dx)
+            @test typeof(DR.ProjectTo(x)(dx)) == typeof(CRC.ProjectTo(x)(dx))
+        end
+        zeros(M) = (M.NoTangent(), M.ZeroTangent())
+        for f in (+, -, *), i in 1:2, j in 1:2
+            @test nameof(typeof(f(zeros(DR)[i], zeros(DR)[j]))) == nameof(typeof(f(zeros(CRC)[i], zeros(CRC)[j])))
+        end
+    end
+end
