@@ -1,0 +1,1 @@
+"""Devices, accumulation and kernels. Internal: it knows nothing of tapes or rules, and exports nothing."""

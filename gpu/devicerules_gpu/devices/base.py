@@ -1,0 +1,236 @@
+"""The primitives on one library's arrays, as far as NumPy's spelling serves them all."""
+
+import operator
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from devicerules_gpu.errors import ArgumentError
+from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span, out_of_range
+from devicerules_gpu.shapes import Axes, Shape
+from devicerules_gpu.spec import DType, Spec, spec
+
+Array = Any
+
+UPDATES = {"setindex": "set", "addindex": "add", "mulindex": "mul", "maxindex": "max", "minindex": "min"}
+"""The primitives that update a copy of an array, and the kind of each."""
+
+COMBINERS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
+"""For each kind of update but "set", the elementwise operation that joins the old value and the new."""
+
+_OPERATORS: dict[str, Callable[..., Array]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negative": operator.neg,
+}
+
+
+class Device:
+    """A method is the primitive of its name. Any other primitive is the library's function of that name."""
+
+    name: str
+    lib: Any
+    shapes_may_depend_on_data = False
+    shares_host_memory = False
+    fuses_from = sys.maxsize
+    """From this many elements on, eager mode uses the compiler's kernels."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def native(self, name: str) -> Callable[..., Array] | None:
+        if name in UPDATES:
+            return lambda x, value, index, *_: self.update(UPDATES[name], self.copy(x), value, index)
+        return getattr(self, name, None) or _OPERATORS.get(name) or getattr(self.lib, name, None)
+
+    def spec(self, x: Array) -> Spec:
+        return spec(x.shape, x.dtype, self)
+
+    def nearest(self, dtype: DType) -> DType:
+        """The dtype that stands in for `dtype` here."""
+        return dtype
+
+    def tracing(self, foreign: tuple[type, ...]) -> AbstractContextManager[None]:
+        """While this lasts, the operators of our arrays defer to operands of the `foreign` types."""
+        return nullcontext()
+
+    # Making and moving
+
+    def upload(self, host: np.ndarray) -> Array:
+        return self.lib.array(host)
+
+    def download(self, x: Array) -> np.ndarray:
+        raise NotImplementedError
+
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        return self.lib.empty(shape, dtype)
+
+    def full(self, shape: Shape, dtype: DType, number: complex) -> Array:
+        return self.lib.full(shape, number, dtype)
+
+    def positions(self, shape: Shape, dtype: DType) -> Array:
+        """Each element's own position in row-major order."""
+        return self.lib.arange(prod(shape), dtype=dtype).reshape(shape)
+
+    def copy(self, x: Array) -> Array:
+        return x.copy(order="C")
+
+    def snapshot(self, x: Array) -> Array:
+        """`x` as it is now, whatever its owner writes to it later.
+
+        Only a host read could tell whether an earlier copy still serves, and a copy for each use in a loop
+        would fill the device, so a large array is trusted to stay as it is.
+        """
+        return self.copy(x) if x.nbytes <= 1 << 20 else x
+
+    def cast(self, x: Array, dtype: DType) -> Array:
+        return x.astype(dtype)
+
+    def owns(self, x: Array) -> bool:
+        """Whether `x` is a buffer in its own right and no view."""
+        return x.base is None
+
+    def overlap(self, x: Array, y: Array) -> bool:
+        """Whether a write to `x` could change `y`."""
+        return type(x) is type(y) and bool(self.lib.may_share_memory(x, y))
+
+    # Views
+
+    def slice(self, x: Array, key: Key) -> Array:
+        return x[(*as_slices(key), ...)]
+
+    def transpose(self, x: Array, order: tuple[int, ...]) -> Array:
+        return x.transpose(order)
+
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        return x.reshape(shape)
+
+    def broadcast(self, x: Array, shape: Shape) -> Array:
+        return self.lib.broadcast_to(x, shape)
+
+    def diagonal(self, x: Array, offset: int) -> Array:
+        if diagonal_span(x.shape[-2], x.shape[-1], offset)[2] == 0:
+            x, offset = x[..., :0, :0], 0
+        return x.diagonal(offset, x.ndim - 2, x.ndim - 1)
+
+    def view(self, x: Array, steps: tuple[Step, ...]) -> Array:
+        for kind, argument in steps:
+            x = getattr(self, kind)(x, argument)
+        return x
+
+    # Reductions
+
+    def reduce(self, name: str, x: Array, axes: Axes) -> Array:
+        return getattr(x, name)(axis=axes, keepdims=axes is not None)
+
+    def sum(self, x: Array, axes: Axes) -> Array:
+        dtype = self.spec(x).dtype
+        if dtype == np.float16:
+            return self.cast(self.reduce("sum", self.cast(x, np.dtype(np.float32)), axes), dtype)
+        return self.reduce("sum", x, axes)
+
+    def mean(self, x: Array, axes: Axes) -> Array:
+        return self.reduce("mean", x, axes)
+
+    def prod(self, x: Array, axes: Axes) -> Array:
+        return self.reduce("prod", x, axes)
+
+    def max(self, x: Array, axes: Axes) -> Array:
+        return self.reduce("max", x, axes)
+
+    def min(self, x: Array, axes: Axes) -> Array:
+        return self.reduce("min", x, axes)
+
+    def any(self, x: Array, axes: Axes) -> Array:
+        return self.reduce("any", x, axes)
+
+    def all(self, x: Array, axes: Axes) -> Array:
+        return self.reduce("all", x, axes)
+
+    def trace(self, x: Array) -> Array:
+        return self.sum(self.diagonal(x, 0), None)
+
+    def argmax(self, x: Array, axis: int) -> Array:
+        return x.argmax(axis=axis, keepdims=True)
+
+    def argmin(self, x: Array, axis: int) -> Array:
+        return x.argmin(axis=axis, keepdims=True)
+
+    def argsort(self, x: Array, axis: int) -> Array:
+        return self.lib.argsort(x, axis=axis, kind="stable")
+
+    def cumsum(self, x: Array, axis: int) -> Array:
+        return self.lib.cumsum(x, axis=axis)
+
+    def flip(self, x: Array, axis: int) -> Array:
+        return x[(slice(None),) * axis + (slice(None, None, -1),)]
+
+    def concatenate(self, *arguments: Any) -> Array:
+        *parts, axis, _ = arguments
+        return self.lib.concatenate(parts, axis=axis)
+
+    def assignment(self, cost: Array) -> Array:
+        """For each matrix of the batch, the rows and the columns of its cheapest matching."""
+        return self.upload(_assign(self.download(cost)))
+
+    # Reading and writing at an index
+
+    def take(self, x: Array, arrays: tuple[Array, ...]) -> Array:
+        raise NotImplementedError
+
+    def put(self, kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
+        """Update `x` at integer arrays on its leading axes; in place if the library can."""
+        raise NotImplementedError
+
+    def getindex(self, x: Array, index: Index) -> Array:
+        x = self.view(x, index.steps)
+        return self.take(x, index.arrays) if index.arrays else x
+
+    def update(self, kind: str, x: Array, value: Array, index: Index) -> Array:
+        """`x` with `value` set, added, ... at `index`. It may reuse the memory of `x`."""
+        if not x.flags.c_contiguous:  # the reshapes of a path are views of row-major memory
+            x = self.copy(x)
+        target = self.view(x, index.steps)
+        if index.arrays:
+            self.put(kind, target, value, index.arrays)
+        elif kind == "set":
+            target[...] = value
+        else:
+            getattr(self.lib, COMBINERS[kind])(target, value, out=target)
+        return x
+
+    def set_in_place(self, x: Array, value: Array, index: Index) -> Array:
+        return self.update("set", x, value, index)
+
+    def add_in_place(self, x: Array, value: Array, index: Index) -> Array:
+        return self.update("add", x, value, index)
+
+    def check_range(self, shape: Shape, arrays: tuple[Array, ...]) -> None:
+        """Raise if an index is out of range. This reads the host."""
+        for axis, (length, array) in enumerate(zip(shape, arrays)):
+            host = np.asarray(self.download(array))
+            if (bad := host[(host >= length) | (host < -length)]).size:
+                raise out_of_range(bad[0], axis, length)
+
+
+def _assign(cost: np.ndarray) -> np.ndarray:
+    from scipy.optimize import linear_sum_assignment
+
+    batch, matrix = cost.shape[:-2], cost.shape[-2:]
+    pairs = np.empty((2, prod(batch), min(matrix)), np.int64)
+    for k, costs in enumerate(cost.reshape(prod(batch), *matrix)):
+        try:
+            pairs[0, k], pairs[1, k] = linear_sum_assignment(costs)
+        except ValueError as error:
+            which = f" {tuple(map(int, np.unravel_index(k, batch)))}" if batch else ""
+            raise ArgumentError(
+                f"linear_sum_assignment: matrix{which} of shape {matrix}: {error}.",
+                "Costs may be infinite to forbid a pair, but not NaN, and some full matching must be finite.",
+            ) from None
+    return pairs.reshape(2, *batch, min(matrix))

@@ -1,0 +1,112 @@
+"""NumPy's arrays."""
+
+from math import prod
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from devicerules_gpu.devices.base import COMBINERS, Array, Device
+from devicerules_gpu.indexing import Index
+from devicerules_gpu.shapes import Axes, Shape
+from devicerules_gpu.spec import DType
+
+
+class Cpu(Device):
+    name = "cpu"
+    lib: Any = np
+    shapes_may_depend_on_data = True
+    shares_host_memory = True
+    fuses_from = 1 << 17
+
+    def __init__(self) -> None:
+        self._snapshots: WeakValueDictionary[Any, np.ndarray] = WeakValueDictionary()
+
+    def download(self, x: Array) -> np.ndarray:
+        return np.asarray(x)
+
+    def full(self, shape: Shape, dtype: DType, number: complex) -> Array:
+        is_zero = number == 0 and str(number)[0] != "-"
+        return np.zeros(shape, dtype) if is_zero else np.full(shape, number, dtype)
+
+    def copy(self, x: Array) -> Array:
+        return np.array(x, order="C")
+
+    def snapshot(self, x: Array) -> Array:
+        if x.nbytes < 4096 or x.itemsize > 8:
+            return np.array(x)
+        # An array that a loop uses again and again is kept once.
+        key, bits = (x.ctypes.data, x.shape, x.strides, x.dtype), f"u{x.itemsize}"
+        kept = self._snapshots.get(key)
+        if kept is None or not np.array_equal(kept.view(bits), x.view(bits)):
+            kept = self._snapshots[key] = np.array(x)
+        return kept
+
+    def owns(self, x: Array) -> bool:
+        return type(x) is np.ndarray and x.base is None
+
+    def overlap(self, x: Array, y: Array) -> bool:
+        return isinstance(y, np.ndarray) and np.shares_memory(x, y)
+
+    def diagonal(self, x: Array, offset: int) -> Array:
+        view = x.diagonal(offset, -2, -1)
+        if x.flags.writeable:
+            view.setflags(write=True)
+        return view
+
+    def sum(self, x: Array, axes: Axes) -> Array:
+        if x.dtype.char == "e":
+            return super().sum(x, axes)
+        return self.lib.add.reduce(x, axes, None, None, axes is not None)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return _for_blas(a) @ _for_blas(b)
+
+    def take(self, x: Array, arrays: tuple[Array, ...]) -> Array:
+        try:
+            # `take` is faster, but first copies an array that is not contiguous.
+            return x.take(arrays[0], axis=0) if len(arrays) == 1 and x.flags.c_contiguous else x[arrays]
+        except IndexError:
+            self.check_range(x.shape, arrays)
+            raise
+
+    def put(self, kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
+        try:
+            if kind == "set":
+                # NumPy visits the points in their memory order, and the last in row-major order must win.
+                x[tuple(np.asarray(array, order="C") for array in arrays)] = _row_major(value)
+            else:
+                _combine_at(getattr(np, COMBINERS[kind]), x, value, arrays)
+        except IndexError:
+            self.check_range(x.shape, arrays)
+            raise
+        return x
+
+    def update(self, kind: str, x: Array, value: Array, index: Index) -> Array:
+        return super().update(kind, np.asarray(x), value, index)
+
+
+def _row_major(value: Array) -> Array:
+    return np.asarray(value, order="C") if isinstance(value, np.ndarray) else value
+
+
+def _for_blas(x: Array) -> Array:
+    return x if x.itemsize in x.strides[-2:] and min(x.strides[-2:]) > 0 else np.ascontiguousarray(x)
+
+
+def _combine_at(ufunc: Any, x: Array, value: Array, arrays: tuple[Array, ...]) -> None:
+    """`ufunc.at`, whose fast loop needs one flat index and flat values of the target's dtype."""
+    points = np.broadcast_shapes(*[array.shape for array in arrays]) if arrays[1:] else arrays[0].shape
+    row = x.shape[len(arrays) :]
+    value = np.broadcast_to(np.asarray(value, x.dtype), points + row)
+    if value.size < 64 or len(arrays) > 1 or not x.flags.c_contiguous:
+        ufunc.at(x, arrays, value)
+        return
+    (rows,), width = arrays, prod(row)
+    if rows.min() < -len(x) or rows.max() >= len(x):
+        raise IndexError
+    flat = rows if width == 1 else rows.astype(np.intp).reshape(-1, 1) * width + np.arange(width)
+    ufunc.at(x.reshape(-1), flat.reshape(-1), value.reshape(-1))
+
+
+CPU = Cpu()

@@ -1,0 +1,80 @@
+"""Integer-array reads and writes for libraries that check no bounds and order no writes."""
+
+from functools import reduce
+from math import prod
+from operator import and_
+
+import numpy as np
+
+from devicerules_gpu.devices.base import Array, Device
+from devicerules_gpu.indexing import Index, out_of_range
+from devicerules_gpu.shapes import Shape
+from devicerules_gpu.spec import DType
+
+POSITION = np.dtype(np.int32)  # Metal scatters no 8-byte values
+
+
+def identity(kind: str, dtype: DType) -> float:
+    """The value that an update of this kind leaves everything unchanged with."""
+    if kind in ("add", "mul"):
+        return dtype.type(kind == "mul").item()
+    if dtype.kind == "b":
+        return kind == "min"
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-np.inf, np.inf)
+    return low if kind == "max" else high
+
+
+class Guarded(Device):
+    """Out of range, a read gives NaN and a write is dropped. Of repeated writes, the last wins."""
+
+    def scatter(self, kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
+        """The library's own update: the indices are in range, and repeated "set"s carry equal values."""
+        raise NotImplementedError
+
+    def take(self, x: Array, arrays: tuple[Array, ...]) -> Array:
+        dtype, selected = self.spec(x).dtype, Index((), arrays).selected(x.shape)
+        if prod(selected) == 0:
+            return self.empty(selected, dtype)
+        valid, arrays = self._guard(x.shape, arrays)
+        missing = self.full((), dtype, np.nan if dtype.kind in "fc" else 0)
+        return self.lib.where(_per_row(valid, len(selected)), x[arrays], missing)
+
+    def put(self, kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
+        dtype, selected = self.spec(x).dtype, Index((), arrays).selected(x.shape)
+        if prod(selected) == 0:
+            return x
+        valid, arrays = self._guard(x.shape, arrays)
+        if isinstance(value, (int, float, complex)):
+            value = self.full((), dtype, value)
+        value = self.broadcast(self.cast(value, dtype), selected)
+        if kind == "set":
+            return self._set(x, value, arrays, valid)
+        valid, where = _per_row(valid, len(selected)), self.lib.where
+        if kind in ("max", "min") and dtype.kind == "f":
+            # Atomic maxima drop NaN, so it is added afterwards.
+            nan = self.lib.isnan(value)
+            x = self.scatter(kind, x, where(valid & ~nan, value, identity(kind, dtype)), arrays)
+            return self.scatter("add", x, where(valid & nan, value, 0), arrays)
+        return self.scatter(kind, x, where(valid, value, self.full((), dtype, identity(kind, dtype))), arrays)
+
+    def _set(self, x: Array, value: Array, arrays: tuple[Array, ...], valid: Array) -> Array:
+        """Every write to an element carries the winner's value, so their order does not matter."""
+        count, where = prod(valid.shape), self.lib.where
+        position = where(valid, self.positions(valid.shape, POSITION), -1)
+        last = self.empty(x.shape[: len(arrays)], POSITION)
+        last = self.scatter("set", last, self.full(valid.shape, POSITION, -1), arrays)
+        winner = self.scatter("max", last, position, arrays)[arrays]
+        won = value.reshape((count, *x.shape[len(arrays) :]))[self.lib.maximum(winner, 0)]
+        return self.scatter("set", x, where(_per_row(winner >= 0, value.ndim), won, x[arrays]), arrays)
+
+    def _guard(self, shape: Shape, arrays: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
+        """Which points are in range, and non-negative indices that send the others to the first element."""
+        if 0 in shape[: len(arrays)]:
+            raise out_of_range("of any value", shape.index(0), 0)
+        wrapped = [self.lib.where(array < 0, array + length, array) for length, array in zip(shape, arrays)]
+        valid = reduce(and_, [(array >= 0) & (array < length) for length, array in zip(shape, wrapped)])
+        return valid, tuple(self.lib.where(valid, array, 0) for array in wrapped)
+
+
+def _per_row(flags: Array, rank: int) -> Array:
+    return flags.reshape(flags.shape + (1,) * (rank - flags.ndim))

@@ -1,0 +1,217 @@
+"""MLX's arrays, on its default device. They are values: no slice is a view, and no update is in place."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from math import prod
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+from devicerules_gpu.devices.base import COMBINERS, Array
+from devicerules_gpu.devices.guarded import Guarded
+from devicerules_gpu.errors import DeviceError
+from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span
+from devicerules_gpu.shapes import Axes, Shape, inverse, reduced
+from devicerules_gpu.spec import DType, Spec, spec
+
+_NAMES = """bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64
+complex64""".split()
+_TO_NUMPY = {getattr(mx, name): np.dtype(getattr(np, name)) for name in _NAMES}
+_TO_MLX = {dtype: own for own, dtype in _TO_NUMPY.items()}
+_BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"]
+_OPERATORS = [f"__{form}{name}__" for form in ("", "i") for name in _BINARY]
+_OPERATORS += ["__lt__", "__le__", "__gt__", "__ge__", "__eq__", "__ne__"]
+
+
+class Mlx(Guarded):
+    name = "mlx"
+    lib = mx
+    shares_host_memory = True
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._tracers = 0
+        self._operators = {name: vars(mx.array)[name] for name in _OPERATORS}
+
+    def numpy_dtype(self, dtype: Any) -> DType:
+        if dtype not in _TO_NUMPY:
+            raise DeviceError(f"devicerules does not support {dtype}.", "Cast it: x.astype(mx.float32).")
+        return _TO_NUMPY[dtype]
+
+    def spec(self, x: Array) -> Spec:
+        return spec(x.shape, self.numpy_dtype(x.dtype), self)
+
+    def nearest(self, dtype: DType) -> DType:
+        if dtype == np.complex128:
+            return np.dtype(np.complex64)
+        return np.dtype(np.float32) if dtype == np.float64 and mx.default_device() != mx.cpu else dtype
+
+    @contextmanager
+    def tracing(self, foreign: tuple[type, ...]) -> Iterator[None]:
+        """MLX's operators raise on a type they do not know, so they are wrapped for as long as needed."""
+        with self._lock:
+            if not self._tracers:
+                for name, method in self._operators.items():
+                    setattr(mx.array, name, _deferring(method, foreign))
+            self._tracers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._tracers -= 1
+                if not self._tracers:
+                    for name, method in self._operators.items():
+                        setattr(mx.array, name, method)
+
+    # Making and moving
+
+    def upload(self, host: np.ndarray) -> Array:
+        return mx.array(np.array(host, order="C"), dtype=_TO_MLX[host.dtype])
+
+    def download(self, x: Array) -> np.ndarray:
+        return np.array(x)
+
+    def empty(self, shape: Shape, dtype: DType) -> Array:
+        return mx.zeros(shape, _TO_MLX[dtype])
+
+    def full(self, shape: Shape, dtype: DType, number: complex) -> Array:
+        return mx.full(shape, self.upload(np.array(number, dtype)), _TO_MLX[dtype])
+
+    def positions(self, shape: Shape, dtype: DType) -> Array:
+        return mx.arange(prod(shape)).astype(_TO_MLX[dtype]).reshape(shape)
+
+    def copy(self, x: Array) -> Array:
+        return mx.contiguous(x)
+
+    def snapshot(self, x: Array) -> Array:
+        return mx.array(x)
+
+    def cast(self, x: Array, dtype: DType) -> Array:
+        return x.astype(_TO_MLX[dtype])
+
+    def owns(self, x: Array) -> bool:
+        return True  # no update can harm another array
+
+    def overlap(self, x: Array, y: Array) -> bool:
+        return x is y
+
+    # NumPy's elementwise functions that MLX lacks or defines otherwise
+
+    def sign(self, x: Array) -> Array:
+        return mx.where(mx.isnan(x), x, mx.sign(x))
+
+    def rint(self, x: Array) -> Array:
+        return mx.round(x)
+
+    def exp2(self, x: Array) -> Array:
+        return mx.power(2, x)
+
+    def cbrt(self, x: Array) -> Array:
+        return self.sign(x) * mx.power(mx.abs(x), 1 / 3)
+
+    def hypot(self, x: Any, y: Any) -> Array:
+        large, small = mx.maximum(abs(x), abs(y)), mx.minimum(abs(x), abs(y))
+        return mx.where((large == 0) | mx.isinf(large), large, large * mx.sqrt(1 + mx.square(small / large)))
+
+    def fmod(self, x: Any, y: Any) -> Array:
+        rest = mx.remainder(abs(x), abs(y))
+        return mx.where(x < 0, -rest, rest)
+
+    def invert(self, x: Array) -> Array:
+        return ~x
+
+    # Views and reductions
+
+    def slice(self, x: Array, key: Key) -> Array:
+        return x[as_slices(key)] if key else x
+
+    def transpose(self, x: Array, order: tuple[int, ...]) -> Array:
+        return mx.transpose(x, order) if order else x
+
+    def reduce(self, name: str, x: Array, axes: Axes) -> Array:
+        if x.size == 0 and name in ("max", "min"):
+            return mx.zeros(reduced(x.shape, axes), x.dtype)
+        return super().reduce(name, x, axes)
+
+    def argmax(self, x: Array, axis: int) -> Array:
+        return _nan_first(mx.argmax(x, axis, keepdims=True), x, axis)
+
+    def argmin(self, x: Array, axis: int) -> Array:
+        return _nan_first(mx.argmin(x, axis, keepdims=True), x, axis)
+
+    def argsort(self, x: Array, axis: int) -> Array:
+        return mx.argsort(x, axis=axis).astype(mx.int64)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        if mx.issubdtype(a.dtype, mx.inexact):
+            return a @ b
+        return mx.sum(a[..., None] * b[..., None, :, :], axis=-2).astype(a.dtype)
+
+    # Writes
+
+    def scatter(self, kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
+        # Metal scatters no 8-byte values; the CPU stream works on the same memory.
+        with mx.stream(mx.cpu if x.itemsize == 8 else mx.default_device()):
+            if kind != "set":
+                return getattr(x.at[arrays], COMBINERS[kind])(value)
+            x = mx.array(x)
+            x[arrays] = value
+            return x
+
+    def update(self, kind: str, x: Array, value: Array, index: Index) -> Array:
+        nested = [x]
+        for step in index.steps:
+            nested.append(self.view(nested[-1], (step,)))
+        part, dtype = nested.pop(), self.spec(x).dtype
+        if part.size == 0 and not index.arrays:
+            return x
+        value = value.astype(x.dtype) if isinstance(value, mx.array) else self.full((), dtype, value)
+        if index.arrays:
+            part = self.put(kind, part, value, index.arrays)
+        elif kind == "set":
+            part = mx.broadcast_to(value, part.shape)
+        else:
+            part = getattr(mx, COMBINERS[kind])(part, value)
+        for step in reversed(index.steps):
+            part = self._write_back(nested.pop(), step, part)
+        return part
+
+    def _write_back(self, whole: Array, step: Step, part: Array) -> Array:
+        """`whole`, with `part` in the place that `step` views."""
+        kind, argument = step
+        if kind == "reshape":
+            return part.reshape(whole.shape)
+        if kind == "transpose":
+            return self.transpose(part, inverse(argument))
+        if kind == "diagonal":
+            *batch, rows, columns = whole.shape
+            row, column, length = diagonal_span(rows, columns, argument)
+            start = row * columns + column
+            key = (*map(range, batch), range(start, start + length * (columns + 1) - columns, columns + 1))
+            flat = whole.reshape(*batch, rows * columns)
+            return self._write_back(flat, ("slice", key), part).reshape(whole.shape)
+        spans = [
+            range(item, item + 1) if type(item) is int else item for item in argument if item is not None
+        ]
+        if not spans:
+            return part.reshape(whole.shape)
+        whole = mx.array(whole)
+        whole[as_slices(tuple(spans))] = part.reshape(*map(len, spans), *whole.shape[len(spans) :])
+        return whole
+
+
+def _deferring(method: Any, foreign: tuple[type, ...]) -> Callable[[Any, Any], Any]:
+    return lambda self, other: NotImplemented if isinstance(other, foreign) else method(self, other)
+
+
+def _nan_first(position: Array, x: Array, axis: int) -> Array:
+    """NumPy's extreme is the first NaN, and its positions are signed."""
+    if mx.issubdtype(x.dtype, mx.floating):
+        nan = mx.isnan(x)
+        position = mx.where(mx.any(nan, axis, keepdims=True), mx.argmax(nan, axis, keepdims=True), position)
+    return position.astype(mx.int64)
+
+
+DEVICE = Mlx()

@@ -1,0 +1,106 @@
+"""The opaque index that rules pass around: a path of views, then integer arrays on the leading axes."""
+
+import operator
+from typing import Any, NamedTuple
+
+from devicerules_gpu import shapes
+from devicerules_gpu.errors import BadIndexError
+from devicerules_gpu.shapes import Shape
+
+Key = tuple[int | range | None, ...]
+"""A basic index, resolved against a shape. Axes that it leaves out at the end are taken whole."""
+
+Step = tuple[str, Any]
+"""One view: ("slice", key), ("transpose", order), ("reshape", shape), ("diagonal", offset) or
+("broadcast", shape). Devices and layouts have a method of each name."""
+
+
+class Index(NamedTuple):
+    steps: tuple[Step, ...] = ()
+    arrays: tuple[Any, ...] = ()
+
+    @staticmethod
+    def basic(shape: Shape, key: Any) -> "Index":
+        """The index for NumPy's basic `key`."""
+        return Index((("slice", resolve(shape, key if type(key) is tuple else (key,))),))
+
+    def viewed(self, shape: Shape) -> Shape:
+        """The shape that the steps lead to."""
+        for step in self.steps:
+            shape = shape_after(shape, step)
+        return shape
+
+    def selected(self, shape: Shape) -> Shape:
+        """The shape of what the whole index selects."""
+        shape = self.viewed(shape)
+        return self.points + shape[len(self.arrays) :] if self.arrays else shape
+
+    @property
+    def points(self) -> Shape:
+        """The shape that the integer arrays broadcast to."""
+        return shapes.broadcast("indexing", [array.shape for array in self.arrays])
+
+
+WHOLE = Index()
+
+
+def out_of_range(position: Any, axis: int, length: int) -> BadIndexError:
+    return BadIndexError(
+        f"indexing: index {position} is out of bounds for axis {axis} with size {length}.",
+        f"Indices run from {-length} to {length - 1}." if length else "That axis is empty.",
+    )
+
+
+def resolve(shape: Shape, key: tuple[Any, ...]) -> Key:
+    """`key` with its ellipsis spelled out, its slices as ranges and its integers checked."""
+    spare = len(shape) - sum(item is not None and item is not ... for item in key)
+    if spare < 0:
+        raise BadIndexError(f"indexing: {len(shape) - spare} indices are too many for shape {shape}.")
+    if sum(item is ... for item in key) > 1:
+        raise BadIndexError("indexing: an index can only have a single ellipsis.")
+    resolved: list[int | range | None] = []
+    axis = 0
+    for item in key:
+        if item is None:
+            resolved.append(None)
+        elif item is ...:
+            resolved += map(range, shape[axis : axis + spare])
+            axis += spare
+        else:
+            length = shape[axis]
+            if type(item) is slice:
+                resolved.append(range(length)[item])
+            elif -length <= (position := operator.index(item)) < length:
+                resolved.append(position % length)
+            else:
+                raise out_of_range(position, axis, length)
+            axis += 1
+    return tuple(resolved)
+
+
+def as_slices(key: Key) -> tuple[Any, ...]:
+    """The key as array libraries take it."""
+    return tuple([_as_slice(item) if type(item) is range else item for item in key])
+
+
+def _as_slice(span: range) -> slice:
+    return slice(span.start, span.stop if span.stop >= 0 else None, span.step) if span else slice(0, 0)
+
+
+def diagonal_span(rows: int, columns: int, offset: int) -> tuple[int, int, int]:
+    """The first row, the first column and the length of a diagonal."""
+    row, column = max(-offset, 0), max(offset, 0)
+    length = min(rows - row, columns - column)
+    return (row, column, length) if length > 0 else (0, 0, 0)
+
+
+def shape_after(shape: Shape, step: Step) -> Shape:
+    kind, argument = step
+    if kind == "slice":
+        kept = [1 if item is None else len(item) for item in argument if type(item) is not int]
+        return (*kept, *shape[len(argument) - argument.count(None) :])
+    if kind == "transpose":
+        return tuple([shape[axis] for axis in argument])
+    if kind == "diagonal":
+        return (*shape[:-2], diagonal_span(shape[-2], shape[-1], argument)[2])
+    return argument

@@ -1,0 +1,205 @@
+; Runs a plan's launches with no Python between them, and shares their chunks with a pool of threads.
+;
+; A pool is an array of words:
+;   0 taken   1 workers   2 kernel   3 arguments   4 buffers   5 chunks
+;   6 acquire_lock   7 release_lock   8 yield        (function pointers)
+;   16 chunks left to claim   24 chunks done         (on cache lines of their own)
+;   32 + 8 k: worker k is asleep   33 + 8 k: the lock that it sleeps on   34 + 8 k: the pool
+; Which thread runs a chunk varies, but what each chunk computes does not, so results repeat exactly.
+
+; Claim one chunk and run it. False if there was none. The job cannot change while a claimed chunk is open.
+define internal i1 @help(ptr %pool) {
+  %left.p = getelementptr i64, ptr %pool, i64 16
+  %left = load atomic i64, ptr %left.p seq_cst, align 8
+  %some = icmp sgt i64 %left, 0
+  br i1 %some, label %claim, label %none
+claim:
+  %fewer = sub i64 %left, 1
+  %swap = cmpxchg ptr %left.p, i64 %left, i64 %fewer seq_cst seq_cst
+  %won = extractvalue { i64, i1 } %swap, 1
+  br i1 %won, label %run, label %again
+run:
+  %kernel.p = getelementptr i64, ptr %pool, i64 2
+  %arguments.p = getelementptr i64, ptr %pool, i64 3
+  %buffers.p = getelementptr i64, ptr %pool, i64 4
+  %chunks.p = getelementptr i64, ptr %pool, i64 5
+  %kernel = load ptr, ptr %kernel.p
+  %arguments = load ptr, ptr %arguments.p
+  %buffers = load ptr, ptr %buffers.p
+  %chunks = load i64, ptr %chunks.p
+  %chunk = sub i64 %chunks, %left
+  call void %kernel(ptr %arguments, ptr %buffers, i64 %chunk, i64 %chunks)
+  %done.p = getelementptr i64, ptr %pool, i64 24
+  %before = atomicrmw add ptr %done.p, i64 1 seq_cst
+  br label %again
+again:
+  ret i1 true
+none:
+  ret i1 false
+}
+
+; Wait a moment. Every 64th time, let another thread have the core.
+define internal void @relax(ptr %pool, i64 %spins) {
+  %phase = and i64 %spins, 63
+  %due = icmp eq i64 %phase, 63
+  br i1 %due, label %yield, label %pause
+yield:
+  %yield.p = getelementptr i64, ptr %pool, i64 8
+  %function = load ptr, ptr %yield.p
+  call void %function()
+  ret void
+pause:
+  $pause
+  ret void
+}
+
+; A worker thread. %own points at its "asleep" word, which is followed by its lock and the pool.
+define $work void @work(ptr %own) {
+start:
+  %lock.p = getelementptr i64, ptr %own, i64 1
+  %pool.p = getelementptr i64, ptr %own, i64 2
+  %lock = load ptr, ptr %lock.p
+  %pool = load ptr, ptr %pool.p
+  br label %look
+look:
+  %spins = phi i64 [0, %start], [0, %look], [%more, %idle], [0, %recheck], [0, %sleep]
+  %helped = call i1 @help(ptr %pool)
+  br i1 %helped, label %look, label %idle
+idle:
+  call void @relax(ptr %pool, i64 %spins)
+  %more = add i64 %spins, 1
+  %patient = icmp slt i64 %more, 8192
+  br i1 %patient, label %look, label %drowsy
+drowsy:
+  store atomic i64 1, ptr %own seq_cst, align 8
+  %left.p = getelementptr i64, ptr %pool, i64 16
+  %left = load atomic i64, ptr %left.p seq_cst, align 8
+  %some = icmp sgt i64 %left, 0
+  br i1 %some, label %recheck, label %sleep
+recheck:
+  %asleep = atomicrmw xchg ptr %own, i64 0 seq_cst
+  %unwoken = icmp eq i64 %asleep, 1
+  br i1 %unwoken, label %look, label %sleep
+sleep:
+  %acquire.p = getelementptr i64, ptr %pool, i64 6
+  %acquire = load ptr, ptr %acquire.p
+  %got = call i32 %acquire(ptr %lock, i32 1)
+  br label %look
+}
+
+; Run all chunks of one launch. If another thread has the pool, run them here, in order.
+define internal void @share(ptr %pool, ptr %kernel, ptr %arguments, ptr %buffers, i64 %chunks) {
+start:
+  %swap = cmpxchg ptr %pool, i64 0, i64 1 seq_cst seq_cst
+  %ours = extractvalue { i64, i1 } %swap, 1
+  br i1 %ours, label %publish, label %alone
+alone:
+  %chunk = phi i64 [0, %start], [%next, %alone]
+  call void %kernel(ptr %arguments, ptr %buffers, i64 %chunk, i64 %chunks)
+  %next = add i64 %chunk, 1
+  %further = icmp slt i64 %next, %chunks
+  br i1 %further, label %alone, label %end
+publish:
+  %workers.p = getelementptr i64, ptr %pool, i64 1
+  %kernel.p = getelementptr i64, ptr %pool, i64 2
+  %arguments.p = getelementptr i64, ptr %pool, i64 3
+  %buffers.p = getelementptr i64, ptr %pool, i64 4
+  %chunks.p = getelementptr i64, ptr %pool, i64 5
+  %left.p = getelementptr i64, ptr %pool, i64 16
+  %done.p = getelementptr i64, ptr %pool, i64 24
+  %workers = load i64, ptr %workers.p
+  store ptr %kernel, ptr %kernel.p
+  store ptr %arguments, ptr %arguments.p
+  store ptr %buffers, ptr %buffers.p
+  store i64 %chunks, ptr %chunks.p
+  store atomic i64 0, ptr %done.p seq_cst, align 8
+  store atomic i64 %chunks, ptr %left.p seq_cst, align 8
+  br label %each
+each:
+  %k = phi i64 [0, %publish], [%k.next, %visit], [%k.next, %wake]
+  %another = icmp slt i64 %k, %workers
+  br i1 %another, label %visit, label %join
+visit:
+  %k.next = add i64 %k, 1
+  %line = add i64 %k, 4
+  %own = getelementptr [8 x i64], ptr %pool, i64 %line
+  %asleep = atomicrmw xchg ptr %own, i64 0 seq_cst
+  %sleeping = icmp eq i64 %asleep, 1
+  br i1 %sleeping, label %wake, label %each
+wake:
+  %lock.p = getelementptr i64, ptr %own, i64 1
+  %lock = load ptr, ptr %lock.p
+  %release.p = getelementptr i64, ptr %pool, i64 7
+  %release = load ptr, ptr %release.p
+  call void %release(ptr %lock)
+  br label %each
+join:
+  %helped = call i1 @help(ptr %pool)
+  br i1 %helped, label %join, label %wait
+wait:
+  %spins = phi i64 [0, %join], [%more, %idle]
+  %done = load atomic i64, ptr %done.p seq_cst, align 8
+  %finished = icmp eq i64 %done, %chunks
+  br i1 %finished, label %leave, label %idle
+idle:
+  call void @relax(ptr %pool, i64 %spins)
+  %more = add i64 %spins, 1
+  br label %wait
+leave:
+  store atomic i64 0, ptr %pool seq_cst, align 8
+  br label %end
+end:
+  ret void
+}
+
+; Run launches until one has no kernel. Each is [kernel, chunks, its length in words, arguments...].
+; %list is a Python list of NumPy arrays, the buffers. Returns the status word.
+define $run i64 @run(ptr %launches, ptr %list, ptr %pool) {
+start:
+  %count.p = getelementptr i8, ptr %list, i64 $header
+  %items.p = getelementptr i64, ptr %count.p, i64 1
+  %count = load i64, ptr %count.p
+  %items = load ptr, ptr %items.p
+  %buffers = alloca ptr, i64 %count
+  br label %unpack
+unpack:
+  %k = phi i64 [0, %start], [%k.next, %unpack]
+  %item.p = getelementptr ptr, ptr %items, i64 %k
+  %item = load ptr, ptr %item.p
+  %data.p = getelementptr i8, ptr %item, i64 $header
+  %data = load ptr, ptr %data.p
+  %buffer.p = getelementptr ptr, ptr %buffers, i64 %k
+  store ptr %data, ptr %buffer.p
+  %k.next = add i64 %k, 1
+  %further = icmp slt i64 %k.next, %count
+  br i1 %further, label %unpack, label %clear
+clear:
+  %status.p = load ptr, ptr %buffers
+  store i64 0, ptr %status.p
+  br label %fetch
+fetch:
+  %launch = phi ptr [%launches, %clear], [%next, %serial], [%next, %parallel]
+  %kernel = load ptr, ptr %launch
+  %status = load i64, ptr %status.p
+  %last = icmp eq ptr %kernel, null
+  %failed = icmp ne i64 %status, 0
+  %stop = or i1 %last, %failed
+  br i1 %stop, label %end, label %decode
+decode:
+  %chunks.p = getelementptr i64, ptr %launch, i64 1
+  %length.p = getelementptr i64, ptr %launch, i64 2
+  %arguments = getelementptr i64, ptr %launch, i64 3
+  %chunks = load i64, ptr %chunks.p
+  %length = load i64, ptr %length.p
+  %next = getelementptr i64, ptr %launch, i64 %length
+  %one = icmp eq i64 %chunks, 1
+  br i1 %one, label %serial, label %parallel
+serial:
+  call void %kernel(ptr %arguments, ptr %buffers, i64 0, i64 1)
+  br label %fetch
+parallel:
+  call void @share(ptr %pool, ptr %kernel, ptr %arguments, ptr %buffers, i64 %chunks)
+  br label %fetch
+end:
+  ret i64 %status
+}
