@@ -1,0 +1,125 @@
+"""`checkpoint`: forget a stretch of the tape, and record it again when the backward pass gets there."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from devicerules import scope, trees
+from devicerules.backward import Backward
+from devicerules.context import context
+from devicerules.primitive import Value
+from devicerules.tape import Record, Tape, Variable, detached
+from devicerules.tracer import Number, Tracer, is_array, read
+from devicerules_gpu.errors import TracerError, users_line
+
+
+def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, but a gradient keeps only its arguments and results, and runs it again going back.
+
+    `f` must give the same result both times: pass random masks in as arguments, and write to no array
+    from outside.
+    """
+
+    @functools.wraps(f, updated=())
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        if context.tape is None:
+            return f(*args, **kwargs)
+        return _Stretch(f, args, kwargs, context.tape).first_run()
+
+    return checkpointed
+
+
+class _Stretch:
+    def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, tape: Tape) -> None:
+        leaves, self.structure = trees.flatten((args, kwargs))
+        self.inputs = [
+            (x, None) if scope.is_scalar(x) or not is_array(x) else (read(x), _kind(x)) for x in leaves
+        ]
+        self.f, self.tape, self.device, self.line = f, tape, scope.device_of(leaves), users_line()
+
+    def _record(self) -> tuple[list[Any], trees.Structure, dict[int, Record]]:
+        """Run `f`, with its records set aside."""
+        tape, records = self.tape, dict[int, Record]()
+        arguments = [wrapper(value) if wrapper else value for value, wrapper in self.inputs]
+        before = tape.records, tape.open, tape.quick
+        tape.records, tape.open, tape.quick = records, True, tape.lines is None
+        try:
+            leaves, structure = scope.call(self._results, (arguments,), {}, self.device, tape)
+        finally:
+            tape.records, tape.open, tape.quick = before
+        if any(isinstance(x, Tracer) and x._store and x._store.version for x in arguments):
+            raise TracerError(
+                "checkpoint: the function wrote to an argument.", "Write to a copy, and return it."
+            )
+        return leaves, structure, records
+
+    def _results(self, arguments: list[Any]) -> tuple[list[Any], trees.Structure]:
+        args, kwargs = self.structure.unflatten(arguments)
+        leaves, structure = trees.flatten(self.f(*args, **kwargs))
+        return [Tracer(read(x)) if isinstance(x, Tracer) else x for x in leaves], structure
+
+    def _made(self, leaves: list[Any], records: dict[int, Record]) -> list[int]:
+        """Which of the results this stretch made."""
+        values = [x._value if isinstance(x, Tracer) else None for x in leaves]
+        return [
+            k
+            for k, x in enumerate(values)
+            if type(x) is Variable and x.level is self.tape and x.slot in records
+        ]
+
+    def first_run(self) -> Any:
+        leaves, structure, records = self._record()
+        self.made, self.reads = self._made(leaves, records), _reads(records)
+        self.results = [detached(leaves[k]._value) for k in self.made]
+        if self.made:
+            first = leaves[self.made[0]]._value
+            # All the results share one record, which comes before theirs and so is walked after them.
+            edges = [(slot, None, ()) for slot in self.reads]
+            joint = self.tape.variable(first.value, first.like, self._walk, edges).slot  # type: ignore[arg-type]
+            for position, k in enumerate(self.made):
+                old = leaves[k]._value
+                hand_over = functools.partial(_hand_over, joint, position)
+                leaves[k] = Tracer(self.tape.variable(old.value, old.like, hand_over))
+        return structure.unflatten(leaves)
+
+    def _walk(self, backward: Backward, cotangents: dict[int, Value]) -> None:
+        if context.graph is not None:
+            context.graph.forget_duplicates()
+        leaves, _, records = self._record()
+        made = self._made(leaves, records)
+        again = [detached(leaves[k]._value) for k in made]
+        if made != self.made or _reads(records) != self.reads or not all(map(_agree, again, self.results)):
+            raise TracerError(
+                "checkpoint: the function did something else when it ran again.",
+                "Pass everything that changes, such as loop variables and random masks, as arguments.",
+                self.line,
+            )
+        until = len(backward.records)
+        backward.records.update(records)
+        records.clear()
+        for position, cotangent in cotangents.items():
+            backward.add(leaves[made[position]]._value.slot, cotangent)
+        del leaves, again
+        backward.run(until)
+
+
+def _kind(x: Any) -> type[Tracer]:
+    return Number if type(x) is Number else Tracer
+
+
+def _hand_over(joint: int, position: int, backward: Backward, cotangent: Value) -> None:
+    backward.cotangents.setdefault(joint, {})[position] = backward.resolved(cotangent)
+
+
+def _reads(records: dict[int, Record]) -> set[int]:
+    """The slots from outside that these records depend on."""
+    return {edge[0] for _, _, edges in records.values() for edge in edges} - records.keys()
+
+
+def _agree(a: Value, b: Value) -> bool:
+    """Only the CPU can compare without a read from the device."""
+    if isinstance(a, (np.ndarray, np.generic)):
+        return a.shape == b.shape and bool(np.allclose(a, b, equal_nan=True))
+    return a.shape == b.shape

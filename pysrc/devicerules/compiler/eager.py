@@ -1,0 +1,166 @@
+"""Lends the compiler's kernels to eager mode, for arrays large enough to repay them.
+
+Two things are compiled, each on its own and as it comes: a primitive, and one pullback together with its
+unbroadcasting and accumulation.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from devicerules import backward, primitive
+from devicerules.compiler.fusion import has_kernel
+from devicerules.compiler.graph import Graph, Node
+from devicerules.compiler.inference import REDUCTIONS
+from devicerules.compiler.targets import Computation, runnable
+from devicerules.context import context
+from devicerules.primitive import Formula, Rule, Value, spec_of
+from devicerules.tracer import is_array
+from devicerules.vocabulary import IN_PLACE
+from devicerules_gpu import shapes
+from devicerules_gpu.devices import CPU, Device
+from devicerules_gpu.devices.base import UPDATES
+from devicerules_gpu.indexing import Index, Step
+from devicerules_gpu.kernels.cpu.workspace import Workspaces
+from devicerules_gpu.kernels.ir import DTYPES
+
+_LARGE_PRODUCT = 1 << 18  # multiplications; from here on NumPy's BLAS would start threads of its own
+
+_workspaces = Workspaces()
+
+
+def fused(function: Callable[..., Any], device: Device, *arguments: Any) -> Any:
+    """`function(*arguments)`, fused. The function returns a value, or a tuple of values and None."""
+    arrays: list[Value] = []
+
+    def described(x: Any) -> Any:
+        if type(x) is Index:
+            return (Index, x.steps, tuple(map(described, x.arrays)))
+        if not is_array(x):
+            return (None, x, repr(x))  # 1 == 1.0, and 0.0 == -0.0
+        array, steps = _compact(x) if device is CPU else (x, ())
+        arrays.append(array)
+        return (Node, spec_of(array), steps)
+
+    return _compiled(function, device, tuple(map(described, arguments)))(arrays, arguments)
+
+
+def _compact(x: Any) -> tuple[np.ndarray, tuple[Step, ...]]:
+    """Undo a broadcast and a transpose, which a kernel's loads can do for nothing."""
+    x = np.asarray(x)
+    if x.flags.c_contiguous:
+        return x, ()
+    small = x[tuple([slice(None) if stride else slice(1) for stride in x.strides])]
+    order = sorted(range(x.ndim), key=lambda axis: -x.strides[axis])
+    return small.transpose(order), (("transpose", shapes.inverse(order)), ("broadcast", x.shape))
+
+
+@lru_cache(maxsize=1024)
+def _compiled(
+    function: Callable[..., Any], device: Device, descriptions: tuple[Any, ...]
+) -> Callable[..., Any]:
+    graph = Graph(device)
+
+    def traced(description: Any) -> Any:
+        kind, first, second = description
+        if kind is Index:
+            return Index(first, tuple(map(traced, second)))
+        if kind is None:
+            return first
+        node = graph.input(first)
+        for step in second:
+            node = graph.view(node, step)
+        return node
+
+    arguments = list(map(traced, descriptions))
+    before, context.graph = context.graph, graph
+    try:
+        result = function(*arguments)
+    finally:
+        context.graph = before
+    single = type(result) is not tuple
+    results = [result] if single else list(result)
+    given = {id(x): k for k, x in enumerate(arguments) if type(x) is Node}
+    outputs = [x for x in results if type(x) is Node and id(x) not in given]
+    nodes = graph.needed_for(outputs)
+    graph.close()
+    if device is CPU and not all(node.name in ("input", "matmul") or has_kernel(node) for node in nodes):
+        return lambda arrays, arguments: _unfused(function, arguments)
+    run = runnable(Computation(nodes, graph.inputs, outputs, device), _workspaces)
+    # An argument that comes back unchanged is not copied.
+    picks = [(given.get(id(x)), type(x) is Node, None if type(x) is Node else x) for x in results]
+
+    def call(arrays: list[Value], arguments: tuple[Any, ...]) -> Any:
+        made = iter(run(arrays) if outputs else ())
+        values = [
+            arguments[k] if k is not None else next(made) if computed else x for k, computed, x in picks
+        ]
+        return values[0] if single else tuple(values)
+
+    return call
+
+
+def _unfused(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    before, context.fusing = context.fusing, False
+    try:
+        return function(*arguments)
+    finally:
+        context.fusing = before
+
+
+def _work(rule: Rule) -> Callable[..., int] | None:
+    """A function that tells how many elements a call goes through, if kernels can serve this primitive."""
+    name = IN_PLACE.get(rule.name, rule.name)
+    if name == "matmul":
+        return lambda a, b: max(a.size * b.shape[-1], b.size * a.shape[-2]) * CPU.fuses_from // _LARGE_PRODUCT
+    if name == "getindex":
+        return lambda x, index: _scattered(x, index) if index.arrays else 0
+    if name in UPDATES:
+        return lambda x, value, index, *_: _scattered(x, index) if index.arrays else 0
+    if len(rule.operands) == 1 and (rule.elementwise or rule.value or name in REDUCTIONS or name == "mean"):
+        return lambda x, *_: x.size
+    if rule.elementwise or name == "where":
+        return _broadcast_size
+    return None
+
+
+def _scattered(x: Value, index: Index) -> int:
+    count = prod(index.selected(x.shape))
+    return count if 4 * count >= x.size else 0  # otherwise a copy of x would cost more than the work
+
+
+def _broadcast_size(*operands: Value) -> int:
+    bound = 1
+    for x in operands:
+        bound *= getattr(x, "size", 1)
+    if bound < CPU.fuses_from:
+        return 0
+    return prod(shapes.broadcast("", [x.shape for x in operands if hasattr(x, "shape")]))
+
+
+def _accelerated(rule: Rule, device: Device, compute: Formula) -> Formula:
+    if device is not CPU or (work := _work(rule)) is None:
+        return compute
+    large = CPU.fuses_from
+
+    def run(*arguments: Any) -> Value:
+        result = fused(rule.apply, CPU, *arguments)
+        return result[()] if not result.shape else result.copy() if result is arguments[0] else result
+
+    def suits(arguments: tuple[Any, ...]) -> bool:
+        return context.fusing and all(x.dtype in DTYPES for x in arguments if type(x) is np.ndarray)
+
+    if rule.elementwise and len(rule.operands) == 1:  # the commonest call, so it skips a step
+        return lambda x: run(x) if type(x) is np.ndarray and x.size >= large and suits((x,)) else compute(x)
+    return lambda *arguments: (
+        run(*arguments) if work(*arguments) >= large and suits(arguments) else compute(*arguments)
+    )
+
+
+def install() -> None:
+    primitive.interceptors.insert(0, _accelerated)
+    primitive.forget_routes()
+    backward.Backward.fuse = staticmethod(fused)

@@ -1,0 +1,190 @@
+"""`compile` and `explain`."""
+
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from devicerules import scope, trees
+from devicerules.compiler.explanation import Explanation
+from devicerules.compiler.graph import Graph, Node
+from devicerules.compiler.targets import Computation, explained, runnable
+from devicerules.context import context
+from devicerules.numpy._views import is_immutable
+from devicerules.primitive import Value, mixed_devices, spec_of
+from devicerules.tracer import Number, Store, Tracer, concrete, is_array, like_of, plain, read
+from devicerules_gpu.devices import CPU, Device
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
+from devicerules_gpu.kernels.cpu.workspace import Workspaces
+from devicerules_gpu.spec import spec
+
+_MOST_PLANS = 64
+
+
+class _Trace:
+    """The graph of one call, and how its outputs make up the result."""
+
+    def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        leaves, structure = trees.flatten((args, kwargs))
+        self.device = _common_device(leaves)
+        graph = Graph(self.device)
+        arguments = [self._enter(graph, leaf) for leaf in leaves]
+        self.outputs: list[Node] = []
+        before, context.graph = context.graph, graph
+        try:
+            scope.call(self._record, (f, structure, arguments), {}, self.device)
+            self.computation = Computation(
+                graph.needed_for(self.outputs), graph.inputs, self.outputs, self.device
+            )
+            self.captured = graph.captured
+        finally:
+            context.graph = before
+            graph.close()
+
+    def _enter(self, graph: Graph, leaf: Any) -> Any:
+        if not _varies(leaf):
+            return leaf
+        if scope.is_scalar(leaf):
+            node = graph.input(spec((), self.device.nearest(np.result_type(leaf)), self.device))
+            return Number(node) if type(leaf) is float else Tracer(node)
+        node = graph.input(like_of(leaf if isinstance(leaf, Tracer) else plain(leaf)))
+        return Tracer(node, Store(node))
+
+    def _record(self, f: Callable[..., Any], structure: trees.Structure, arguments: list[Any]) -> None:
+        args, kwargs = structure.unflatten(arguments)
+        results, self.structure = trees.flatten(f(*args, **kwargs))
+        self.written = [
+            k for k, x in enumerate(arguments) if isinstance(x, Tracer) and x._store and x._store.version
+        ]
+        self.outputs += [self._node(arguments[k]) for k in self.written]
+        updated = {id(arguments[k]): k for k in self.written}
+        self.results = [self._result(x, updated) for x in results]
+
+    def _node(self, x: Any) -> Node:
+        return context.graph.lifted(read(x))
+
+    def _result(self, x: Any, updated: dict[int, int]) -> Callable[[list[Value], list[Any]], Any]:
+        """A function from a call's outputs and argument leaves to this leaf of its result."""
+        if id(x) in updated:
+            position = updated[id(x)]
+            return lambda outputs, leaves: leaves[position]
+        if not is_array(x) or scope.is_scalar(x):
+            return lambda outputs, leaves: x
+        k = len(self.outputs)
+        self.outputs.append(self._node(x))
+        if self.device is CPU and type(x) is Number:
+            return lambda outputs, leaves: float(outputs[k])
+        if self.device is CPU and isinstance(x, Tracer) and is_immutable(x):
+            return lambda outputs, leaves: outputs[k][()]
+        return lambda outputs, leaves: outputs[k]
+
+
+def _varies(leaf: Any) -> bool:
+    """Whether a leaf is a run-time value. Any other is part of a plan's key."""
+    return isinstance(leaf, (float, np.inexact)) if scope.is_scalar(leaf) else is_array(leaf)
+
+
+def _common_device(leaves: Sequence[Any]) -> Device:
+    devices = [like_of(x).device for x in leaves if is_array(x) and not scope.is_scalar(x)]
+    if len(set(devices)) > 1:
+        raise mixed_devices("compile", devices)
+    return devices[0] if devices else CPU
+
+
+class _Compiled:
+    """A function compiled for one structure of arguments."""
+
+    def __init__(self, trace: _Trace, workspaces: Workspaces) -> None:
+        self.device, self.captured, self.written = trace.device, trace.captured, trace.written
+        self.results, self.structure = trace.results, trace.structure
+        self.run = runnable(trace.computation, workspaces)
+
+    def __call__(self, leaves: list[Any], arrays: list[Value]) -> Any:
+        arrays += self.captured
+        if self.device is not CPU:
+            arrays = [self._uploaded(x) if type(x) is np.ndarray else x for x in arrays]
+        if self.written:
+            self._check_writable(leaves)
+        outputs = self.run(arrays)
+        for k, new in zip(self.written, outputs):
+            leaves[k][...] = new
+        return self.structure.unflatten([result(outputs, leaves) for result in self.results])
+
+    def _uploaded(self, scalar: np.ndarray) -> Value:
+        return self.device.full((), self.device.nearest(scalar.dtype), scalar.item())
+
+    def _check_writable(self, leaves: list[Any]) -> None:
+        """The plan treats its inputs as separate arrays, so none that is written may be shared."""
+        arrays = [*leaves, *self.captured]
+        for k, other in itertools.product(self.written, range(len(arrays))):
+            if other != k and is_array(arrays[other]) and self.device.overlap(leaves[k], arrays[other]):
+                raise ArgumentError(
+                    "compile: the function writes to an argument that shares memory with another array.",
+                    "Pass a copy.",
+                )
+        if any(isinstance(leaves[k], np.ndarray) and not leaves[k].flags.writeable for k in self.written):
+            raise ArgumentError(
+                "compile: the function writes to an argument that is read-only.", "Pass a copy."
+            )
+
+
+def compile(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`f`, traced to a graph and fused into kernels at its first call with each kind of arguments.
+
+    Shapes, dtypes, ints, bools and strings select a plan; floats are run-time values. Arrays that `f`
+    captures are read at each call. Writes to an argument reach the caller. Inside another transform, `f`
+    simply runs, so put `compile` outermost.
+    """
+    plans: dict[Any, _Compiled] = {}
+    workspaces, lock = Workspaces(), threading.Lock()
+
+    @functools.wraps(f, updated=())
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        if context.device is not None or context.debugging:
+            return f(*args, **kwargs)
+        leaves, structure = trees.flatten((args, kwargs) if kwargs else args)
+        parts: list[Any] = [structure, not kwargs]
+        arrays = []
+        for leaf in leaves:
+            if type(leaf) is np.ndarray:
+                parts += (leaf.shape, leaf.dtype)
+                arrays.append(leaf if leaf.dtype.isnative else plain(leaf))
+            elif not _varies(leaf):
+                parts.append((type(leaf), leaf))
+            elif scope.is_scalar(leaf):
+                parts.append(type(leaf))
+                arrays.append(np.array(leaf))
+            else:
+                arrays.append(
+                    concrete(leaf, "A compiled function") if isinstance(leaf, Tracer) else plain(leaf)
+                )
+                like = spec_of(arrays[-1])
+                parts += (like.shape, like.dtype, like.device)
+        key = tuple(parts)
+        try:
+            plan = plans.get(key)
+        except TypeError as error:
+            raise ArgumentTypeError(
+                f"compile: an argument is neither an array, a tree nor hashable ({error}).",
+                "Use a tuple, a dict or a dataclass, or let the function capture it.",
+            ) from None
+        if plan is None:
+            plan = _Compiled(_Trace(f, args, kwargs), workspaces)
+            with lock:
+                plans[key] = plan
+                if len(plans) > _MOST_PLANS:
+                    del plans[next(iter(plans))]
+        return plan(leaves, arrays)
+
+    return compiled
+
+
+def explain(f: Callable[..., Any], *args: Any, target: str | None = None) -> Explanation:
+    """The plan that `compile(f)` would run on these arguments. Print it, or read its `kernels` and `buffers`.
+
+    `target` is "cpu", or None for the arguments' device.
+    """
+    return explained(_Trace(f, args, {}).computation, target)

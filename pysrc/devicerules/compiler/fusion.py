@@ -1,0 +1,152 @@
+"""Decides which nodes get memory. Every other node is computed inside the kernels that use it."""
+
+from collections import defaultdict
+from math import prod
+
+from devicerules.compiler import scalars
+from devicerules.compiler.graph import VIEWS, Node
+from devicerules.compiler.inference import REDUCTIONS
+from devicerules_gpu.kernels.ir import DTYPES
+
+TINY = 4
+"""An axis this short is unrolled."""
+
+_LARGE = 1 << 16  # elements: beyond the cache, a store and a load cost more than much arithmetic
+_RECOMPUTE_LARGE, _RECOMPUTE_SMALL = 128, 2  # the cost that a node with several uses may have
+_MOST_NODES = 40  # in one expression
+_LOAD = 12
+
+
+def has_kernel(node: Node) -> bool:
+    """Whether kernels can compute this node. Otherwise the device's own function does."""
+    if node.name == "callback" or node.like.dtype not in DTYPES or node.name == "item":
+        return False
+    if any(x.like.dtype not in DTYPES for x in node.parents):
+        return False
+    if node.elementwise:
+        return scalars.supports(node)
+    return node.name in _STRUCTURAL
+
+
+_STRUCTURAL = frozenset(
+    {"full", "empty", "positions", "gather", "update", "concatenate", *VIEWS, *REDUCTIONS}
+)
+
+
+def keeps_axes(node: Node) -> bool:
+    """Whether a view maps axes to axes. Other reshapes need their operand in memory."""
+    if node.name != "reshape":
+        return True
+    return [n for n in node.shape if n != 1] == [n for n in node.operands[0].shape if n != 1]
+
+
+def terms(node: Node) -> int:
+    """How many elements a reduction combines into each result."""
+    source, axes = node.operands[0].like, node.statics[0]
+    return source.size if axes is None else prod([source.shape[axis] for axis in axes])
+
+
+class Fusion:
+    def __init__(self, nodes: list[Node], outputs: list[Node]) -> None:
+        self.stored = set(outputs)
+        self.copied: set[Node] = set()
+        """Views that need memory of their own, because their base is overwritten while they are in use."""
+        self.in_place: set[Node] = set()
+        self.unfused = {node for node in nodes if node.name not in VIEWS and not has_kernel(node)}
+        self._outputs = set(outputs)
+        self._users: dict[Node, list[Node]] = defaultdict(list)
+        for node in nodes:
+            for x in set(node.parents):
+                self._users[x].append(node)
+        for node in nodes:
+            self._store_what_must_be(node)
+        self._store_what_is_costly(nodes)
+
+    def _store_what_must_be(self, node: Node) -> None:
+        name = node.name
+        if node in self.unfused:
+            self.stored.add(node)
+            for x in node.parents:
+                self._need_memory(x)
+        elif name == "gather" or (name == "reshape" and not keeps_axes(node)):
+            self._need_memory(node.operands[0])
+        elif name in ("update", "concatenate") or (name in REDUCTIONS and terms(node) > TINY):
+            self.stored.add(node)
+        if name == "update":
+            base = node.operands[0]
+            overwritable = base.name in ("update", "matmul", "concatenate") and base not in self._outputs
+            if overwritable and all(x is not base for x in node.operands[1:]) and self._protect(base, node):
+                self.in_place.add(node)
+
+    def _need_memory(self, node: Node) -> None:
+        """A strided view of something in memory will do, unless it is only a small part of that."""
+        while node.name in VIEWS and node.like.size * 2 >= node.operands[0].like.size:
+            node = node.operands[0]
+        self.stored.add(node)
+
+    def _protect(self, node: Node, write: Node) -> bool:
+        """Have every reader of `node` finish before `write`. False if one comes too late for that."""
+        readers = [x for x in self._users[node] if x is not write or node is not write.operands[0]]
+        if any(x.position >= write.position for x in readers):
+            return False
+        for reader in readers:
+            if reader.name not in VIEWS:
+                self.stored.add(reader)
+            elif reader in self._outputs or not self._protect(reader, write):
+                self.stored.add(reader)
+                self.copied.add(reader)
+        return True
+
+    def _store_what_is_costly(self, nodes: list[Node]) -> None:
+        reads: dict[Node, int] = defaultdict(int)  # how many of its elements the users read in all
+        spread: set[Node] = set()  # broadcast along a long axis, where each element would be computed often
+        for node in reversed(nodes):
+            through = node.name in VIEWS and node not in self.stored
+            for x in set(node.parents):
+                if x.name == "callback":
+                    continue
+                size = (
+                    max(node.like.size, x.like.size)
+                    if node.elementwise or node.name == "gather"
+                    else x.like.size
+                )
+                reads[x] += reads[node] if through else size
+                if (through and node in spread) or (node.like.size if through else size) > TINY * x.like.size:
+                    spread.add(x)
+        inlined: dict[Node, frozenset[Node]] = {}
+        for node in nodes:
+            if node in self.stored:
+                continue
+            parts = frozenset((node,)).union(*[inlined.get(x) or (x,) for x in node.parents])
+            if node.name in VIEWS and node.operands[0] not in inlined:
+                continue  # a view of memory is memory
+            if (
+                node.parents
+                and node.name not in VIEWS
+                and self._too_costly(node, parts, inlined, reads, spread)
+            ):
+                self.stored.add(node)
+            else:
+                inlined[node] = parts
+
+    def _too_costly(
+        self, node: Node, parts: frozenset[Node], inlined: dict[Node, frozenset[Node]],
+        reads: dict[Node, int], spread: set[Node],
+    ) -> bool:  # fmt: skip
+        size = node.like.size
+        if len(parts) > _MOST_NODES:
+            return True
+        if node.name in REDUCTIONS and any(x.name in REDUCTIONS and x in inlined for x in parts):
+            return True  # unrolling within unrolling multiplies
+        if reads[node] <= size:
+            return False
+        large = size >= _LARGE and node not in spread
+        load = _LOAD if large else 0
+        cost = sum(_cost(x) if x in inlined or x is node else load * (x.like.size >= size) for x in parts)
+        return cost > (_RECOMPUTE_LARGE if large else _RECOMPUTE_SMALL * (node not in spread))
+
+
+def _cost(node: Node) -> int:
+    if node.elementwise:
+        return scalars.cost(node.name)
+    return 4 if node.name == "gather" or node.name in REDUCTIONS else 0

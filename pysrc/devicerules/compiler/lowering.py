@@ -1,0 +1,260 @@
+"""Turns each stored node into loops over scalar expressions, or into a call."""
+
+import itertools
+from collections.abc import Sequence
+from functools import reduce
+from math import prod
+from typing import Any
+
+from devicerules.compiler import inference, scalars
+from devicerules.compiler.fusion import TINY, Fusion, keeps_axes
+from devicerules.compiler.graph import VIEWS, Node
+from devicerules.compiler.inference import REDUCTIONS
+from devicerules.compiler.replay import function_of
+from devicerules.primitive import Value
+from devicerules_gpu.devices import Device
+from devicerules_gpu.devices.base import COMBINERS
+from devicerules_gpu.indexing import Index, diagonal_span
+from devicerules_gpu.kernels.ir import DTYPES, Access, Buffer, Expression, Expressions, Gather, Loop, Sink
+from devicerules_gpu.kernels.program import Call, Place, Product, Program, Step
+from devicerules_gpu.layout import Layout
+from devicerules_gpu.shapes import Shape
+from devicerules_gpu.spec import DType, Spec
+
+Coordinate = tuple[int, int, int]
+"""A position along one axis: (loop, step, start) means start + step * that loop's counter."""
+Point = tuple[Coordinate, ...]
+
+_ORIGIN: Coordinate = (0, 0, 0)
+
+
+def lower(nodes: list[Node], inputs: list[Node], outputs: list[Node], device: Device) -> Program:
+    lowering = _Lowering(Fusion(nodes, outputs), device)
+    for node in inputs:
+        lowering.places[node] = _dense(node.like)
+    given = [lowering.places[node].buffer for node in inputs]
+    for node in nodes:
+        lowering.visit(node)
+    results: list[Place] = []
+    claimed = set(given)
+    for node in outputs:  # each gets a whole buffer of its own
+        place = lowering.places[node]
+        if place.buffer in claimed or place.buffer.size != node.like.size or not place.layout.contiguous:
+            place = lowering.evaluated(node)
+        claimed.add(place.buffer)
+        results.append(place)
+    return Program(lowering.steps, given, results, lowering.e)
+
+
+def _dense(like: Spec) -> Place:
+    return Place(Buffer(like.dtype, like.size), Layout.dense(like.shape))
+
+
+class _Lowering:
+    def __init__(self, fusion: Fusion, device: Device) -> None:
+        self.fusion, self.device, self.e = fusion, device, Expressions()
+        self.places: dict[Node, Place] = {}
+        self.items: dict[Node, list[Place]] = {}
+        self.steps: list[Step] = []
+        self._rank = 0  # of the loop being built
+        self._known: dict[tuple[int, Point], Expression] = {}
+
+    # Nodes in memory
+
+    def visit(self, node: Node) -> None:
+        name, fusion = node.name, self.fusion
+        if name == "input":
+            return
+        if name in VIEWS and (source := self.places.get(node.operands[0])):
+            if (layout := getattr(source.layout, name)(node.statics[0])) is None:
+                source = self.evaluated(node.operands[0])
+                layout = source.layout.reshape(node.shape)
+            self.places[node] = Place(source.buffer, layout)
+            if node in fusion.copied:
+                self.places[node] = self.evaluated(node)
+        elif name == "item":
+            self.places[node] = self.items[node.operands[0]][node.statics[0]]
+        elif node in fusion.unfused:
+            self._call(node)
+        elif node in fusion.stored:
+            build = getattr(self, f"_{'reduction' if name in REDUCTIONS else name}_in_memory", self.evaluated)
+            self.places[node] = build(node)
+
+    def evaluated(self, node: Node) -> Place:
+        """A new dense buffer that holds the node."""
+        place = _dense(node.like)
+        if node.like.dtype not in DTYPES:
+            self.steps.append(Call("copy", lambda x: [x], [self.places[node]], [place]))
+        elif node.name != "empty":
+            self._loop("set", node, node.shape, place)
+        return place
+
+    def _call(self, node: Node) -> None:
+        operands = [self.places[x] for x in node.parents]
+        if node.name == "callback":
+            results = self.items[node] = [_dense(like) for like in node.statics[1]]
+            self.steps.append(Call("callback", function_of(node, self.device), operands, results))
+            return
+        in_place = node in self.fusion.in_place
+        place = self.places[node] = operands[0] if in_place else _dense(node.like)
+        if node.name == "matmul" and node.like.dtype.char in "fd" and node.like.size:
+            a, b = (
+                x if Product.accepts(x.layout) else self.evaluated(n) for x, n in zip(operands, node.operands)
+            )
+            self.steps.append(Product(a, b, place))
+        else:
+            function = function_of(node, self.device, in_place)
+            self.steps.append(Call(node.name, lambda *arrays: [function(*arrays)], operands, [place]))
+
+    def _reduction_in_memory(self, node: Node) -> Place:
+        source, place = node.operands[0], _dense(node.like)
+        shape, rank = node.shape, len(node.shape)
+        if (
+            rank > 2 and 1 < shape[-1] <= TINY
+        ):  # that axis will be unrolled, so the one before it is the inner loop
+            planes = Layout.dense((shape[-1], *shape[:-1])).transpose((*range(1, rank), 0))
+            place = Place(place.buffer, planes)
+        target = Place(place.buffer, place.layout.broadcast(source.shape))
+        self._loop(REDUCTIONS[node.name], source, source.shape, target, fresh=True)
+        return place
+
+    def _concatenate_in_memory(self, node: Node) -> Place:
+        place = _dense(node.like)
+        for part, index in zip(node.operands, node.statics[1]):
+            self._loop("set", part, part.shape, place.follow(index.steps))
+        return place
+
+    def _update_in_memory(self, node: Node) -> Place:
+        (base, value, *indices), (kind, steps) = node.operands, node.statics
+        place = self.places[base] if node in self.fusion.in_place else self.evaluated(base)
+        selected = Index(steps, tuple(indices)).selected(base.shape)
+        self._loop(kind, value, selected, place.follow(steps), indices=indices, line=node.line)
+        return place
+
+    # Loops
+
+    def _loop(
+        self, kind: str, value: Value, shape: Shape, target: Place, fresh: bool = False,
+        indices: Sequence[Node] = (), line: Any = None,
+    ) -> None:  # fmt: skip
+        """Write `value`, at each point of `shape`, to `target`."""
+        if 0 in shape:
+            return
+        axes = [axis for axis, n in enumerate(shape) if n != 1]
+
+        def build(looped: list[int]) -> Loop:
+            self._rank, self._known, sinks = len(looped), {}, []
+            choices = [
+                [(looped.index(axis), 1, 0)] if axis in looped else [(0, 0, k) for k in range(n)]
+                for axis, n in enumerate(shape)
+            ]
+            for point in itertools.product(*choices):
+                access = self._access(target, point, indices, line)
+                sinks.append(Sink(kind, access, self._operand(value, point, target.buffer.dtype), fresh))
+            return Loop(tuple([shape[axis] for axis in looped]), self._merged(sinks))
+
+        loop = build(axes)
+        # Vectors need a long inner loop. If short axes at the end cannot be merged with it, unroll them.
+        if len(axes) > 1 and shape[axes[-1]] <= TINY and not indices and loop.coalesced_extents()[-1] <= TINY:
+            keep = len(axes)
+            while keep > 1 and prod(shape[axes[keep - 1] :]) <= TINY:
+                keep -= 1
+            loop = build(axes[:keep])
+        self.steps.append(loop)
+
+    def _merged(self, sinks: list[Sink]) -> list[Sink]:
+        """Unrolled terms of a reduction that go to one place become one sink."""
+        if len(sinks) == 1:
+            return sinks
+        merged: dict[Access, Sink] = {}
+        for sink in sinks:
+            if earlier := merged.get(sink.access):
+                sink = sink._replace(value=self.e.apply(COMBINERS[sink.kind], earlier.value, sink.value))
+            merged[sink.access] = sink
+        return list(merged.values())
+
+    def _access(self, place: Place, point: Point, indices: Sequence[Node] = (), line: Any = None) -> Access:
+        layout, gathers = place.layout, []
+        along = layout.strides[len(indices) :]
+        if indices:
+            split = len(point) - len(along)
+            for index, stride, length in zip(indices, layout.strides, layout.shape):
+                gathers.append(
+                    Gather(self._operand(index, point[:split], index.like.dtype), stride, length, line)
+                )
+            point = point[split:]
+        offset, strides = layout.offset, [0] * self._rank
+        for (loop, step, start), stride in zip(point, along):
+            offset += start * stride
+            if step:
+                strides[loop] += step * stride
+        return Access(place.buffer, offset, tuple(strides), tuple(gathers))
+
+    # Scalars
+
+    def _operand(self, x: Value, point: Point, dtype: DType) -> Expression:
+        """`x`, broadcast against the point and converted."""
+        if type(x) is not Node:
+            return self.e.number(x, dtype)
+        shape = x.like.shape
+        if not shape or 1 in shape:
+            point = tuple([_ORIGIN if n == 1 else at for n, at in zip(shape, point)])
+        key = (x.position, point)
+        value = self._known.get(key)
+        if value is None:
+            value = self._known[key] = self._scalar(x, point)
+        return value if value.dtype == dtype else self.e.cast(value, dtype)
+
+    def _scalar(self, node: Node, point: Point) -> Expression:
+        e, name, dtype = self.e, node.name, node.like.dtype
+        if name == "full":
+            return e.number(node.statics[0], dtype)
+        if (place := self.places.get(node)) is not None:
+            return e.load(self._access(place, point))
+        if node.elementwise:
+            dtypes = (
+                [node.operands[0].like.dtype] if name == "cast" else inference.signature(name, node.operands)
+            )
+            operands = [self._operand(x, point, wanted) for x, wanted in zip(node.operands, dtypes)]
+            return scalars.expression(e, name, operands, dtype)
+        if name == "empty":
+            return e.number(0, dtype)
+        if name == "positions":
+            counted = Place(None, Layout.dense(node.shape))  # type: ignore[arg-type]
+            return e.cast(e.position(self._access(counted, point)), dtype)
+        source = node.operands[0]
+        if name == "gather":
+            return e.load(self._access(self.places[source], point, node.operands[1:], node.line))
+        if name in VIEWS:
+            return self._operand(source, _source_point(node, point), dtype)
+        axes = node.statics[0]  # a short reduction
+        choices = [[(0, 0, k) for k in range(n)] if axes is None or axis in axes else [point[axis]]
+                   for axis, n in enumerate(source.shape)]  # fmt: skip
+        terms = [self._operand(source, at, dtype) for at in itertools.product(*choices)]
+        return reduce(lambda a, b: e.apply(COMBINERS[REDUCTIONS[name]], a, b), terms)
+
+
+def _source_point(view: Node, point: Point) -> Point:
+    """The point of a view's operand that the view has at `point`."""
+    (argument,), shape = view.statics, view.operands[0].shape
+    if view.name == "transpose":
+        return tuple([point[argument.index(axis)] for axis in range(len(point))])
+    if view.name == "diagonal":
+        row, column, _ = diagonal_span(shape[-2], shape[-1], argument)
+        loop, step, start = point[-1]
+        return (*point[:-1], (loop, step, start + row), (loop, step, start + column))
+    if view.name == "reshape":
+        assert keeps_axes(view)
+        long = iter([at for n, at in zip(view.shape, point) if n != 1])
+        return tuple([_ORIGIN if n == 1 else next(long) for n in shape])
+    if view.name == "broadcast":
+        return point
+    rest, found = iter(point), []
+    for item in argument:
+        if type(item) is int:
+            found.append((0, 0, item))
+            continue
+        loop, step, start = next(rest)
+        if item is not None:
+            found.append((loop, step * item.step, item.start + start * item.step))
+    return (*found, *rest)

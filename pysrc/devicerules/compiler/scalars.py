@@ -1,0 +1,75 @@
+"""Elementwise primitives as expressions of the kernel IR."""
+
+from collections.abc import Callable
+from math import inf
+
+from devicerules.compiler.graph import Node
+from devicerules_gpu.kernels.ir import BOOL, MATH, Expression, Expressions
+from devicerules_gpu.spec import DType
+
+_SAME = """add subtract multiply divide negative abs sqrt floor ceil trunc rint maximum minimum bitwise_and
+bitwise_or bitwise_xor invert""".split()
+_COMPARISONS = ["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"]
+
+
+def _sign(e: Expressions, x: Expression) -> Expression:
+    zero, one = e.number(0, x.dtype), e.number(1, x.dtype)
+    below = x if x.dtype.kind == "u" else e.select(e.compare("less", x, zero), e.number(-1, x.dtype), x)
+    return e.select(e.compare("greater", x, zero), one, below)
+
+
+def _logaddexp(e: Expressions, x: Expression, y: Expression) -> Expression:
+    gap = e.select(e.compare("equal", x, y), e.number(0, x.dtype), e.apply("abs", e.apply("subtract", x, y)))
+    return e.apply(
+        "add", e.apply("maximum", x, y), e.apply("log1p", e.apply("exp", e.apply("negative", gap)))
+    )
+
+
+def _power(e: Expressions, x: Expression, y: Expression) -> Expression:
+    exponent = y.detail if y.name == "number" else None
+    if exponent not in range(-4, 9):
+        return e.apply("power", x, y)
+    result = e.number(1, x.dtype)
+    for k in range(abs(int(y.detail))):
+        result = e.apply("multiply", result, x) if k else x
+    return e.apply("divide", e.number(1, x.dtype), result) if y.detail < 0 else result
+
+
+def _magnitude(comparison: str, otherwise: bool) -> Callable[[Expressions, Expression], Expression]:
+    def test(e: Expressions, x: Expression) -> Expression:
+        if x.dtype.kind != "f":
+            return e.number(otherwise, BOOL)
+        return e.compare(comparison, e.apply("abs", x), e.number(inf, x.dtype))
+
+    return test
+
+
+_COMPOSED: dict[str, Callable[..., Expression]] = {
+    "where": Expressions.select,
+    "square": lambda e, x: e.apply("multiply", x, x),
+    "logical_not": lambda e, x: e.apply("invert", e.cast(x, BOOL)),
+    "isnan": lambda e, x: e.compare("not_equal", x, x),
+    "isinf": _magnitude("equal", False),
+    "isfinite": _magnitude("less", True),
+    "sign": _sign,
+    "logaddexp": _logaddexp,
+    "power": _power,
+}
+_SUPPORTED = frozenset([*_SAME, *_COMPARISONS, *MATH, *_COMPOSED, "cast"])
+
+
+def supports(node: Node) -> bool:
+    return node.name in _SUPPORTED and (node.name not in MATH or node.like.dtype.kind == "f")
+
+
+def cost(name: str) -> int:
+    """Roughly, in additions."""
+    return 16 if name in MATH or name == "logaddexp" else 4 if name in ("divide", "sqrt") else 1
+
+
+def expression(e: Expressions, name: str, operands: list[Expression], dtype: DType) -> Expression:
+    if name == "cast":
+        return e.cast(operands[0], dtype)
+    if name in _COMPOSED:
+        return _COMPOSED[name](e, *operands)
+    return e.compare(name, *operands) if name in _COMPARISONS else e.apply(name, *operands)

@@ -1,0 +1,36 @@
+"""Chooses how a traced graph runs on its device."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from devicerules.compiler.explanation import Explanation
+from devicerules.compiler.graph import Node
+from devicerules.compiler.lowering import lower
+from devicerules.compiler.replay import Replay
+from devicerules.primitive import Value
+from devicerules_gpu.devices import CPU, Device
+from devicerules_gpu.errors import ArgumentError
+from devicerules_gpu.kernels.cpu.plan import Plan
+from devicerules_gpu.kernels.cpu.workspace import Workspaces
+
+
+class Computation(NamedTuple):
+    nodes: list[Node]
+    inputs: list[Node]
+    outputs: list[Node]
+    device: Device
+
+
+def runnable(computation: Computation, workspaces: Workspaces) -> Callable[[list[Value]], list[Value]]:
+    """A function from the inputs' arrays to new arrays for the outputs."""
+    if computation.device is CPU:
+        return Plan(lower(*computation), workspaces).link()
+    return Replay(*computation)
+
+
+def explained(computation: Computation, target: str | None) -> Explanation:
+    if target not in (None, "cpu"):
+        raise ArgumentError(f'explain: target must be "cpu" or None, not {target!r}.')
+    if target is None and computation.device is not CPU:
+        return Explanation(Replay(*computation).describe(), [], [], 0)
+    return Explanation.of(Plan(lower(*computation._replace(device=CPU)), Workspaces()))

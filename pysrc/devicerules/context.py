@@ -1,0 +1,21 @@
+"""What the running thread is in the middle of."""
+
+import threading
+from typing import Any
+
+from devicerules_gpu.devices import Device
+
+
+class Context(threading.local):
+    device: Device | None = None
+    """The inputs' device while any transform runs; new arrays are made there."""
+    tape: Any = None
+    """The innermost tape that is recording."""
+    graph: Any = None
+    """The graph that `compile` is tracing into."""
+    debugging = False
+    fusing = True
+    """Whether eager mode may use the compiler's kernels."""
+
+
+context = Context()

@@ -1,0 +1,41 @@
+"""NumPy's functions on every device, traced or not.
+
+Each takes NumPy's arguments and has NumPy's meaning. An argument that is not supported raises.
+"""
+
+from typing import Any as _Any
+
+import numpy as _np
+
+from devicerules.numpy import (
+    _creation,
+    _elementwise,
+    _indexing,
+    _joining,
+    _products,
+    _protocols,
+    _reductions,
+    _views,
+    linalg,
+)
+from devicerules_gpu.errors import MissingNameError as _MissingNameError
+
+_SHARED = """e euler_gamma inf nan newaxis pi bool bool_ int8 int16 int32 int64 intp uint8 uint16 uint32
+uint64 float16 float32 float64 complex64 complex128 floating integer inexact complexfloating number dtype
+finfo iinfo issubdtype isdtype result_type promote_types can_cast broadcast_shapes""".split()
+
+_exports = {name: getattr(_np, name) for name in _SHARED} | _elementwise.UFUNCS | {"linalg": linalg}
+for _module in (_creation, _elementwise, _indexing, _joining, _products, _reductions, _views):
+    for _name in _module.__all__:
+        _exports[_name] = getattr(_module, _name)
+        _exports[_name].__doc__ = _exports[_name].__doc__ or f"`numpy.{_name}`, on any device."
+__all__ = sorted(_exports)
+
+
+def __getattr__(name: str) -> _Any:
+    if name.startswith("__") or not hasattr(_np, name):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    raise _MissingNameError(f"devicerules.numpy has no {name}: it has no rule.", _protocols.NO_RULE_FIX)
+
+
+globals().update(_exports)

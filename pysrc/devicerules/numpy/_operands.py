@@ -1,0 +1,177 @@
+"""From what a user passes to what primitives take: one device, NumPy's dtypes, equal ranks, plain axes."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from devicerules.context import context
+from devicerules.primitive import NUMBERS, Value, mixed_devices, spec_of
+from devicerules.tracer import Number, is_array, like_of, read
+from devicerules.vocabulary import aligned, op
+from devicerules_gpu import shapes
+from devicerules_gpu.devices import CPU, Device
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, AxisError, NoRuleError
+from devicerules_gpu.indexing import Index
+from devicerules_gpu.shapes import Shape
+from devicerules_gpu.spec import DType, spec
+
+BOOL, INTP = np.dtype(bool), np.dtype(np.int64)
+
+Kind = Any
+"""A dtype; or `int`, `float` or `complex` for a Python number, which adapts to the arrays that it meets."""
+
+
+class Operands(NamedTuple):
+    values: list[Value]
+    kinds: tuple[Kind, ...]
+    device: Device
+
+
+def operands(name: str, arguments: Sequence[Any], device: Device | None = None) -> Operands:
+    """Read the arguments. Numbers stay numbers, and lists become arrays beside the others."""
+    values: list[Value] = []
+    kinds: list[Kind] = []
+    kind: Kind
+    for x in arguments:
+        if type(x) in NUMBERS:
+            value, kind = x, BOOL if type(x) is bool else type(x)
+        elif isinstance(x, np.generic) and x.dtype.kind in "biufc":
+            value, kind = x.item(), x.dtype
+        else:
+            value = read(x) if is_array(x) else from_nested(name, x, device or home(arguments))
+            like = spec_of(value)
+            kind = float if type(x) is Number else like.dtype
+            if like.device is not device and device is not None:
+                raise mixed_devices(name, [device, like.device])
+            device = like.device
+        values.append(value)
+        kinds.append(kind)
+    return Operands(values, tuple(kinds), device or context.device or CPU)
+
+
+def _first_array(x: Any) -> Any:
+    if isinstance(x, (list, tuple)):
+        return next((found for item in x if (found := _first_array(item)) is not None), None)
+    return x if type(x) not in NUMBERS and is_array(x) and not isinstance(x, np.generic) else None
+
+
+def home(x: Any) -> Device:
+    """The device of the first array in these nested lists, or else the one that new arrays go to."""
+    found = _first_array(x)
+    return (context.device or CPU) if found is None else like_of(found).device
+
+
+def upload(host: np.ndarray, device: Device) -> Value:
+    host = host.astype(device.nearest(host.dtype), copy=False)
+    value = np.array(host) if device is CPU else device.upload(host)
+    return value if context.graph is None else context.graph.constant(value)
+
+
+def from_nested(name: str, nested: Any, device: Device, dtype: Any = None) -> Value:
+    """The array for nested lists of numbers, arrays and tracers."""
+    if _first_array(nested) is not None:
+        rows = operands(name, nested, device)
+        parts = [as_array(x, rows.device, promoted(rows, weak=False)) for x in rows.values]
+        if len({part.shape for part in parts}) > 1:
+            raise ArgumentError(
+                f"{name}: a list holds arrays of different shapes: {[x.shape for x in parts]}."
+            )
+        return joined([op.reshape(part, (1, *part.shape)) for part in parts], 0)
+    host = np.asarray(nested, dtype)
+    if host.dtype.kind not in "biufc":
+        raise ArgumentTypeError(f"{name}: expected an array or a number, but got a {type(nested).__name__}.")
+    return upload(host, device)
+
+
+def joined(parts: Sequence[Value], axis: int) -> Value:
+    places, start = [], 0
+    before = tuple(map(range, parts[0].shape[:axis]))
+    for part in parts:
+        stop = start + part.shape[axis]
+        places.append(Index((("slice", (*before, range(start, stop))),)))
+        start = stop
+    return op.concatenate(*parts, axis, tuple(places))
+
+
+def promoted(given: Operands, weak: bool = True) -> DType:
+    kinds = [kind() if weak and isinstance(kind, type) else kind for kind in given.kinds]
+    return given.device.nearest(
+        functools.reduce(np.result_type, sorted(kinds, key=lambda kind: type(kind) in NUMBERS), BOOL)
+    )
+
+
+def as_array(value: Value, device: Device, dtype: DType) -> Value:
+    return op.full(value, spec((), dtype, device)) if type(value) in NUMBERS else op.cast(value, dtype)
+
+
+def arrays(name: str, *arguments: Any) -> list[Value]:
+    """The arguments as arrays of their common dtype."""
+    given = operands(name, arguments)
+    dtype = promoted(given)
+    return [as_array(value, given.device, dtype) for value in given.values]
+
+
+def array_of(name: str, x: Any) -> Value:
+    return read(x) if is_array(x) and not isinstance(x, np.generic) else arrays(name, x)[0]
+
+
+def inexact(x: Value) -> Value:
+    like = spec_of(x)
+    return x if like.dtype.kind in "fc" else op.cast(x, like.device.nearest(np.dtype(float)))
+
+
+def conformed(name: str, given: Operands, dtypes: Sequence[DType]) -> list[Value]:
+    """Operands for an elementwise primitive: of these dtypes, of one rank, and not all numbers."""
+    present = [value.shape for value in given.values if type(value) not in NUMBERS]
+    rank = len(shapes.broadcast(name, present)) if present else 0
+    values = [aligned(_converted(value, dtype), rank) for value, dtype in zip(given.values, dtypes)]
+    if not present:
+        values[-1] = as_array(values[-1], given.device, dtypes[-1])
+    return values
+
+
+def _converted(value: Value, dtype: DType) -> Value:
+    if type(value) in NUMBERS and dtype.kind == "f":
+        return float(value)
+    return op.cast(value, dtype)
+
+
+def dtype_for(dtype: Any, device: Device) -> DType:
+    """The dtype that the user means on this device. MLX's own dtypes are understood too."""
+    if type(dtype).__module__ == "mlx.core":
+        dtype = str(dtype).rpartition(".")[2]
+    resolved = np.dtype(dtype)
+    if resolved.kind not in "biufc":
+        raise ArgumentTypeError(f"{resolved} is not a numeric dtype.")
+    return device.nearest(resolved)
+
+
+def axis_of(name: str, axis: Any, rank: int) -> int:
+    if not -rank <= (axis := operator.index(axis)) < rank:
+        raise AxisError(f"{name}: axis {axis} is out of bounds for an array of {rank} dimensions.")
+    return axis % rank
+
+
+def axes_of(name: str, axis: Any, rank: int) -> tuple[int, ...]:
+    """Axes in the order given; None means all."""
+    if axis is None:
+        return tuple(range(rank))
+    axes = tuple([axis_of(name, k, rank) for k in (axis if isinstance(axis, (tuple, list)) else (axis,))])
+    if len(set(axes)) < len(axes):
+        raise ArgumentError(f"{name}: axis {axis} names an axis twice.")
+    return axes
+
+
+def shape_of(shape: Any) -> Shape:
+    is_sequence = isinstance(shape, (tuple, list)) or (isinstance(shape, np.ndarray) and shape.ndim)
+    return tuple(map(operator.index, shape)) if is_sequence else (operator.index(shape),)
+
+
+def unsupported(name: str, **given: bool) -> None:
+    """Raise for the first of these arguments that was given. None is ever ignored."""
+    for argument, was_given in given.items():
+        if was_given:
+            raise NoRuleError(f"{name}: the argument {argument}= is not supported.", "Leave it out.")

@@ -1,0 +1,254 @@
+"""Reductions, scans and searches along axes."""
+
+import builtins
+import math
+from typing import Any
+
+import numpy as np
+
+from devicerules.numpy._elementwise import UFUNCS
+from devicerules.numpy._elementwise import where as select
+from devicerules.numpy._indexing import deliver, take_along_axis
+from devicerules.numpy._operands import (
+    BOOL,
+    INTP,
+    array_of,
+    axes_of,
+    axis_of,
+    dtype_for,
+    inexact,
+    unsupported,
+)
+from devicerules.numpy._views import ravel
+from devicerules.primitive import Formula, Value, spec_of
+from devicerules.tracer import read, wrap
+from devicerules.vocabulary import op
+from devicerules_gpu.errors import ArgumentError
+
+__all__ = [
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "argmax",
+    "argmin",
+    "argsort",
+    "count_nonzero",
+    "cumsum",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "ptp",
+    "sort",
+    "std",
+    "sum",
+    "var",
+]
+
+
+def reduced(name: str, word: Formula, x: Value, axis: Any, keepdims: bool) -> Value:
+    """The reduction `word`, with NumPy's meaning of `axis` and `keepdims`."""
+    if axis is None and not keepdims:
+        return word(x, None)
+    rank = len(x.shape)
+    axes = tuple(sorted(axes_of(name, axis, rank)))
+    if len(axes) == rank and (not keepdims or not rank):
+        return word(x, None)
+    result = word(x, axes) if axes else op.reshape(word(op.reshape(x, (*x.shape, 1)), (rank,)), x.shape)
+    return (
+        result if keepdims else op.reshape(result, tuple([n for k, n in enumerate(x.shape) if k not in axes]))
+    )
+
+
+def _accumulating(x: Value, dtype: Any) -> Value:
+    """`x` in the dtype that NumPy sums it in."""
+    like = spec_of(x)
+    if dtype is not None:
+        return op.cast(x, dtype_for(dtype, like.device))
+    return (
+        x if like.dtype.kind in "fc" else op.cast(x, np.dtype(np.uint64) if like.dtype.kind == "u" else INTP)
+    )
+
+
+def _among(name: str, a: Any, where: Any, otherwise: Any) -> Value:
+    return array_of(name, a) if where is True else read(select(where, a, otherwise))
+
+
+def _finish(result: Value, combine: str, initial: Any, out: Any) -> Any:
+    if initial is not None:
+        result = op.cast(read(UFUNCS[combine](wrap(result), initial)), spec_of(result).dtype)
+    return wrap(result) if out is None else deliver(wrap(result), out)
+
+
+def _in_own_dtype(word: Formula) -> Formula:
+    return lambda x, axes: op.cast(word(x, axes), spec_of(x).dtype)
+
+
+def sum(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
+    initial: Any = None, where: Any = True,
+) -> Any:  # fmt: skip
+    x = _accumulating(_among("sum", a, where, False), dtype)
+    word = op.sum if dtype is None else _in_own_dtype(lambda x, axes: op.sum(_accumulating(x, None), axes))
+    return _finish(reduced("sum", word, x, axis, keepdims), "add", initial, out)
+
+
+def prod(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
+    initial: Any = None, where: Any = True,
+) -> Any:  # fmt: skip
+    x = _accumulating(_among("prod", a, where, True), dtype)
+    word = _in_own_dtype(lambda x, axes: op.prod(_accumulating(x, None), axes))
+    return _finish(reduced("prod", word, x, axis, keepdims), "multiply", initial, out)
+
+
+def _extreme(name: str, a: Any, axis: Any, out: Any, keepdims: bool, initial: Any, where: Any) -> Any:
+    if where is not True and initial is None:
+        raise ArgumentError(f"{name}: where= needs initial=, for when nothing is selected.")
+    x = _among(name, a, where, initial)
+    if builtins.all(x.shape[k] for k in axes_of(name, axis, len(x.shape))):
+        return _finish(reduced(name, getattr(op, name), x, axis, keepdims), f"{name}imum", initial, out)
+    if initial is None:
+        raise ArgumentError(f"{name}: an empty axis of shape {x.shape} has no {name}imum.", "Pass initial=.")
+    return _finish(reduced(name, _in_own_dtype(op.sum), x, axis, keepdims), "add", initial, out)
+
+
+def max(
+    a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
+    """Ties share the gradient evenly."""
+    return _extreme("max", a, axis, out, keepdims, initial, where)
+
+
+def min(
+    a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
+    """Ties share the gradient evenly."""
+    return _extreme("min", a, axis, out, keepdims, initial, where)
+
+
+amax, amin = max, min
+
+
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
+    return UFUNCS["subtract"](max(a, axis, keepdims=keepdims), min(a, axis, keepdims=keepdims), out=out)
+
+
+def any(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
+    return deliver(
+        wrap(reduced("any", op.any, op.cast(_among("any", a, where, False), BOOL), axis, keepdims)), out
+    )
+
+
+def all(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
+    return deliver(
+        wrap(reduced("all", op.all, op.cast(_among("all", a, where, True), BOOL), axis, keepdims)), out
+    )
+
+
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return sum(wrap(op.cast(array_of("count_nonzero", a), BOOL)), axis, keepdims=keepdims)
+
+
+def _count(x: Value, axis: Any, keepdims: bool, where: Any) -> Value:
+    """How many elements each result of a reduction takes in."""
+    if where is True:
+        return math.prod(x.shape[k] for k in axes_of("mean", axis, len(x.shape)))
+    ones = wrap(op.full(1, spec_of(op.real(x))))
+    return read(sum(ones, axis, keepdims=keepdims, where=where))
+
+
+def _floating(name: str, a: Any, dtype: Any) -> Value:
+    x = array_of(name, a)
+    return inexact(x) if dtype is None else inexact(op.cast(x, dtype_for(dtype, spec_of(x).device)))
+
+
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
+) -> Any:
+    x = _floating("mean", a, dtype)
+    if where is True:
+        result = reduced("mean", op.mean, x, axis, keepdims)
+    else:
+        result = read(sum(wrap(x), axis, keepdims=keepdims, where=where)) / _count(x, axis, keepdims, where)
+    return deliver(wrap(result if dtype is None else _accumulating(result, dtype)), out)
+
+
+def squared_modulus(x: Value) -> Value:
+    return op.square(op.real(x)) + op.square(op.imag(x)) if spec_of(x).dtype.kind == "c" else op.square(x)
+
+
+def var(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: float = 0, keepdims: bool = False,
+    *, where: Any = True, correction: float | None = None,
+) -> Any:  # fmt: skip
+    if correction is not None and ddof:
+        raise ArgumentError("var: ddof and correction are two names of one argument; pass one.")
+    x = _floating("var", a, dtype)
+    dtype = spec_of(op.real(x)).dtype
+    x = op.cast(x, np.dtype(np.float32)) if dtype == np.float16 else x
+    squares = squared_modulus(x - read(mean(wrap(x), axis, keepdims=True, where=where)))
+    freedom = op.maximum(_count(x, axis, keepdims, where) - float(correction or ddof), 0.0)
+    return deliver(
+        wrap(op.cast(read(sum(wrap(squares), axis, keepdims=keepdims, where=where)) / freedom, dtype)), out
+    )
+
+
+def std(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: float = 0, keepdims: bool = False,
+    *, where: Any = True, correction: float | None = None,
+) -> Any:  # fmt: skip
+    """The gradient is 0 where the data is constant."""
+    variance = var(a, axis, dtype, None, ddof, keepdims, where=where, correction=correction)
+    return deliver(wrap(op.root(read(variance))), out)
+
+
+def along(name: str, a: Any, axis: int | None) -> tuple[Value, int]:
+    """The array and the axis for an operation along one axis; None flattens."""
+    x = array_of(name, a)
+    if axis is None or not x.shape:
+        x, axis = op.reshape(x, (math.prod(x.shape),)), axis or 0
+    return x, axis_of(name, axis, len(x.shape))
+
+
+def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    x, axis = along("cumsum", a, axis)
+    x = _accumulating(x, dtype)
+    return deliver(wrap(op.cast(op.cumsum(_accumulating(x, None), axis), spec_of(x).dtype)), out)
+
+
+def _position(name: str, a: Any, axis: int | None, out: Any, keepdims: bool) -> Any:
+    whole = array_of(name, a)
+    x, k = along(name, wrap(whole), axis)
+    if not x.shape[k]:
+        raise ArgumentError(f"{name}: axis {k} of shape {x.shape} is empty.")
+    found = getattr(op, name)(x, k)
+    if axis is None or not whole.shape:
+        found = op.reshape(found, (1,) * len(whole.shape) if keepdims else ())
+    elif not keepdims:
+        found = op.reshape(found, x.shape[:k] + x.shape[k + 1 :])
+    return deliver(wrap(found), out)
+
+
+def argmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    return _position("argmax", a, axis, out, keepdims)
+
+
+def argmin(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    return _position("argmin", a, axis, out, keepdims)
+
+
+def argsort(
+    a: Any, axis: int | None = -1, kind: str | None = None, order: Any = None, *, stable: Any = None
+) -> Any:
+    """Always stable, which every `kind` allows."""
+    unsupported("argsort", order=order is not None)
+    return wrap(op.argsort(*along("argsort", a, axis)))
+
+
+def sort(
+    a: Any, axis: int | None = -1, kind: str | None = None, order: Any = None, *, stable: Any = None
+) -> Any:
+    a = ravel(a) if axis is None else a
+    return take_along_axis(a, argsort(a, axis or 0, kind, order), axis or 0)

@@ -1,0 +1,82 @@
+"""Reverse mode, going forward: a flat record of the operations that depend on the inputs."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from devicerules.context import context
+from devicerules.primitive import Formula, Rule, Traced, Value, ended, next_depth, spec_of
+from devicerules_gpu.errors import Line, users_line
+from devicerules_gpu.spec import Spec
+
+Edge = tuple[int, Formula, tuple[Any, ...]]
+"""An operand's slot, its pullback, and what that pullback saved."""
+
+Record = tuple[Spec, Any, Sequence[Edge]]
+"""A result's spec, its rule and its edges. The rule is None if every edge is light: elementwise, between
+arrays of one light spec, so that a pullback's result needs no more than adding."""
+
+
+class Variable(Traced):
+    __slots__ = ("slot", "value")
+
+    def __init__(self, value: Value, level: "Tape", slot: int, like: Spec) -> None:
+        self.value, self.level, self.slot, self.like = value, level, slot, like
+
+
+class Tape:
+    """Records refer to each other by slot number, so a tape has no cycles and frees without recursion."""
+
+    def __init__(self) -> None:
+        self.depth = next_depth()
+        self.next_slot: Callable[[], int] = itertools.count().__next__  # atomic, should f use threads
+        self.records: dict[int, Record] = {}
+        self.open = True
+        self.lines: dict[int, Line] | None = {} if context.debugging else None
+        self.quick = self.lines is None
+        """Whether operators may record light edges by themselves."""
+
+    def close(self) -> dict[int, Record]:
+        """End the recording and give up the records, which an escaped tracer must not keep alive."""
+        records, self.records, self.open, self.quick = self.records, {}, False, False
+        return records
+
+    def variable(self, value: Value, like: Spec, rule: Any = None, edges: Sequence[Edge] = ()) -> Variable:
+        slot = self.next_slot()
+        self.records[slot] = (like, rule, edges)
+        if self.lines is not None:
+            self.lines[slot] = users_line()
+        return Variable(value, self, slot, like)
+
+    def apply(self, rule: Rule, arguments: Sequence[Any]) -> Value:
+        if not self.open:
+            raise ended("a gradient")
+        values, active = list(arguments), []
+        for position, x in enumerate(arguments):
+            if type(x) is Variable and x.level is self:
+                values[position] = x.value
+                active.append(position)
+        result = rule.apply(*values)
+        if not rule.differentiable or (like := spec_of(result)).dtype.kind not in "fc":
+            return result
+        edges, light = [], rule.elementwise and like.light and self.quick
+        for position in active:
+            k = 0 if rule.variadic else position
+            if (pullback := rule.pullbacks[k]) and (save := rule.savers[k]):
+                x = arguments[position]
+                edges.append((x.slot, pullback, save(values, result, position)))
+                light = light and x.like is like
+        return self.variable(result, like, None if light else rule, edges) if edges else result
+
+
+def carries_gradient(value: Value) -> bool:
+    if type(value) is Variable and not value.level.open:
+        raise ended("a gradient")
+    return type(value) is Variable
+
+
+def detached(value: Value) -> Value:
+    """`value` with no gradient at any level."""
+    while carries_gradient(value):
+        value = value.value
+    return value

@@ -1,0 +1,132 @@
+"""Completes `op`: the generated rules, and the words that have no derivative."""
+
+from math import prod
+from typing import NamedTuple
+
+import devicerules.rules  # noqa: F401  (registers the rules)
+from devicerules.context import context
+from devicerules.primitive import COMPARISONS, NUMBERS, Rule, Value, op, spec_of
+from devicerules_gpu import shapes
+from devicerules_gpu.devices.guarded import POSITION
+from devicerules_gpu.indexing import Index
+from devicerules_gpu.shapes import Axes, Shape
+from devicerules_gpu.spec import DType, Spec, spec
+
+__all__ = ["IN_PLACE", "WRITES", "Cleared", "Fill", "Placed", "aligned", "op"]
+
+for _name in ["logical_not", "invert", "isfinite", "isinf", "isnan"]:
+    op.define(Rule(_name, "elementwise", ("x",)))
+for _name in [*COMPARISONS.values(), "floor_divide", "bitwise_and", "bitwise_or", "bitwise_xor"]:
+    op.define(Rule(_name, "elementwise", ("x", "y")))
+for _name in ["any", "all"]:
+    op.define(Rule(_name, "general", ("x",), ("axes",)))
+for _name in ["argmax", "argmin", "argsort"]:
+    op.define(Rule(_name, "general", ("x",), ("axis",)))
+op.define(Rule("assignment", "general", ("cost",)))
+
+IN_PLACE = {"set_in_place": "setindex", "add_in_place": "addindex"}
+"""Twins of two updates that reuse their first operand's memory. The caller must own it."""
+WRITES = frozenset([*IN_PLACE, *IN_PLACE.values()])
+for _name, _twin in IN_PLACE.items():
+    _rule = op.rules[_twin]
+    op.define(Rule(_name, _rule.form, _rule.operands, _rule.statics, pullbacks=_rule.pullbacks))
+
+
+# Structured cotangents. A pullback may return one; the tape hands its parts to an accumulator.
+
+
+class Fill(NamedTuple):
+    value: Value
+
+
+class Placed(NamedTuple):
+    value: Value
+    at: Index
+
+
+class Cleared(NamedTuple):
+    value: Value
+    at: Index
+
+
+op.fill = lambda value, like: Fill(value)
+op.onindex = lambda value, index, like: Placed(value, index)
+op.ondiagonal = lambda value, offset, like: Placed(value, Index((("diagonal", offset),)))
+op.cleared = Cleared
+
+
+# New arrays
+
+
+def _make(name: str, like: Spec, *arguments: object) -> Value:
+    if context.graph is not None:
+        return context.graph.source(name, like, *arguments)
+    return getattr(like.device, name)(like.shape, like.dtype, *arguments)
+
+
+op.full = lambda number, like: _make("full", like, number)
+op.empty = lambda like: _make("empty", like)
+op.positions = lambda like: _make("positions", like)
+
+
+# Words that are often nothing at all, and then cost no launch and no record
+
+_apply = {name: rule.apply for name, rule in op.rules.items()}
+
+
+def is_complex(x: Value) -> bool:
+    return type(x) is complex if type(x) in NUMBERS else spec_of(x).dtype.kind == "c"
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    if type(x) in NUMBERS:
+        return dtype.type(x).item()
+    present = spec_of(x).dtype
+    if present == dtype:
+        return x
+    if present.kind == "c" and dtype.kind not in "cb":
+        return cast(op.real(x), dtype)
+    return _apply["cast"](x, dtype)
+
+
+def where(condition: Value, x: Value, y: Value) -> Value:
+    return (x if condition else y) if type(condition) is bool else _apply["where"](condition, x, y)
+
+
+op.cast, op.where = cast, where
+op.conj = lambda x: _apply["conj"](x) if is_complex(x) else x
+op.real = lambda x: _apply["real"](x) if is_complex(x) else x
+op.reshape = lambda x, shape: x if x.shape == shape else _apply["reshape"](x, shape)
+op.broadcast = lambda x, shape: x if x.shape == shape else _apply["broadcast"](x, shape)
+
+
+# Compositions that rules need
+
+
+def count(like: Spec, axes: Axes) -> int:
+    return like.size if axes is None else prod([like.shape[axis] for axis in axes])
+
+
+def adjoint(a: Value) -> Value:
+    rank = len(a.shape)
+    return op.conj(op.transpose(a, (*range(rank - 2), rank - 1, rank - 2)))
+
+
+def lastwrites(index: Index, like: Spec) -> Value:
+    """Which of the writes to `index` are the last to their element. It costs what the index costs."""
+    if not index.arrays or prod(points := index.points) <= 1:
+        return True
+    viewed, at = index.viewed(like.shape), Index((), index.arrays)
+    position = op.positions(spec(points, POSITION, like.device)) + 1
+    slots = op.empty(spec(viewed[: len(index.arrays)], POSITION, like.device))
+    won = op.getindex(op.set_in_place(slots, position, at), at) == position
+    return op.reshape(won, points + (1,) * (len(viewed) - len(index.arrays)))
+
+
+op.count, op.adjoint, op.lastwrites, op.inverse = count, adjoint, lastwrites, shapes.inverse
+
+
+def aligned(x: Value, rank: int) -> Value:
+    """`x` as the primitives take it: a scalar, or of this rank."""
+    shape: Shape = () if type(x) in NUMBERS else x.shape
+    return op.reshape(x, shapes.padded(shape, rank)) if 0 < len(shape) < rank else x

@@ -1,0 +1,70 @@
+import importlib.util
+import os
+import tempfile
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+# Tests neither read nor fill the user's cache. Worker processes inherit this one.
+if "DEVICERULES_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="devicerules-tests-")
+    os.environ["DEVICERULES_CACHE_DIR"] = _cache.name
+
+DEVICES = ["cpu", "strict", "mlx", "cuda"]
+
+
+def why_absent(device):
+    if device == "mlx" and not importlib.util.find_spec("mlx"):
+        return "MLX is not installed"
+    if device == "cuda":
+        if not importlib.util.find_spec("cupy"):
+            return "CuPy is not installed"
+        import cupy
+
+        if not cupy.cuda.is_available():
+            return "there is no CUDA GPU"
+    return None
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device", choices=DEVICES, help="run only the tests for this device; it must be present"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if chosen := config.getoption("--device"):
+        if reason := why_absent(chosen):
+            pytest.exit(f"--device {chosen}: {reason}", returncode=1)
+        items[:] = [
+            item
+            for item in items
+            if getattr(item, "callspec", None) and item.callspec.params.get("device") == chosen
+        ]
+
+
+@pytest.fixture(params=DEVICES, scope="session")
+def device(request):
+    if reason := why_absent(request.param):
+        pytest.skip(reason)
+    return request.param
+
+
+@pytest.fixture(params=["eager", "compiled"], scope="session")
+def mode(request):
+    """Wraps a function so that it runs eagerly or compiled."""
+    import devicerules as dr
+
+    return dr.compile if request.param == "compiled" else lambda f: f
+
+
+@pytest.fixture(autouse=True)
+def _quiet_numpy():
+    with np.errstate(all="ignore"):
+        yield

@@ -1,0 +1,72 @@
+"""Helpers that the tests share."""
+
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+
+import devicerules as dr
+
+
+def host(tree):
+    return dr.to_device(tree, "cpu")
+
+
+def normal(*shape, seed=0, dtype=np.float64):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def finite_differences(f, x, step=1e-6):
+    """The gradient of the plain NumPy function `f`; for complex `x`, dL/dRe + i dL/dIm."""
+    gradient = np.zeros_like(x)
+    for at in np.ndindex(x.shape):
+        for unit in (1, 1j) if np.iscomplexobj(x) else (1,):
+            shift = np.zeros_like(x)
+            shift[at] = unit * step
+            gradient[at] += unit * (f(x + shift) - f(x - shift)) / (2 * step)
+    return gradient
+
+
+def assert_close(found, expected, rtol=1e-6, atol=1e-7):
+    found = np.asarray(host(found))
+    assert found.shape == np.shape(expected)
+    np.testing.assert_allclose(found, expected, rtol=rtol, atol=atol)
+
+
+def check_against_numpy(f, *args, device="cpu", mode=lambda f: f):
+    """`f(xp, *args)` has NumPy's value, shape and dtype, and the gradients of finite differences."""
+    import devicerules.numpy as xp
+
+    def copies(arrays):
+        return [array.copy() for array in arrays]
+
+    expected = np.asarray(f(np, *copies(args)))
+    weights = np.cos(np.arange(1.0, expected.size + 1)).reshape(expected.shape)
+
+    def loss(*arrays):
+        result = f(xp, *arrays)
+        return xp.sum(result * xp.array(weights)), result
+
+    every = tuple(range(len(args)))
+    gradients, result = host(mode(dr.grad(loss, every, has_aux=True))(*dr.to_device(copies(args), device)))
+    assert np.asarray(result).dtype == expected.dtype
+    assert_close(result, expected)
+    for k, x in enumerate(args):
+        if x.dtype.kind != "f":
+            assert gradients[k] is None
+            continue
+
+        def plain(x, k=k):
+            return np.sum(f(np, *copies([*args[:k], x, *args[k + 1 :]])) * weights)
+
+        assert_close(gradients[k], finite_differences(plain, x), rtol=1e-5, atol=1e-6)
+
+
+def run_python(code, **options):
+    """Run `code` in a new interpreter, and return what it prints."""
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True, timeout=300, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
