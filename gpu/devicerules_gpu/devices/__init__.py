@@ -46,4 +46,4 @@ def _device_of_type(kind: type[Any]) -> Device | None:
     return None
 
 
-device_of_type: Callable[[type[Any]], Device | None] = cache(_device_of_type)
+device_of_type: Callable[[Any], Device | None] = cache(_device_of_type)
