@@ -27,9 +27,8 @@ end
 function generated()
     (; rules, samples) = registry(DeviceRules)
     families = sort(unique(family.(rules)))
-    files = Dict(
-        joinpath(PACKAGE, "rules", "$name.py") => python_module(filter(r -> family(r) == name, rules), "rules/src/$name.jl")
-        for name in families)
+    source(name) = python_module(filter(rule -> family(rule) == name, rules), "rules/src/$name.jl")
+    files = Dict(joinpath(PACKAGE, "rules", "$name.py") => source(name) for name in families)
     files[joinpath(PACKAGE, "rules", "__init__.py")] = package_init(families)
     files[joinpath(PACKAGE, "testing", "rule_samples.py")] = python_samples(samples, "rules/src")
     return files

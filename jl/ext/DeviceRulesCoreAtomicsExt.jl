@@ -12,12 +12,12 @@ const Atomic = Union{Float32,Float64}
     KernelAbstractions.@atomic y[places[i]] += values[i]
 end
 
-function scatter!(::typeof(+), y::AbstractGPUVector{<:Atomic}, values::AbstractVector, places::AbstractVector)
+function scatter!(::typeof(+), y::AbstractGPUVector{<:Atomic}, values, places)
     isempty(values) || add_kernel!(get_backend(y))(y, values, places; ndrange = length(values))
     return y
 end
 
-function scatter!(::typeof(+), y::AbstractGPUVector{<:Complex{<:Atomic}}, values::AbstractVector, places::AbstractVector)
+function scatter!(::typeof(+), y::AbstractGPUVector{<:Complex{<:Atomic}}, values, places)
     return y .= complex.(scatter!(+, real.(y), real.(values), places), scatter!(+, imag.(y), imag.(values), places))
 end
 

@@ -12,6 +12,7 @@ include("tangents.jl")
 const Device = AnyGPUArray{<:DR.Floating}
 const DeviceMatrix = AnyGPUArray{<:DR.Floating,2}
 const DeviceRow = LinearAlgebra.AdjOrTrans{<:DR.Floating,<:AbstractGPUArray{<:DR.Floating,1}}
+const Reverse = CRC.RuleConfig{>:CRC.HasReverseMode}
 
 "An `rrule` for `f`, by tracing it with this package's rules."
 function traced_rrule(f, x, rest...; keywords...)
@@ -36,7 +37,7 @@ for (f, X) in ((norm, Device), (norm, DeviceRow), (normalize, AbstractGPUArray{<
 end
 
 # The spectral norm is a factorisation, which belongs to whoever has a rule for that.
-function CRC.rrule(config::CRC.RuleConfig{>:CRC.HasReverseMode}, ::typeof(opnorm), x::DeviceMatrix, p::Real)
+function CRC.rrule(config::Reverse, ::typeof(opnorm), x::DeviceMatrix, p::Real)
     (p == 1 || p == Inf) && return traced_rrule(opnorm, x, p)
     p == 2 || throw(ArgumentError("invalid p-norm p=$p. Valid: 1, 2, Inf"))
     return CRC.rrule_via_ad(config, (x, p) -> maximum(svdvals(x)), x, p)
@@ -44,8 +45,8 @@ end
 
 CRC.rrule(::typeof(repeat), x::Device; keywords...) = traced_rrule(repeat, x; keywords...)
 
-const Plain = Union{Integer,OrdinalRange,Colon}
-const Picks = Union{Array{<:Integer},AnyGPUArray{<:Integer}}
+const Plain = Union{Integer,AbstractUnitRange,Colon}
+const Picks = Union{StepRange{<:Integer},Array{<:Integer},AnyGPUArray{<:Integer}}
 
 for f in (getindex, view), count in 0:4
     before = [Symbol(:i, k) for k in 1:count]
@@ -59,12 +60,16 @@ for Wrapper in (Symmetric, Hermitian)
 end
 
 # The caller's AD differentiates the broadcast, so that whatever `f` captured gets its gradient too.
-for (combine, reduction) in ((+) => sum, Base.add_sum => sum, (*) => prod, Base.mul_prod => prod, max => maximum, min => minimum)
-    @eval function CRC.rrule(config::CRC.RuleConfig{>:CRC.HasReverseMode}, ::typeof(mapreduce), f, combine::typeof($combine), x::Device; dims = :, init = nothing)
-        return CRC.rrule_via_ad(config, f, combine, x) do f, combine, x
+for (combine, word) in DR.REDUCTIONS
+    reduction = Dict(DR.op.sum => sum, DR.op.prod => prod, DR.op.max => maximum, DR.op.min => minimum)[word]
+    @eval function CRC.rrule(
+        config::Reverse, ::typeof(mapreduce), f, combine::typeof($combine), x::Device; dims = :, init = nothing
+    )
+        function broadcast_then_reduce(f, combine, x)
             result = $reduction(f.(x); dims)
             return init === nothing ? result : combine.(init, result)
         end
+        return CRC.rrule_via_ad(config, broadcast_then_reduce, f, combine, x)
     end
 end
 

@@ -4,9 +4,11 @@ module DeviceRulesCoreZygoteExt
 
 import ChainRulesCore as CRC
 using DeviceRulesCore: Floating
-using GPUArraysCore: AnyGPUArray
+using GPUArraysCore: AbstractGPUArray, AnyGPUArray, WrappedGPUArray
 using LinearAlgebra
-using ZygoteRules: @adjoint
+using Zygote: Zygote, @adjoint
+
+const DeviceMatrix = AnyGPUArray{<:Floating,2}
 
 function delegated(f, args...; keywords...)
     y, back = CRC.rrule(f, args...; keywords...)
@@ -15,9 +17,13 @@ function delegated(f, args...; keywords...)
     return y, delegated_pullback
 end
 
-@adjoint LinearAlgebra.tr(x::AnyGPUArray{<:Floating,2}) = delegated(tr, x)
+@adjoint LinearAlgebra.tr(x::DeviceMatrix) = delegated(tr, x)
 @adjoint Base.repeat(x::AnyGPUArray{<:Floating}; keywords...) = delegated(repeat, x; keywords...)
-@adjoint LinearAlgebra.Symmetric(x::AnyGPUArray{<:Floating,2}, uplo::Symbol = :U) = delegated(Symmetric, x, uplo)
-@adjoint LinearAlgebra.Hermitian(x::AnyGPUArray{<:Floating,2}, uplo::Symbol = :U) = delegated(Hermitian, x, uplo)
+@adjoint LinearAlgebra.Symmetric(x::DeviceMatrix, uplo::Symbol = :U) = delegated(Symmetric, x, uplo)
+@adjoint LinearAlgebra.Hermitian(x::DeviceMatrix, uplo::Symbol = :U) = delegated(Hermitian, x, uplo)
+
+# Zygote takes a wrapper such as `Δ'` for a host array, and would collect it before adding.
+Zygote.accum(x::AbstractGPUArray{<:Number}, y::WrappedGPUArray{<:Number}) = x .+ y
+Zygote.accum(x::WrappedGPUArray{<:Number}, y::AbstractGPUArray{<:Number}) = x .+ y
 
 end

@@ -45,7 +45,10 @@ function frule(tangents, f::Operation, args...)
     form(f) === nothing && return nothing
     operands, statics = split_arguments(f, args)
     Ω = evaluate(f, args...)
-    given = map((x, ẋ) -> ẋ isa AbstractZero ? ẋ : fit(Like(x), ẋ), operands, map(unthunk, Tuple(tangents)[2:1+length(operands)]))
+    given = ntuple(length(operands)) do i
+        ẋ = unthunk(tangents[i+1])
+        return ẋ isa AbstractZero ? ẋ : fit(Like(operands[i]), ẋ)
+    end
     tangent = pushforward(form(f), f, Ω, operands, statics, given)
     return Ω, tangent isa AbstractZero ? tangent : fit(Like(Ω), tangent)
 end
@@ -62,7 +65,8 @@ function pushforward(form, f, Ω, operands, statics, tangents)
     total = ZeroTangent()
     for (derivative, ẋ) in zip(forwards(form, f, Ω, operands, statics), tangents)
         (derivative === nothing || ẋ isa AbstractZero) && continue
-        term = form === Val(:elementwise) ? derivative.formula.(ẋ, derivative.saved...) : derivative.formula(ẋ, derivative.saved...)
+        (; formula, saved) = derivative
+        term = form === Val(:elementwise) ? formula.(ẋ, saved...) : formula(ẋ, saved...)
         total = total isa AbstractZero ? term : total .+ term
     end
     return total

@@ -45,6 +45,7 @@ unthunk(x::Thunk) = x.f()
 unthunk(x::InplaceableThunk) = unthunk(x.val)
 
 const Deferred = Union{AbstractZero,AbstractThunk}
+const Immediate = Union{Number,AbstractArray}
 
 plus(a, b) = a + b
 plus(a::AbstractZero, b) = b
@@ -55,7 +56,7 @@ times(a::AbstractZero, b) = a
 times(a, b::AbstractZero) = b
 times(a::AbstractZero, b::AbstractZero) = a isa ZeroTangent ? a : b
 
-for (A, B) in ((Deferred, Deferred), (Deferred, Union{Number,AbstractArray}), (Union{Number,AbstractArray}, Deferred))
+for (A, B) in ((Deferred, Deferred), (Deferred, Immediate), (Immediate, Deferred))
     @eval Base.:+(a::$A, b::$B) = plus(unthunk(a), unthunk(b))
     @eval Base.:-(a::$A, b::$B) = a + -b
     @eval Base.:*(a::$A, b::$B) = times(unthunk(a), unthunk(b))
@@ -66,10 +67,13 @@ Base.iszero(::AbstractZero) = true
 Base.broadcastable(x::AbstractZero) = Ref(x)
 Base.broadcastable(x::AbstractThunk) = Base.broadcastable(unthunk(x))
 
-# Wrappers such as `x'` or `Diagonal(v)` cannot hold every sum.
+const Floating = Union{AbstractFloat,Complex{<:AbstractFloat}}
+
+"Whether `x` is of the type that `similar` gives, and so not a range or a wrapper such as `x'`."
+isdense(x::AbstractArray) = typeof(x) === typeof(similar(x, ntuple(_ -> 0, ndims(x))))
+
 iswritable(x) = false
-iswritable(x::AbstractArray{<:Union{AbstractFloat,Complex{<:AbstractFloat}}}) =
-    x isa SubArray ? iswritable(parent(x)) : ismutable(x) || typeof(x) === typeof(similar(x, ntuple(_ -> 0, ndims(x))))
+iswritable(x::AbstractArray{<:Floating}) = x isa SubArray ? iswritable(parent(x)) : isdense(x)
 
 """
     add!!(x, y)

@@ -7,7 +7,7 @@ module DeviceRules
 
 using DeviceRulesCore
 using DeviceRulesCore: op, rrule, frule, NoTangent, ZeroTangent, AbstractZero, Thunk, InplaceableThunk,
-    AbstractThunk, @thunk, unthunk, ProjectTo, add!!, TracedArray, TracedReal
+    AbstractThunk, @thunk, unthunk, ProjectTo, add!!, TracedArray, TracedReal, translate
 using LinearAlgebra: tr
 
 export gradient, withgradient, pullback, byrule, tr, @elementwise, @linear, @general, @samples

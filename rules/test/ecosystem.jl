@@ -15,6 +15,7 @@ end
 
 import ChainRulesCore as CRC
 import Zygote
+using LinearAlgebra
 const Backend = Base.require(Main, Symbol(BACKEND))
 const DeviceArray = getglobal(Backend, ARRAYS[BACKEND])
 Backend.allowscalar(false)
@@ -22,10 +23,11 @@ Backend.allowscalar(false)
 "The methods that Zygote would use for an `Array`, which loading DeviceRules must not change."
 function host_methods()
     x = Matrix{Float32}
-    signatures = [(Zygote.LinearAlgebra.tr, x), (maximum, x), (repeat, x), (getindex, x, Vector{Int}),
-        (Zygote.LinearAlgebra.norm, x, Float64), (Zygote.LinearAlgebra.Symmetric, x, Symbol)]
-    return [(which(CRC.rrule, (Core.Typeof(f), types...)), which(Zygote._pullback, (Zygote.Context, Core.Typeof(f), types...)))
-            for (f, types...) in signatures]
+    calls = [(tr, x), (maximum, x), (repeat, x), (getindex, x, Vector{Int}), (norm, x, Int), (Symmetric, x, Symbol)]
+    return map(calls) do (f, types...)
+        signature = (Core.Typeof(f), types...)
+        return which(CRC.rrule, signature), which(Zygote._pullback, (Zygote.Context, signature...))
+    end
 end
 const HOST_METHODS = host_methods()
 
@@ -37,11 +39,10 @@ println("Julia $VERSION, ", join(("$m $(pkgversion(m))" for m in (CRC, Zygote, Z
 # Count the elements that come back from the device. A reduction to a number reads one.
 const DOWNLOADED = Ref(0)
 for T in (Float32, Int, Bool)
-    arguments = (Array{T}, Integer, DeviceArray{T}, Integer, Integer)
-    general = which(copyto!, arguments).sig
+    general = Tuple{Array{T},Integer,DeviceArray{T},Integer,Integer}
     @eval function Base.copyto!(host::Array{$T}, at::Int, device::DeviceArray{$T}, from::Int, count::Int)
         DOWNLOADED[] = max(DOWNLOADED[], count)
-        return invoke(copyto!, $(Base.rewrap_unionall(Tuple{Base.unwrap_unionall(general).parameters[2:end]...}, general)), host, at, device, from, count)
+        return invoke(copyto!, $general, host, at, device, from, count)
     end
 end
 
@@ -92,6 +93,13 @@ end
         @test Zygote.gradient(maximum, [2.0, 2.0])[1] == [1, 0]
     end
 
+    @testset "the manual's example" begin
+        manual = read(joinpath(@__DIR__, "..", "..", "docs", "julia.md"), String)
+        example = match(r"```julia\n(using Zygote.*?)```"s, manual)[1]
+        example = replace(example, "JLArrays" => BACKEND, "JLArray" => ARRAYS[BACKEND])
+        @test include_string(Module(), example) == [2 6; 4 8]
+    end
+
     @testset "Zygote beyond the survey" begin
         x = Survey.X
         for f in (x -> norm(x[:, 1]', 3), x -> sum(abs2, Hermitian(x, :L) * x), x -> sum(findmin(x; dims = 2)[1]),
@@ -118,8 +126,8 @@ end
         x = single(Survey.V)
         @test Array(gradient(x -> sum(byrule(cube, x)) + sum(x), x)[1]) == fill(8, 4)
         @test gradient(x -> byrule(det, x), Survey.X)[1] ≈ numeric_gradient(det, Survey.X)
-        erf = Zygote.SpecialFunctions.erf
-        @test Array(gradient(x -> sum(byrule.(erf, 2 .* x)), x)[1]) ≈ numeric_gradient(x -> sum(erf.(2 .* x)), Survey.V)
+        expected = numeric_gradient(x -> sum(sinc.(2 .* x)), Survey.V)
+        @test Array(gradient(x -> sum(byrule.(sinc, 2 .* x)), x)[1]) ≈ expected
     end
 
     @testset "the shim means what ChainRulesCore means" begin

@@ -106,7 +106,8 @@ end
     @test Array(gradient(s, view(x, :, 2:3))[1]) == 2WIDE[:, 2:3]
     @test gradient((a, n, b) -> a^n, 2f0, 3, [1.0]) == (12f0, nothing, [0.0])
 
-    (g,) = gradient(p -> sum(p.layers[1] .* p.layers[2][1]) * p.scale, (layers = ([1.0, 2.0], [[3f0, 4f0]]), scale = 2.0, name = "net"))
+    model = (layers = ([1.0, 2.0], [[3f0, 4f0]]), scale = 2.0, name = "net")
+    (g,) = gradient(p -> sum(p.layers[1] .* p.layers[2][1]) * p.scale, model)
     @test g == (layers = ([6.0, 8.0], [[2f0, 4f0]]), scale = 11.0, name = nothing)
     @test g.layers[2][1] isa Vector{Float32}
 
@@ -128,8 +129,9 @@ end
     @test_throws DimensionMismatch back(([1.0], 1.0))
 end
 
+# The rule is wrong on purpose, so that its use shows.
 halved(x) = x / 2
-DeviceRules.rrule(::typeof(halved), x) = halved(x), Δ -> (DeviceRules.NoTangent(), 7Δ)  # wrong, so as to be recognised
+DeviceRules.rrule(::typeof(halved), x) = halved(x), Δ -> (DeviceRules.NoTangent(), 7Δ)
 
 @testset "byrule" begin
     @test gradient(x -> sum(byrule(halved, x)), [1.0]) == ([7.0],) == gradient(x -> sum(byrule.(halved, x)), [1.0])

@@ -89,7 +89,8 @@ end
 @testset "a user's rule is a Julia function" begin
     x = Survey.X
     @test gated(2f0, 0f0) === 0.5f0
-    for f in (x -> sum(gated(x, x')), x -> sum(gated.(x, 0.3) .^ 2), x -> gated(tr(x), sum(x)), x -> sum(abs, centred(x, (1,))))
+    for f in (x -> sum(gated(x, x')), x -> sum(gated.(x, 0.3) .^ 2), x -> gated(tr(x), sum(x)),
+        x -> sum(abs, centred(x, (1,))))
         @test agrees(gradient(f, Strict(x))[1], numeric_gradient(f, x))
     end
 end

@@ -22,7 +22,7 @@ function check_sample(sample, strict)
         @test agrees(cotangent, numeric_gradient(x -> real(dot(Δ, at(x))), x))
 
         ẋ = direction(x, 2)
-        tangents = (NoTangent(), (j == i ? strict(ẋ) : ZeroTangent() for j in eachindex(operands))..., map(_ -> NoTangent(), statics)...)
+        tangents = setindex!(Any[ZeroTangent() for _ in cotangents], strict(ẋ), i + 1)
         tangent = dense(frule(tangents, f, map(strict, operands)..., statics...)[2], value)
         @test agrees(tangent, slope(t -> at(x + t * ẋ)))
     end
@@ -33,7 +33,7 @@ end
     @test Set(rule.name for rule in rules) == Set(definition(sample.f).name for sample in samples)
     @testset "$(sample.f)" for sample in samples
         # A number broadcast to a shape has no device to go to.
-        sample.f === op.broadcast && sample.operands[1] isa Number ? check_sample(sample, identity) : check_sample(sample, strict)
+        check_sample(sample, sample.f === op.broadcast && sample.operands[1] isa Number ? identity : strict)
     end
 end
 
@@ -55,7 +55,8 @@ end
     @test cotangents(op.clip, [-3.0, -1.0, 0.0, 2.0], -1.0, 2.0) == ([0, 1, 1, 1], 1, 0)
     @test cotangents(op.max, [3.0, 1.0, 3.0], nothing)[1] == [0.5, 0, 0.5]
     @test cotangents(op.min, [3.0, NaN], nothing)[1] == [0, 1]
-    @test cotangents(op.logaddexp, [-Inf, Inf, Inf, -Inf], [-Inf, Inf, 1.0, 1.0]) == ([0.5, 0.5, 1, 0], [0.5, 0.5, 0, 1])
+    @test cotangents(op.logaddexp, [-Inf, Inf, Inf, -Inf], [-Inf, Inf, 1.0, 1.0]) ==
+          ([0.5, 0.5, 1, 0], [0.5, 0.5, 0, 1])
     @test op.logsumexp([-Inf, -Inf], nothing) == -Inf
     @test cotangents(op.logsumexp, [-Inf, -Inf], nothing)[1] == [0, 0]
     @test cotangents(op.logsumexp, Float32[-1e9, -1e9], nothing)[1] == [0.5, 0.5]

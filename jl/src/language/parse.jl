@@ -134,8 +134,9 @@ function formula(p::Parser, node::Node, operand::Symbol)
     return Formula(typed(node, operand), locals, [:Δ; :Ω; p.operands; p.statics; :position])
 end
 
-callsitself(p::Parser, node::Node) =
-    node isa Call && ((node.word, node.own) == (p.self.name, p.self.own) || any(n -> callsitself(p, n), node.args))
+callsitself(p::Parser, node::Node) = false
+callsitself(p::Parser, node::Call) =
+    (node.word, node.own) == (p.self.name, p.self.own) || any(arg -> callsitself(p, arg), node.args)
 
 function parse_value(p::Parser, ex)
     value = formula(p, parse_node(p, ex), p.operands[1])
@@ -203,8 +204,9 @@ function parse_rule(form::Symbol, ex, mod::Module, source::LineNumberNode)
         end
     end
     p.source = source
-    haskey(parts, :pullback) || refuse(p, "`$(p.spelling)` states no $(form === :general ? "`pullback`" : "derivative")")
-    form === :general && !haskey(parts, :pushforward) && refuse(p, "`$(p.spelling)` states no `pushforward`")
+    for mode in (form === :general ? (:pullback, :pushforward) : (:pullback,))
+        haskey(parts, mode) || refuse(p, "`$(p.spelling)` states no $(form === :general ? "`$mode`" : "derivative")")
+    end
     isnative || haskey(parts, :Ω) || refuse(p, "`$(p.spelling)` needs its value: add a line `Ω = ...`")
     return Rule(p.self.name, form, p.operands, p.statics, p.variadic, get(parts, :Ω, nothing),
         parts[:pullback], get(parts, :pushforward, []), source)

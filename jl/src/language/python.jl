@@ -11,7 +11,8 @@ const UNARY, ATOM = 6, 7
 
 python(x::Bool) = x ? "True" : "False"
 python(x::Real) = isnan(x) ? "nan" : isinf(x) ? (x < 0 ? "-inf" : "inf") : string(x)
-python(x::Complex) = iszero(real(x)) && isfinite(x) ? "$(imag(x))j" : "complex($(python(real(x))), $(python(imag(x))))"
+python(x::Complex) =
+    iszero(real(x)) && isfinite(x) ? "$(imag(x))j" : "complex($(python(real(x))), $(python(imag(x))))"
 
 function strength(node::Node)
     node isa Call && !node.own || return ATOM

@@ -21,7 +21,8 @@ drawn(x, position::Int) = x
 function drawn(draw::Draw{T}, position::Int) where {T}
     # An irrational stride keeps the numbers apart, so that no two of them tie.
     part(k, stride) = round(draw.from + (draw.to - draw.from) * mod(k * stride + 0.29position^2, 1); digits = 3)
-    numbers = T[T <: Real ? part(k, 0.618034) : complex(part(k, 0.618034), part(k, 0.414214)) for k in 1:prod(draw.size)]
+    number(k) = T <: Real ? part(k, 0.618034) : complex(part(k, 0.618034), part(k, 0.414214))
+    numbers = map(number, 1:prod(draw.size))
     return isempty(draw.size) ? only(numbers) : reshape(numbers, draw.size)
 end
 
@@ -41,7 +42,9 @@ of `reals(size...; from, to)`, `positives(size...)` and `complexes(size...)`.
 """
 macro samples(ex)
     samples = map(Meta.isexpr(ex, :tuple) ? ex.args : [ex]) do call
-        Meta.isexpr(call, :call) && call.args[1] isa Symbol || throw(RuleError(__source__, "expected a call, found `$call`"))
+        if !(Meta.isexpr(call, :call) && call.args[1] isa Symbol)
+            throw(RuleError(__source__, "expected a call, found `$call`"))
+        end
         spelling, args = call.args[1], call.args[2:end]
         statics = !isempty(args) && Meta.isexpr(args[1], :parameters) ? [popfirst!(args)] : []
         count = spelling === :concatenate ? 3 : length(args) + sum(s -> length(s.args), statics; init = 0)
@@ -79,7 +82,7 @@ function python_static(name::Symbol, x, sample::Sample)
     name in (:axes, :axis, :order) && return python(x === nothing ? x : x .- 1)
     name === :index && return python_index(x, size(sample.operands[1]))
     name === :places || return python(x)
-    shape = ntuple(axis -> maximum(place -> place[axis] isa Colon ? size(sample.operands[1], axis) : last(place[axis]), x), length(x[1]))
+    shape = map((span, whole) -> span isa Colon ? whole : last(span), last(x), size(sample.operands[1]))
     return python_tuple([python_index(place, shape) for place in x])
 end
 
@@ -89,7 +92,8 @@ function python_samples(samples, origin::AbstractString)
         rule = definition(sample.f)
         operands = ["np.array($(python(x)))" for x in sample.operands]
         statics = [python_static(name, x, sample) for (name, x) in zip(rule.statics, sample.statics)]
-        return "    (\n        \"$(rule.name)\",\n        $(python_tuple(operands)),\n        $(python_tuple(statics)),\n    ),\n"
+        fields = ["\"$(rule.name)\"", python_tuple(operands), python_tuple(statics)]
+        return "    (\n$(join("        $field,\n" for field in fields))    ),\n"
     end
     return """
         # Generated from $origin, do not edit.

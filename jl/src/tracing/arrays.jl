@@ -6,7 +6,8 @@ Base.zero(x::TracedArray) = zerotangent(Like(primal(x)))
 Base.show(io::IO, x::TracedArray) = print(io, "traced(", primal(x), ")")
 Base.show(io::IO, ::MIME"text/plain", x::TracedArray) = show(io, x)
 
-mutated() = throw(ArgumentError("a traced array cannot be changed in place; build a new one with `ifelse.`, `vcat` or a broadcast"))
+mutated() = throw(ArgumentError(
+    "a traced array cannot be changed in place; build a new one with `ifelse.`, `vcat` or a broadcast"))
 Base.setindex!(::TracedArray, value, index...) = mutated()
 
 plainindex(i) = i
@@ -72,7 +73,8 @@ function concatenated(axis::Integer, xs)
         throw(DimensionMismatch("cannot join sizes $(map(size, Tuple(xs))) along axis $axis"))
     end
     stops = cumsum([size(x, axis) for x in xs])
-    places = Tuple(ntuple(k -> k == axis ? (stop-size(x, axis)+1:stop) : Colon(), rank) for (x, stop) in zip(xs, stops))
+    spans = (stop-size(x, axis)+1:stop for (x, stop) in zip(xs, stops))
+    places = Tuple(ntuple(k -> k == axis ? span : Colon(), rank) for span in spans)
     all(x -> x isa Number, xs) && return op.concatenate(map(x -> [x], xs)..., axis, places)
     return op.concatenate(xs..., axis, places)
 end

@@ -43,7 +43,8 @@ function gather!(inputs::Inputs, @nospecialize(x), captured::Bool = false)
     replaceable = !(x isa AbstractArray) && (!ismutable(x) || x isa Base.RefValue) && (captured || !(x isa Tuple))
     return replaceable && all(1:nfields(x)) do i
         holdstraced(getfield(x, i)) || return true
-        return fieldtype(typeof(x), i) in typeof(x).parameters || x isa Union{Complex,NamedTuple} ? gather!(inputs, getfield(x, i), true) : false
+        parametric = x isa NamedTuple || fieldtype(typeof(x), i) in typeof(x).parameters
+        return parametric && gather!(inputs, getfield(x, i), true)
     end
 end
 
@@ -107,7 +108,7 @@ end
 
 function Base.copyto!(destination::AbstractArray, bc::Broadcasted{TracedStyle})
     destination isa TracedArray && mutated()
-    return copyto!(destination, Broadcast.instantiate(Broadcasted(identity, (piecemeal(tracedbroadcast(bc)),), axes(destination))))
+    return destination .= piecemeal(tracedbroadcast(bc))
 end
 
 function tracedmap(f, xs::AbstractArray...)

@@ -13,7 +13,8 @@ primal(x::Dual) = x.value
 @inline partial(x::Complex{<:Dual}, j::Int) = Complex(partial(real(x), j), partial(imag(x), j))
 
 @inline dual(value::Real, partials::Tuple) = Dual(value, map(p -> oftype(value, real(p)), partials))
-@inline dual(value::Complex, partials::Tuple) = Complex(dual(real(value), partials), dual(imag(value), map(imag, partials)))
+@inline dual(value::Complex, partials::Tuple) =
+    Complex(dual(real(value), partials), dual(imag(value), map(imag, partials)))
 
 @inline width(x::Dual{<:Real,N}, rest...) where {N} = Val(N)
 @inline width(x::Complex{<:Dual}, rest...) = width(real(x))

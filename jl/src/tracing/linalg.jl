@@ -47,8 +47,10 @@ function kronecker(a, b)
     rows, columns = size(a, 1) * size(b, 1), size(a, 2) * size(b, 2)
     return a isa AbstractVector && b isa AbstractVector ? vec(blocks) : reshape(blocks, rows, columns)
 end
-for A in (TracedVector, TracedMatrix, AbstractVector, AbstractMatrix), B in (TracedVector, TracedMatrix, AbstractVector, AbstractMatrix)
-    (A <: TracedArray || B <: TracedArray) && @eval Base.kron(a::$A, b::$B) = kronecker(a, b)
+let kinds = (TracedVector, TracedMatrix, AbstractVector, AbstractMatrix)
+    for A in kinds, B in kinds
+        (A <: TracedArray || B <: TracedArray) && @eval Base.kron(a::$A, b::$B) = kronecker(a, b)
+    end
 end
 
 LinearAlgebra.tr(x::TracedMatrix) = (LinearAlgebra.checksquare(x); op.trace(x))

@@ -67,7 +67,7 @@ variable(x::TracedRow) = variable(asmatrix(x))
 
 # An ordinary array may hold traced numbers, as when a comprehension made it.
 function variable(x::AbstractArray)
-    eltype(x) <: TracedNumber || (!isbitstype(eltype(x)) && any(e -> e isa TracedNumber, x)) || return Variable(x, nothing, 0)
+    (isbitstype(eltype(x)) || !any(element -> element isa TracedNumber, x)) && return Variable(x, nothing, 0)
     elements = vec(Variable[variable(element) for element in x])
     value = concrete(reshape([element.value for element in elements], size(x)))
     return record(value, elements, Δ -> [NoTangent(); vec(Δ)])
@@ -121,7 +121,8 @@ function accumulate!(cotangents::Cotangents, slot::Int, @nospecialize(Δ))
         Δ isa AbstractZero && return
         Δ = fit(like, Δ)
         total isa AbstractZero && return (cotangents.values[slot] = Δ; nothing)
-        total = cotangents.owned[slot] ? add!!(total, Δ) : filled(like, Broadcasted(+, (total, Δ)), tangenttype(like))
+        both = Broadcasted(+, (total, Δ))
+        total = cotangents.owned[slot] ? (total .= both) : filled(like, both, tangenttype(like))
     end
     cotangents.values[slot], cotangents.owned[slot] = total, !(like isa LikeNumber)
     return

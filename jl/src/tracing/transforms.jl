@@ -1,6 +1,5 @@
 # The functions that users call.
 
-const Floating = Union{AbstractFloat,Complex{<:AbstractFloat}}
 const Branch = Union{Tuple,NamedTuple,Array{<:Union{AbstractArray,Tuple,NamedTuple}},Array{Any}}
 const Discrete = Union{Integer,CartesianIndex,AbstractString,AbstractChar,Symbol,Nothing,Type,Val}
 
@@ -11,10 +10,11 @@ mapleaves(f, x::Branch) = map(child -> mapleaves(f, child), x)
 function input(tape::Tape, @nospecialize(x))
     x isa Floating && return input!(tape, x)
     # A wrapper such as `x'` is copied once, so that the words see the plain array type.
-    x isa AbstractArray{<:Floating} && return input!(tape, iswritable(x) && !(x isa SubArray) ? x : evaluate(op.copy, x))
+    x isa AbstractArray{<:Floating} && return input!(tape, isdense(x) ? x : evaluate(op.copy, x))
     x isa Union{CarrierNumber,Traced} && throw(ArgumentError(NESTED))
     (x isa Union{Discrete,AbstractArray{<:Discrete}} || Base.issingletontype(typeof(x))) && return variable(x)
-    throw(ArgumentError("cannot differentiate with respect to a $(typeof(x)); pass its arrays in a tuple or a named tuple, or capture it"))
+    throw(ArgumentError(
+        "cannot differentiate with respect to a $(typeof(x)); pass its arrays in a named tuple, or capture it"))
 end
 
 function seed!(cotangents::Cotangents, @nospecialize(output), @nospecialize(Δ))
@@ -35,7 +35,7 @@ mapvariables(f, x) = map(child -> mapvariables(f, child), x)
 
 function output(tape::Tape, @nospecialize(y))
     if !(y isa Traced) && holdstraced(y)
-        throw(ArgumentError("a $(nameof(typeof(y))) hides traced values; return numbers, arrays, tuples or named tuples"))
+        throw(ArgumentError("a $(nameof(typeof(y))) hides traced values; return them in a named tuple"))
     end
     result = variable(y)
     return result.tape === nothing || result.tape === tape ? result : throw(ArgumentError(NESTED))
@@ -81,7 +81,9 @@ end
 """
 function withgradient(f, args...)
     val, back = pullback(f, args...)
-    val isa Real || throw(ArgumentError("`gradient` needs a real number, but the function returned a $(typeof(val)); reduce it, or use `pullback`"))
+    if !(val isa Real)
+        throw(ArgumentError("`gradient` needs a real number, not a $(typeof(val)); reduce it, or use `pullback`"))
+    end
     return (; val, grad = back(one(val)))
 end
 
@@ -129,6 +131,8 @@ function byrule(f, args...; keywords...)
     any(x -> x isa Traced, args) || return f(args...; keywords...)
     inputs = Variable[variable(x) for x in args]
     Ω, back = anyrrule(f, (input.value for input in inputs)...; keywords...)
-    Ω isa Union{Floating,AbstractArray{<:Floating}} || throw(ArgumentError("`byrule` needs `$f` to return a float or an array of floats"))
+    if !(Ω isa Union{Floating,AbstractArray{<:Floating}})
+        throw(ArgumentError("`byrule` needs `$f` to return a float or an array of floats"))
+    end
     return traced(record(Ω, inputs, back))
 end

@@ -22,10 +22,13 @@ evaluate(::Primitive{:item}, items, position) = items[position]
 
 # A `Like` serves as a shape, so that a number reshaped to an operand's size lands on its device.
 evaluate(::Primitive{:shape}, like::Like) = like
-evaluate(::Primitive{:reshape}, x, like::Like) = x isa Number ? filled(like, x, typeof(x)) : evaluate(op.reshape, x, size(like))
-evaluate(::Primitive{:reshape}, x, shape::Dims) = shape === () ? sum(reshape(x isa Number ? [x] : x, 1)) : x isa Number ? reshape([x], shape) : reshape(x, shape)
+evaluate(::Primitive{:reshape}, x::Number, like::Like) = filled(like, x, typeof(x))
+evaluate(::Primitive{:reshape}, x::Number, shape::Dims) = shape === () ? x : reshape([x], shape)
+evaluate(::Primitive{:reshape}, x::AbstractArray, like::Like) = evaluate(op.reshape, x, size(like))
+evaluate(::Primitive{:reshape}, x::AbstractArray, shape::Dims) = shape === () ? sum(reshape(x, 1)) : reshape(x, shape)
 evaluate(::Primitive{:broadcast}, x, like::Like) = filled(like, x, eltype(x))
-evaluate(::Primitive{:broadcast}, x, shape::Dims) = x isa Number ? fill(x, shape) : similar(x, eltype(x), shape) .= x
+evaluate(::Primitive{:broadcast}, x::Number, shape::Dims) = fill(x, shape)
+evaluate(::Primitive{:broadcast}, x::AbstractArray, shape::Dims) = similar(x, eltype(x), shape) .= x
 
 evaluate(::Primitive{:transpose}, x, order) = permutedims(x, order)
 evaluate(::Primitive{:flip}, x, axis) = x[along(x, axis, size(x, axis):-1:1)...]

@@ -35,7 +35,7 @@ neutral(::typeof(min), T) = typemax(T)
 
 # With only broadcasts and reductions, every place must look at every update. Blocks bound the memory.
 # GPU arrays add with atomics instead, in an extension.
-function scatter!(f, y::AbstractVector, values::AbstractVector, places::AbstractVector)
+function scatter!(f, y::AbstractVector, values, places)
     nothingness = neutral(f, eltype(y))
     for block in Iterators.partition(1:length(values), max(2^22 ÷ max(length(y), 1), 1))
         spread = ifelse.((1:length(y)) .== reshape(places[block], 1, :), reshape(values[block], 1, :), nothingness)
@@ -50,7 +50,8 @@ end
 
 # `include_self` decides only who shares the derivative at a tie.
 for (word, f) in (:maxindex => max, :minindex => min)
-    @eval evaluate(::Primitive{$(QuoteNode(word))}, x, v, index, include_self) = update!($f, evaluate(op.copy, x), v, index)
+    @eval evaluate(::Primitive{$(QuoteNode(word))}, x, v, index, include_self) =
+        update!($f, evaluate(op.copy, x), v, index)
 end
 
 function evaluate(::Primitive{:cleared}, x, index)
@@ -71,4 +72,5 @@ function evaluate(::Primitive{:setindex}, x, v, index)
     return update!(+, evaluate(op.cleared, x, index), winners, index)
 end
 
-evaluate(::Primitive{:onindex}, Δ, index, like::Like) = structured(buffer -> update!(+, buffer, narrowed(buffer, Δ), index), like)
+evaluate(::Primitive{:onindex}, Δ, index, like::Like) =
+    structured(buffer -> update!(+, buffer, narrowed(buffer, Δ), index), like)
