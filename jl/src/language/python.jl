@@ -22,7 +22,7 @@ end
 
 # `like` is the suffix of an operand's stand-in: none in a value, which has the operand itself.
 python(node::Name, like::String) = string(node.name)
-python(node::LikeOf, like::String) = string(node.name, like)
+python(node::LikeOf, like::String) = isempty(like) ? "spec_of($(node.name))" : string(node.name, like)
 python(node::Literal, like::String) = python(node.value)
 
 function python(node::Call, like::String)
@@ -93,7 +93,7 @@ function python_module(rules::Vector{Rule}, origin::AbstractString)
         body *= "\n\n$block\n"
     end
     uses(name) = occursin(Regex("\\b$name\\b"), body)
-    constants, imports = filter(uses, ["inf", "nan"]), filter(uses, ["Rule", "Value", "op"])
+    constants, imports = filter(uses, ["inf", "nan"]), filter(uses, ["Rule", "Value", "op", "spec_of"])
     header = "# Generated from $(escape_string(origin)), do not edit.\n"
     isempty(constants) || (header *= "\nfrom math import $(join(constants, ", "))\n")
     isempty(imports) || (header *= "\nfrom devicerules.primitive import $(join(imports, ", "))\n")
