@@ -24,8 +24,8 @@ class Spec:
     def __init__(self, shape: Shape, dtype: DType, device: "Device") -> None:
         self.shape, self.dtype, self.device = shape, dtype, device
         self.size = prod(shape)
-        self.light = dtype.char in "fd" and self.size <= _SMALL
-        """Real and so small that allocating costs less than tracking who owns a buffer."""
+        self.light = dtype.char in "fd" and self.size <= min(_SMALL, device.fuses_from - 1)
+        """Real, on the CPU and so small that allocating costs less than tracking who owns a buffer."""
 
     def __repr__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}] on {self.device.name}"

@@ -2,10 +2,10 @@
 
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span, out_of_range
 from devicerules_gpu.shapes import Axes, Shape
 from devicerules_gpu.spec import DType, Spec, spec
+
+if TYPE_CHECKING:
+    from devicerules_gpu.kernels.cuda.runtime import Runtime
 
 Array = Any
 
@@ -40,6 +43,8 @@ class Device:
     shares_host_memory = False
     fuses_from = sys.maxsize
     """From this many elements on, eager mode uses the compiler's kernels."""
+    runtime: "Runtime | None" = None
+    """What launches CUDA kernels on these arrays, if anything does."""
 
     def __repr__(self) -> str:
         return self.name
@@ -58,6 +63,10 @@ class Device:
 
     def tracing(self, foreign: tuple[type, ...]) -> AbstractContextManager[None]:
         """While this lasts, the operators of our arrays defer to operands of the `foreign` types."""
+        return nullcontext()
+
+    def beside(self, arrays: Sequence[Any]) -> AbstractContextManager[Any]:
+        """While this lasts, work goes to the GPU that holds these arrays, if there are several GPUs."""
         return nullcontext()
 
     # Making and moving

@@ -1,19 +1,84 @@
-"""CuPy's arrays."""
+"""CuPy's arrays, and every call of CuPy that the kernels need."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
+from typing import Any
 
 import cupy
 import numpy as np
 
 from devicerules_gpu.devices.base import Array
 from devicerules_gpu.devices.cupy_like import CupyLike
+from devicerules_gpu.errors import DeviceError
+from devicerules_gpu.kernels.cuda.runtime import Launch
+from devicerules_gpu.kernels.cuda.source import OPTIONS, THREADS, Source
+from devicerules_gpu.spec import DType
+
+
+@lru_cache(maxsize=4096)
+def _kernel(source: Source) -> Any:
+    """CuPy compiles it at its first launch on each GPU, and keeps the result on disk."""
+    return cupy.RawKernel(source.text, source.name, options=OPTIONS)
+
+
+def _as_struct(words: np.ndarray) -> np.ndarray:
+    """CuPy passes a NumPy array by value if it has one element."""
+    return words.view(f"V{words.nbytes}")
+
+
+class CupyRuntime:
+    def load(self, source: Source) -> Any:
+        return _kernel(source)
+
+    def address(self, x: Array) -> int:
+        return x.data.ptr
+
+    def view(self, x: Array, start: int, shape: Sequence[int], strides: Sequence[int], dtype: DType) -> Array:
+        return cupy.ndarray(shape, dtype, x.data + start, tuple(strides))
+
+    def launch(self, launches: Sequence[Launch]) -> None:
+        for kernel, blocks, words in launches:
+            kernel((blocks,), (THREADS,), (_as_struct(words),))
+
+    def capture(self, launches: Sequence[Launch]) -> Callable[[], None]:
+        for kernel, _, _ in launches:
+            kernel.compile()  # no module may be loaded during a capture
+        with cupy.cuda.Stream(non_blocking=True) as stream:  # the default stream cannot be captured
+            stream.begin_capture()
+            try:
+                self.launch(launches)
+            finally:
+                graph = stream.end_capture()
+        return graph.launch
+
+    def stream(self) -> Hashable | None:
+        stream = cupy.cuda.get_current_stream()
+        # Default streams have the same handle on every GPU, and the per-thread one in every thread.
+        return (
+            None if stream.is_capturing() else (cupy.cuda.runtime.getDevice(), threading.get_ident(), stream)
+        )
 
 
 class Cuda(CupyLike):
     name = "cuda"
     lib = cupy
     shapes_may_depend_on_data = True
+    fuses_from = 1  # a launch costs more than the work of a small kernel
+    runtime = CupyRuntime()
 
     def download(self, x: Array) -> np.ndarray:
         return x.get()
+
+    def beside(self, arrays: Sequence[Any]) -> AbstractContextManager[Any]:
+        gpus = {x.data.device_id for x in arrays if isinstance(x, cupy.ndarray) and x.size}
+        if len(gpus) > 1:
+            raise DeviceError(
+                f"The arrays of one call are on different GPUs: {' and '.join(map(str, sorted(gpus)))}.",
+                f"Copy them to one: with cupy.cuda.Device({min(gpus)}): x = x.copy()",
+            )
+        return cupy.cuda.Device(gpus.pop()) if gpus else nullcontext()
 
 
 DEVICE = Cuda()

@@ -6,6 +6,7 @@ import numpy as np
 
 from devicerules_gpu.devices.base import COMBINERS, Array
 from devicerules_gpu.devices.guarded import Guarded
+from devicerules_gpu.kernels.cuda.runtime import deterministic
 
 ATOMIC_DTYPES = {
     "add": frozenset(map(np.dtype, ["f2", "f4", "f8", "i4", "i8", "u4", "u8"])),
@@ -20,6 +21,8 @@ class CupyLike(Guarded):
     def scatter(self, kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
         if kind == "set":
             x[arrays] = value
+        elif kind == "add" and x.dtype.kind in "fc" and deterministic():
+            self._scatter_by_sorting(kind, x, value, arrays)
         elif x.dtype in ATOMIC_DTYPES[kind]:
             getattr(self.lib, COMBINERS[kind]).at(x, arrays, value)
         elif kind == "add" and x.dtype.kind == "c":

@@ -87,7 +87,7 @@ class StrictArray:
         return len(self._data)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("shape", "dtype", "ndim", "size", "nbytes", "flags"):
+        if name in ("shape", "dtype", "ndim", "size", "nbytes", "flags", "strides"):
             return getattr(self._data, name)
         if name in ("T", "real", "imag"):
             return StrictArray(getattr(self._data, name))

@@ -12,7 +12,8 @@ import numpy as np
 from devicerules_gpu.spec import DType
 
 DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
-BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
+BOOL, INT64, HALF = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float16)
+CUDA_DTYPES = DTYPES | {HALF}
 
 _NAMED_ALIKE = "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt hypot fmod".split()
 _INVERSES = "sin cos tan tan2 sinh cosh tanh".split()

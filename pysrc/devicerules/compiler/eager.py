@@ -25,9 +25,10 @@ from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.devices.base import UPDATES
 from devicerules_gpu.indexing import Index, Step
 from devicerules_gpu.kernels.cpu.workspace import Workspaces
-from devicerules_gpu.kernels.ir import DTYPES
+from devicerules_gpu.kernels.ir import CUDA_DTYPES, DTYPES
 
 _LARGE_PRODUCT = 1 << 18  # multiplications; from here on NumPy's BLAS would start threads of its own
+_CHEAP_COPY = 1 << 20  # elements; a GPU copies these in the time of a few launches
 
 _workspaces = Workspaces()
 
@@ -41,16 +42,19 @@ def fused(function: Callable[..., Any], device: Device, *arguments: Any) -> Any:
             return (Index, x.steps, tuple(map(described, x.arrays)))
         if not is_array(x):
             return (None, x, repr(x))  # 1 == 1.0, and 0.0 == -0.0
-        array, steps = _compact(x) if device is CPU else (x, ())
+        array, steps = _compact(np.asarray(x) if device is CPU else x) if _has_kernels(device) else (x, ())
         arrays.append(array)
         return (Node, spec_of(array), steps)
 
     return _compiled(function, device, tuple(map(described, arguments)))(arrays, arguments)
 
 
-def _compact(x: Any) -> tuple[np.ndarray, tuple[Step, ...]]:
+def _has_kernels(device: Device) -> bool:
+    return device is CPU or device.runtime is not None
+
+
+def _compact(x: Value) -> tuple[Value, tuple[Step, ...]]:
     """Undo a broadcast and a transpose, which a kernel's loads can do for nothing."""
-    x = np.asarray(x)
     if x.flags.c_contiguous:
         return x, ()
     small = x[tuple([slice(None) if stride else slice(1) for stride in x.strides])]
@@ -87,7 +91,9 @@ def _compiled(
     outputs = [x for x in results if type(x) is Node and id(x) not in given]
     nodes = graph.needed_for(outputs)
     graph.close()
-    if device is CPU and not all(node.name in ("input", "matmul") or has_kernel(node) for node in nodes):
+    dtypes = CUDA_DTYPES if device.runtime else DTYPES
+    whole = ("input", "matmul", "assignment")  # steps in their own right
+    if _has_kernels(device) and not all(node.name in whole or has_kernel(node, dtypes) for node in nodes):
         return lambda arrays, arguments: _unfused(function, arguments)
     run = runnable(Computation(nodes, graph.inputs, outputs, device), _workspaces)
     # An argument that comes back unchanged is not copied.
@@ -141,7 +147,32 @@ def _broadcast_size(*operands: Value) -> int:
     return prod(shapes.broadcast("", [x.shape for x in operands if hasattr(x, "shape")]))
 
 
+def _accelerated_on_gpu(rule: Rule, device: Device, compute: Formula) -> Formula:
+    """Whatever their size, kernels take the primitives that would cost CuPy several launches or a host read."""
+    name = IN_PLACE.get(rule.name, rule.name)
+    if not (rule.value or name in ("assignment", "getindex", *UPDATES)):
+        return compute
+
+    def suits(x: Value, *rest: Any) -> bool:
+        index = next((each for each in rest if type(each) is Index), None)
+        if index is None:
+            return True
+        if name == "getindex":
+            return bool(index.arrays) and (x.flags.c_contiguous or x.size <= _CHEAP_COPY)
+        return bool(index.arrays) and (x.size <= _CHEAP_COPY or _scattered(x, index) > 0)
+
+    def run(*arguments: Any) -> Value:
+        if not context.fusing or not suits(*arguments):
+            return compute(*arguments)
+        result = fused(rule.apply, device, *arguments)
+        return device.copy(result) if result is arguments[0] else result
+
+    return run
+
+
 def _accelerated(rule: Rule, device: Device, compute: Formula) -> Formula:
+    if device.runtime:
+        return _accelerated_on_gpu(rule, device, compute)
     if device is not CPU or (work := _work(rule)) is None:
         return compute
     large = CPU.fuses_from

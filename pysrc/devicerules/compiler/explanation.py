@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from devicerules_gpu.kernels.cpu.plan import Plan
+from devicerules_gpu.kernels.cuda.plan import Plan as CudaPlan
 
 _MOST_LINES = 60
 
@@ -37,7 +38,7 @@ class Explanation:
     """The bytes that those buffers take, given that they reuse each other's memory."""
 
     @staticmethod
-    def of(plan: Plan) -> "Explanation":
+    def of(plan: Plan | CudaPlan) -> "Explanation":
         kernels = [KernelSource(*pair) for pair in plan.sources().items()]
         buffers = [Temporary(buffer.dtype, buffer.size) for buffer in plan.temporaries]
         return Explanation(plan.describe(), kernels, buffers, plan.workspace_bytes)

@@ -35,7 +35,8 @@ class _Trace:
         self.outputs: list[Node] = []
         before, context.graph = context.graph, graph
         try:
-            scope.call(self._record, (f, structure, arguments), {}, self.device)
+            with self.device.beside(leaves):
+                scope.call(self._record, (f, structure, arguments), {}, self.device)
             self.computation = Computation(
                 graph.needed_for(self.outputs), graph.inputs, self.outputs, self.device
             )
@@ -104,8 +105,12 @@ class _Compiled:
 
     def __call__(self, leaves: list[Any], arrays: list[Value]) -> Any:
         arrays += self.captured
-        if self.device is not CPU:
-            arrays = [self._uploaded(x) if type(x) is np.ndarray else x for x in arrays]
+        if self.device is CPU:
+            return self._call(leaves, arrays)
+        with self.device.beside(arrays):
+            return self._call(leaves, [self._uploaded(x) if type(x) is np.ndarray else x for x in arrays])
+
+    def _call(self, leaves: list[Any], arrays: list[Value]) -> Any:
         if self.written:
             self._check_writable(leaves)
         outputs = self.run(arrays)
@@ -143,7 +148,7 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(f, updated=())
     def compiled(*args: Any, **kwargs: Any) -> Any:
-        if context.device is not None or context.debugging:
+        if context.device is not None or context.debugging or context.recorder:
             return f(*args, **kwargs)
         leaves, structure = trees.flatten((args, kwargs) if kwargs else args)
         parts: list[Any] = [structure, not kwargs]
@@ -185,6 +190,6 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
 def explain(f: Callable[..., Any], *args: Any, target: str | None = None) -> Explanation:
     """The plan that `compile(f)` would run on these arguments. Print it, or read its `kernels` and `buffers`.
 
-    `target` is "cpu", or None for the arguments' device.
+    `target` is "cpu", "cuda", or None for the arguments' device. Neither a GPU nor CuPy is needed.
     """
     return explained(_Trace(f, args, {}).computation, target)

@@ -7,6 +7,7 @@ from devicerules.compiler import scalars
 from devicerules.compiler.graph import VIEWS, Node
 from devicerules.compiler.inference import REDUCTIONS
 from devicerules_gpu.kernels.ir import DTYPES
+from devicerules_gpu.spec import DType
 
 TINY = 4
 """An axis this short is unrolled."""
@@ -17,11 +18,11 @@ _MOST_NODES = 40  # in one expression
 _LOAD = 12
 
 
-def has_kernel(node: Node) -> bool:
+def has_kernel(node: Node, dtypes: frozenset[DType] = DTYPES) -> bool:
     """Whether kernels can compute this node. Otherwise the device's own function does."""
-    if node.name == "callback" or node.like.dtype not in DTYPES or node.name == "item":
+    if node.name == "callback" or node.like.dtype not in dtypes or node.name == "item":
         return False
-    if any(x.like.dtype not in DTYPES for x in node.parents):
+    if any(x.like.dtype not in dtypes for x in node.parents):
         return False
     if node.elementwise:
         return scalars.supports(node)
@@ -47,12 +48,13 @@ def terms(node: Node) -> int:
 
 
 class Fusion:
-    def __init__(self, nodes: list[Node], outputs: list[Node]) -> None:
+    def __init__(self, nodes: list[Node], outputs: list[Node], dtypes: frozenset[DType] = DTYPES) -> None:
+        self.dtypes = dtypes
         self.stored = set(outputs)
         self.copied: set[Node] = set()
         """Views that need memory of their own, because their base is overwritten while they are in use."""
         self.in_place: set[Node] = set()
-        self.unfused = {node for node in nodes if node.name not in VIEWS and not has_kernel(node)}
+        self.unfused = {node for node in nodes if node.name not in VIEWS and not has_kernel(node, dtypes)}
         self._outputs = set(outputs)
         self._users: dict[Node, list[Node]] = defaultdict(list)
         for node in nodes:

@@ -233,13 +233,17 @@ class Graph:
     def _rewrite_trace(self, name: str, x: Node) -> Node:
         return op.sum(self.view(x, ("diagonal", 0)), None)
 
-    def _rewrite_mean(self, name: str, x: Node, axes: shapes.Axes) -> Node | None:
-        return None if x.like.dtype == np.float16 else op.sum(x, axes) / op.count(x.like, axes)
+    def _rewrite_mean(self, name: str, x: Node, axes: shapes.Axes) -> Node:
+        if x.like.dtype == np.float16:
+            return _in_float32(name, x, axes)
+        return op.sum(x, axes) / op.count(x.like, axes)
 
     def _rewrite_reduction(self, name: str, x: Node, axes: shapes.Axes) -> Node | None:
         shape = shapes.reduced(x.shape, axes)
         if x.like.size == 0:
             return self.source("full", x.like.with_shape(shape), identity(REDUCTIONS[name], x.like.dtype))
+        if x.like.dtype == np.float16 and name in ("sum", "prod"):
+            return _in_float32(name, x, axes)
         return op.reshape(x, shape) if op.count(x.like, axes) == 1 else None
 
     def _rewrite_matmul(self, name: str, a: Node, b: Node) -> Node | None:
@@ -257,6 +261,10 @@ class Graph:
         return op.min(op.where((x == best) | (x != x), positions, x.shape[axis] - 1), (axis,))
 
     _rewrite_argmin = _rewrite_argmax
+
+
+def _in_float32(reduction: str, x: Node, axes: shapes.Axes) -> Node:
+    return op.cast(getattr(op, reduction)(op.cast(x, np.dtype(np.float32)), axes), x.like.dtype)
 
 
 def _number(x: Value) -> complex | None:

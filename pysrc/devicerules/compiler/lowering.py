@@ -28,8 +28,11 @@ Point = tuple[Coordinate, ...]
 _ORIGIN: Coordinate = (0, 0, 0)
 
 
-def lower(nodes: list[Node], inputs: list[Node], outputs: list[Node], device: Device) -> Program:
-    lowering = _Lowering(Fusion(nodes, outputs), device)
+def lower(
+    nodes: list[Node], inputs: list[Node], outputs: list[Node], device: Device,
+    dtypes: frozenset[DType] = DTYPES,
+) -> Program:  # fmt: skip
+    lowering = _Lowering(Fusion(nodes, outputs, dtypes), device)
     for node in inputs:
         lowering.places[node] = _dense(node.like)
     given = [lowering.places[node].buffer for node in inputs]
@@ -83,7 +86,7 @@ class _Lowering:
     def evaluated(self, node: Node) -> Place:
         """A new dense buffer that holds the node."""
         place = _dense(node.like)
-        if node.like.dtype not in DTYPES:
+        if node.like.dtype not in self.fusion.dtypes:
             self.steps.append(Call("copy", lambda x: [x], [self.places[node]], [place]))
         elif node.name != "empty":
             self._loop("set", node, node.shape, place)

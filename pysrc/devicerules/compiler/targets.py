@@ -12,6 +12,8 @@ from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.kernels.cpu.plan import Plan
 from devicerules_gpu.kernels.cpu.workspace import Workspaces
+from devicerules_gpu.kernels.cuda.plan import Plan as CudaPlan
+from devicerules_gpu.kernels.ir import CUDA_DTYPES
 
 
 class Computation(NamedTuple):
@@ -25,12 +27,20 @@ def runnable(computation: Computation, workspaces: Workspaces) -> Callable[[list
     """A function from the inputs' arrays to new arrays for the outputs."""
     if computation.device is CPU:
         return Plan(lower(*computation), workspaces).link()
+    if computation.device.runtime:
+        return _for_cuda(computation).link(computation.device)
     return Replay(*computation)
 
 
+def _for_cuda(computation: Computation) -> CudaPlan:
+    return CudaPlan(lower(*computation, dtypes=CUDA_DTYPES))
+
+
 def explained(computation: Computation, target: str | None) -> Explanation:
-    if target not in (None, "cpu"):
-        raise ArgumentError(f'explain: target must be "cpu" or None, not {target!r}.')
+    if target not in (None, "cpu", "cuda"):
+        raise ArgumentError(f'explain: target must be "cpu", "cuda" or None, not {target!r}.')
+    if target == "cuda" or (target is None and computation.device.runtime):
+        return Explanation.of(_for_cuda(computation))
     if target is None and computation.device is not CPU:
         return Explanation(Replay(*computation).describe(), [], [], 0)
     return Explanation.of(Plan(lower(*computation._replace(device=CPU)), Workspaces()))
