@@ -51,10 +51,11 @@ class Guarded(Device):
             return self._set(x, value, arrays, valid)
         valid, where = _per_row(valid, len(selected)), self.lib.where
         if kind in ("max", "min") and dtype.kind == "f":
-            # Atomic maxima drop NaN, so it is added afterwards.
-            nan = self.lib.isnan(value)
+            # Atomic maxima drop NaN, new or old, so it is added afterwards.
+            nan, held = self.lib.isnan(value), x[arrays]
+            nans = where(self.lib.isnan(held), held, where(valid & nan, value, 0))
             x = self.scatter(kind, x, where(valid & ~nan, value, identity(kind, dtype)), arrays)
-            return self.scatter("add", x, where(valid & nan, value, 0), arrays)
+            return self.scatter("add", x, nans, arrays)
         return self.scatter(kind, x, where(valid, value, self.full((), dtype, identity(kind, dtype))), arrays)
 
     def _set(self, x: Array, value: Array, arrays: tuple[Array, ...], valid: Array) -> Array:
