@@ -24,7 +24,7 @@ class Spec:
     def __init__(self, shape: Shape, dtype: DType, device: "Device") -> None:
         self.shape, self.dtype, self.device = shape, dtype, device
         self.size = prod(shape)
-        self.light = dtype.char in "fd" and self.size <= min(_SMALL, device.fuses_from - 1)
+        self.light = dtype.char in "fd" and self.size <= _SMALL and device.name == "cpu"
         """Real, on the CPU and so small that allocating costs less than tracking who owns a buffer."""
 
     def __repr__(self) -> str:

@@ -1,9 +1,12 @@
 """Gradients that stay on their array's device."""
 
-from devicerules import nn, numpy, special
+from devicerules import julia, nn, numpy, special
 from devicerules.checkpointing import checkpoint
 from devicerules.compiler import compile, explain
+from devicerules.custom import custom_rule
 from devicerules.debugging import debug
+from devicerules.forward import jvp
+from devicerules.jacobians import hessian, hvp, jacobian
 from devicerules.matching import linear_sum_assignment
 from devicerules.reverse import grad, gradient, stop_gradient, value_and_grad, vjp
 from devicerules.segments import scatter, scatter_max, scatter_min, segment_softmax
@@ -16,11 +19,17 @@ __all__ = [
     "Error",
     "checkpoint",
     "compile",
+    "custom_rule",
     "debug",
     "explain",
     "grad",
     "gradient",
+    "hessian",
     "host_callback",
+    "hvp",
+    "jacobian",
+    "julia",
+    "jvp",
     "linear_sum_assignment",
     "nn",
     "numpy",

@@ -9,10 +9,11 @@ import numpy as np
 from devicerules import scope, trees
 from devicerules.backward import Backward
 from devicerules.context import context
-from devicerules.primitive import Value
-from devicerules.tape import Record, Tape, Variable, detached
+from devicerules.joint import record_jointly
+from devicerules.primitive import Value, detached
+from devicerules.tape import Record, Tape, Variable
 from devicerules.tracer import Number, Tracer, is_array, read
-from devicerules_gpu.errors import TracerError, users_line
+from devicerules_gpu.errors import Line, TracerError, users_line
 
 
 def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,12 +44,13 @@ class _Stretch:
         """Run `f`, with its records set aside."""
         tape, records = self.tape, dict[int, Record]()
         arguments = [wrapper(value) if wrapper else value for value, wrapper in self.inputs]
-        before = tape.records, tape.open, tape.quick
-        tape.records, tape.open, tape.quick = records, True, tape.lines is None
+        before = tape.records, tape.open, tape.quick, context.forgetting
+        tape.records, tape.open, context.forgetting = records, True, True
+        tape.quick = tape.lines is None and tape.recorder is None
         try:
             leaves, structure = scope.call(self._results, (arguments,), {}, self.device, tape)
         finally:
-            tape.records, tape.open, tape.quick = before
+            tape.records, tape.open, tape.quick, context.forgetting = before
         if any(isinstance(x, Tracer) and x._store and x._store.version for x in arguments):
             raise TracerError(
                 "checkpoint: the function wrote to an argument.", "Write to a copy, and return it."
@@ -72,16 +74,12 @@ class _Stretch:
     def first_run(self) -> Any:
         leaves, structure, records = self._record()
         self.made, self.reads = self._made(leaves, records), _reads(records)
-        self.results = [detached(leaves[k]._value) for k in self.made]
-        if self.made:
-            first = leaves[self.made[0]]._value
-            # All the results share one record, which comes before theirs and so is walked after them.
-            edges = [(slot, None, ()) for slot in self.reads]
-            joint = self.tape.variable(first.value, first.like, self._walk, edges).slot  # type: ignore[arg-type]
-            for position, k in enumerate(self.made):
-                old = leaves[k]._value
-                hand_over = functools.partial(_hand_over, joint, position)
-                leaves[k] = Tracer(self.tape.variable(old.value, old.like, hand_over))
+        values = [leaves[k]._value.value for k in self.made]
+        self.results = list(map(detached, values))
+        escaped = functools.partial(_escaped, self.line)
+        self.tape.records.update({slot: (record[0], escaped, ()) for slot, record in records.items()})
+        for k, variable in zip(self.made, record_jointly(self.tape, values, self.reads, self._walk)):
+            leaves[k] = Tracer(variable)
         return structure.unflatten(leaves)
 
     def _walk(self, backward: Backward, cotangents: dict[int, Value]) -> None:
@@ -89,7 +87,7 @@ class _Stretch:
             context.graph.forget_duplicates()
         leaves, _, records = self._record()
         made = self._made(leaves, records)
-        again = [detached(leaves[k]._value) for k in made]
+        again = [detached(leaves[k]._value.value) for k in made]
         if made != self.made or _reads(records) != self.reads or not all(map(_agree, again, self.results)):
             raise TracerError(
                 "checkpoint: the function did something else when it ran again.",
@@ -105,12 +103,17 @@ class _Stretch:
         backward.run(until)
 
 
+def _escaped(line: Line, backward: Backward, cotangent: Any) -> None:
+    """Stands in for a forgotten record, which no cotangent should reach."""
+    raise TracerError(
+        "checkpoint: a value left the function by some way other than being returned.",
+        "Return it, and do the write or the append outside.",
+        line,
+    )
+
+
 def _kind(x: Any) -> type[Tracer]:
     return Number if type(x) is Number else Tracer
-
-
-def _hand_over(joint: int, position: int, backward: Backward, cotangent: Value) -> None:
-    backward.cotangents.setdefault(joint, {})[position] = backward.resolved(cotangent)
 
 
 def _reads(records: dict[int, Record]) -> set[int]:

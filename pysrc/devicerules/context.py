@@ -10,9 +10,13 @@ class Context(threading.local):
     device: Device | None = None
     """The inputs' device while any transform runs; new arrays are made there."""
     tape: Any = None
-    """The innermost tape that is recording."""
+    """The tape that is recording, if reverse mode is the innermost transform."""
     graph: Any = None
     """The graph that `compile` is tracing into."""
+    recorder: Any = None
+    """Under `julia.live()`: runs and records a tape's operations in its place."""
+    forgetting = False
+    """Inside a checkpoint, whose records will be thrown away."""
     debugging = False
     fusing = True
     """Whether eager mode may use the compiler's kernels."""

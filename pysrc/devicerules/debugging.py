@@ -9,8 +9,7 @@ import numpy as np
 from devicerules import primitive
 from devicerules.context import context
 from devicerules.masks import settled
-from devicerules.primitive import NUMBERS, Formula, Rule, Value, spec_of
-from devicerules.tape import detached
+from devicerules.primitive import NUMBERS, Formula, Rule, Value, detached, spec_of
 from devicerules.vocabulary import Cleared, Fill, Placed
 from devicerules_gpu.devices import Device
 from devicerules_gpu.errors import Line, NaNError

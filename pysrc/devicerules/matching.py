@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from devicerules.numpy._operands import array_of, inexact
-from devicerules.primitive import spec_of
-from devicerules.tape import detached
+from devicerules.primitive import detached, spec_of
 from devicerules.tracer import wrap
 from devicerules.vocabulary import op
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError

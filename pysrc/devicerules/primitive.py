@@ -1,5 +1,6 @@
 """Primitives, and how a call of one finds its way through the transforms down to a device."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -64,6 +65,27 @@ class Traced:
 
     def __neg__(self) -> Value:
         return op.negative(self)
+
+
+class Differentiated(Traced):
+    """A value that has a derivative at its level, in either mode."""
+
+    __slots__ = ("value",)
+
+    value: Value
+
+
+def carries_gradient(x: Value) -> bool:
+    if isinstance(x, Differentiated) and not x.level.open:
+        raise ended("a gradient")
+    return isinstance(x, Differentiated)
+
+
+def detached(x: Value) -> Value:
+    """`x` with no derivative at any level."""
+    while carries_gradient(x):
+        x = x.value
+    return x
 
 
 def _define_operator(method: str, word: str, reflected: bool = False) -> None:
@@ -137,7 +159,8 @@ class Rule:
         )
         self.elementwise = form == "elementwise"
         self.differentiable = any(pullbacks)
-        self.savers = [formula and self._saver(formula) for formula in pullbacks]
+        self.saver = functools.cache(self._saver)
+        self.savers = [formula and self.saver(formula) for formula in pullbacks]
         """For each pullback, a function from the arguments, the result and a position to what it saves."""
         self.apply = _dispatcher(self)
 
@@ -150,6 +173,9 @@ class Rule:
     def arity(self, arguments: Sequence[Any]) -> int:
         """How many of the arguments are operands."""
         return len(arguments) - len(self.statics)
+
+    def has_derivative(self, position: int) -> bool:
+        return self.differentiable and self.pullbacks[0 if self.variadic else position] is not None
 
     def native(self, device: Device) -> Formula:
         """The function that computes this primitive on a device's own arrays."""

@@ -6,137 +6,95 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import scope, trees
+from devicerules import boundary, scope, trees
 from devicerules.backward import Backward
-from devicerules.context import context
-from devicerules.primitive import Traced, Value, mixed_devices, spec_of
-from devicerules.tape import Tape, Variable, carries_gradient, detached
-from devicerules.tracer import Number, Store, Tracer, is_array, like_of, plain, read, wrap, wrap_array
+from devicerules.boundary import Entrance, Result
+from devicerules.primitive import Traced, Value, detached, spec_of
+from devicerules.tape import Tape, Variable
+from devicerules.tracer import Number, Tracer, is_array, read
 from devicerules.vocabulary import op
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
-from devicerules_gpu.spec import spec
-
-_COPIED_BYTES = 1 << 16
+from devicerules_gpu.spec import Spec
 
 
 class Recording:
-    """One call of `f` on a tape, differentiating the arguments in `chosen`."""
+    """One call of a function on a tape."""
 
-    def __init__(self, outlives_call: bool = False) -> None:
-        self.tape, self.outlives_call = Tape(), outlives_call
-        self._frozen: list[np.ndarray] = []
+    def __init__(self) -> None:
+        self.tape = Tape()
+        self.inputs: list[Spec] = []
+        """The floating leaves that are differentiated. They have the first slots."""
 
-    def run(self, f: Callable[..., Any], given: Sequence[Any], kwargs: Any, chosen: Sequence[int]) -> Any:
-        """The result of `f`, with values in place of tracers, as leaves and a structure."""
+    def run(
+        self,
+        f: Callable[..., Any],
+        given: Sequence[Any],
+        kwargs: Any,
+        chosen: Sequence[int],
+        keep: bool = False,
+    ) -> tuple[list[Any], trees.Structure]:
+        """The result's leaves and structure. With `keep`, the tape stays right when the caller goes on."""
         args: Any = list(given)
         self.leaves, self.structure = trees.flatten(tuple([args[k] for k in chosen]))
         for k in chosen:
             args[k] = None
-        others, other_structure = (
-            trees.flatten((args, kwargs)) if kwargs or len(args) > len(chosen) else ([], None)
-        )
-        self.device = scope.device_of([*self.leaves, *others])
+        others, rest = trees.flatten((args, kwargs)) if kwargs or len(args) > len(chosen) else ([], None)
+        entrance = Entrance(scope.device_of([*self.leaves, *others]), outlives_call=keep)
         try:
-            inputs = [self._enter(leaf, differentiate=True) for leaf in self.leaves]
-            self.floating = [isinstance(x, Tracer) and self._is_ours(read(x)) for x in inputs]
-            self.inputs = len(self.tape.records)
+            entered, self.floating = [], []
+            for leaf in self.leaves:
+                before = len(self.inputs)
+                entered.append(entrance.enter(leaf, self._activate))
+                self.floating.append(len(self.inputs) > before)
             if not self.inputs:
-                raise _nothing_floating(self.leaves)
-            if other_structure is not None:
-                args, kwargs = other_structure.unflatten([self._enter(leaf) for leaf in others])
-            for k, tree in zip(chosen, self.structure.unflatten(inputs)):
+                raise boundary.nothing_floating(self.leaves)
+            if rest is not None:
+                args, kwargs = rest.unflatten([entrance.enter(leaf) for leaf in others])
+            for k, tree in zip(chosen, self.structure.unflatten(entered)):
                 args[k] = tree
-            return scope.call(_flattened, (f, args, kwargs), {}, self.device, self.tape)
+            return scope.call(boundary.results_of, (f, args, kwargs), {}, entrance.device, self.tape)
         finally:
             self.records = self.tape.close()
-            for array in self._frozen:
-                array.setflags(write=True)
+            entrance.release()
 
-    def _is_ours(self, value: Any) -> bool:
+    def _activate(self, value: Value, like: Spec) -> Variable:
+        self.inputs.append(like)
+        return self.tape.variable(value, like)
+
+    def is_ours(self, value: Any) -> bool:
         return type(value) is Variable and value.level is self.tape
-
-    def _enter(self, leaf: Any, differentiate: bool = False) -> Any:
-        if scope.is_scalar(leaf):
-            if not differentiate or not isinstance(leaf, (float, complex, np.inexact)):
-                return leaf
-            like = spec((), self.device.nearest(np.result_type(leaf)), self.device)
-            variable = self.tape.variable(
-                op.full(leaf.item() if isinstance(leaf, np.generic) else leaf, like), like
-            )
-            return Number(variable) if type(leaf) is float else Tracer(variable)
-        if not is_array(leaf):
-            if differentiate and isinstance(leaf, (list, tuple, dict)):
-                raise ArgumentTypeError(
-                    f"A {type(leaf).__name__} is not a tree, so the arrays in it would get no gradient.",
-                    "Convert it to a plain dict, list or tuple.",
-                )
-            return leaf
-        value = read(leaf) if isinstance(leaf, Tracer) or context.device else self._held(plain(leaf))
-        carries_gradient(value)  # raises if it has escaped from an earlier call
-        like = spec_of(value)
-        if differentiate and like.dtype.kind in "fc":
-            value = self.tape.variable(value, like)
-        return Number(value) if type(leaf) is Number else Tracer(value, None if like.shape else Store(value))
-
-    def _held(self, array: Value) -> Value:
-        """An argument, safe from writes through any other name that it has."""
-        if type(array) is not np.ndarray:
-            device = spec_of(array).device
-            return device.copy(array) if self.outlives_call or device.shares_host_memory else array
-        if self.outlives_call or array.nbytes <= _COPIED_BYTES:
-            return array.copy()
-        if array.base is None and array.flags.writeable:
-            array.setflags(write=False)
-            self._frozen.append(array)
-        return array
 
     def leave(self, leaf: Any) -> Any:
         """A leaf of the result as the caller gets it."""
-        if type(leaf) is not _Result:
+        if type(leaf) is not Result:
             return leaf
-        value = leaf.value.value if self._is_ours(leaf.value) else leaf.value
-        carries_gradient(value)
-        if isinstance(value, Traced):
-            return Tracer(value)
-        # The caller may write to it, while the tape or another result may refer to it too.
-        return wrap(value if isinstance(value, np.generic) else op.copy(value))
+        return boundary.handed_out(leaf.value.value if self.is_ours(leaf.value) else leaf.value)
 
-    def gradients(self, seeds: Sequence[tuple[Value, Value]], once: bool) -> Any:
-        """Pull cotangents back from results to the differentiated arguments."""
+    def pull(self, seeds: Sequence[tuple[Value, Value]], once: bool) -> list[Value]:
+        """From results and their cotangents to the gradients of the inputs."""
         backward = Backward(self.records if once else dict(self.records), self.tape.lines)
-        ours = [(result.slot, seed) for result, seed in seeds if self._is_ours(result)]
-        found = iter(backward.gradients(ours, self.inputs))
+        ours = [(result.slot, seed) for result, seed in seeds if self.is_ours(result)]
+        return backward.gradients(ours, len(self.inputs))
+
+    def as_arguments(
+        self, values: list[Value], present: Callable[[Value, Any], Any] = boundary.like_input
+    ) -> Any:
+        """One value for each input, in the structure of the chosen arguments."""
+        found = iter(values)
         leaves = [
-            _like_input(next(found), x) if wanted else None for x, wanted in zip(self.leaves, self.floating)
+            present(next(found), x) if wanted else None for x, wanted in zip(self.leaves, self.floating)
         ]
         return self.structure.unflatten(leaves)
 
 
-class _Result:
-    """An array among the results of `f`, read while the tape was still open."""
-
-    def __init__(self, value: Value) -> None:
-        self.value = value
-
-
-def _flattened(f: Callable[..., Any], args: Any, kwargs: Any) -> tuple[list[Any], trees.Structure]:
-    leaves, structure = trees.flatten(f(*args, **kwargs))
-    return [_Result(read(x)) if isinstance(x, Tracer) else x for x in leaves], structure
-
-
-def _like_input(gradient: Value, leaf: Any) -> Any:
-    if context.device is None and scope.is_scalar(leaf) and isinstance(gradient, (np.ndarray, np.generic)):
-        return type(leaf)(gradient)
-    return Number(gradient) if type(leaf) is Number else wrap_array(gradient)
-
-
-def _nothing_floating(leaves: Sequence[Any]) -> ArgumentTypeError:
-    found = dict.fromkeys(str(like_of(x).dtype) if is_array(x) else type(x).__name__ for x in leaves)
-    return ArgumentTypeError(
-        f"There is nothing floating to differentiate: the arguments hold {', '.join(found) or 'no arrays'}.",
-        "Cast to a float first: write 3.0 for 3, or x.astype(xp.float32). "
-        "Arrays may be nested in tuples, lists, dicts, named tuples and dataclasses.",
-    )
+def chosen_arguments(argnums: int | Sequence[int], args: Sequence[Any]) -> list[int]:
+    positions = (argnums,) if isinstance(argnums, (int, np.integer)) else argnums
+    chosen = [k % len(args) for k in positions if -len(args) <= k < len(args)]
+    if len(set(chosen)) < len(positions):
+        raise ArgumentError(
+            f"argnums={argnums} does not name distinct arguments among {len(args)} positional ones."
+        )
+    return chosen
 
 
 def _value_and_gradients(
@@ -153,11 +111,11 @@ def _value_and_gradients(
             f"The loss must be a real scalar, but it is a {found.__name__}.",
             "To return more than the loss, return (loss, aux) and pass has_aux=True.",
         )
-    loss = leaves[0].value if type(leaves[0]) is _Result else leaves[0]
+    loss = leaves[0].value if type(leaves[0]) is Result else leaves[0]
     _require_real_scalar(loss)
     result = structure.unflatten(map(recording.leave, leaves))
     seeds = [(loss, op.full(1, loss.like))] if type(loss) is Variable else []
-    return result, recording.gradients(seeds, once=True)
+    return result, recording.as_arguments(recording.pull(seeds, once=True))
 
 
 def _require_real_scalar(loss: Any) -> None:
@@ -195,15 +153,10 @@ def value_and_grad(
     With `has_aux`, `f` returns `(loss, aux)` and the result is `((loss, aux), gradient)`.
     """
     single = isinstance(argnums, (int, np.integer))
-    positions: tuple[int, ...] = (argnums,) if single else tuple(argnums)  # type: ignore[assignment, arg-type]
 
     @functools.wraps(f, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
-        chosen = [k % len(args) for k in positions if -len(args) <= k < len(args)]
-        if len(set(chosen)) < len(positions):
-            raise ArgumentError(
-                f"argnums={argnums} does not name distinct arguments among {len(args)} positional ones."
-            )
+        chosen = chosen_arguments(argnums, args)
         value, gradients = _value_and_gradients(f, args, kwargs, chosen, has_aux)
         return value, gradients[0] if single else gradients
 
@@ -233,36 +186,19 @@ def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[A
     The cotangent is a tree like the result, in which None stands for zero. The pullback may be called
     any number of times.
     """
-    recording = Recording(outlives_call=True)
-    leaves, structure = recording.run(f, args, {}, range(len(args)))
+    recording = Recording()
+    leaves, structure = recording.run(f, args, {}, range(len(args)), keep=True)
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
-        try:
-            given = structure.flatten_up_to(cotangent)
-        except ValueError:
-            raise ArgumentError(f"The cotangent must be a tree like the result: {structure}.") from None
+        given = boundary.matching("The cotangent", cotangent, structure)
         seeds = [
-            (leaf.value, _seed(seed, leaf.value))
+            (leaf.value, boundary.derivative_for("A cotangent", seed, leaf.value.like))
             for leaf, seed in zip(leaves, given)
-            if seed is not None and type(leaf) is _Result and type(leaf.value) is Variable
+            if seed is not None and type(leaf) is Result and type(leaf.value) is Variable
         ]
-        return recording.gradients(seeds, once=False)
+        return recording.as_arguments(recording.pull(seeds, once=False))
 
     return structure.unflatten(map(recording.leave, leaves)), pullback
-
-
-def _seed(given: Any, result: Variable) -> Value:
-    like = result.like
-    if scope.is_scalar(given) and not like.shape:
-        return op.full(given.item() if isinstance(given, np.generic) else given, like)
-    if not is_array(given) or like_of(given).shape != like.shape:
-        found = f"shape {like_of(given).shape}" if is_array(given) else f"a {type(given).__name__}"
-        raise ArgumentError(
-            f"A result of shape {like.shape} needs a cotangent array of that shape, not {found}."
-        )
-    if like_of(given).device is not like.device:
-        raise mixed_devices("pullback", [like.device, like_of(given).device])
-    return op.cast(read(given), like.dtype)
 
 
 def stop_gradient(tree: Any) -> Any:

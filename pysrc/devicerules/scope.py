@@ -27,7 +27,7 @@ def device_of(leaves: Iterable[Any]) -> Device:
 
 def call(f: Callable[..., Any], args: Any, kwargs: Any, device: Device, tape: Any = None) -> Any:
     before = context.device, context.tape
-    context.device, context.tape = device, tape or before[1]
+    context.device, context.tape = device, tape
     try:
         if device is CPU:
             return f(*args, **kwargs)

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 from devicerules.numpy._indexing import positions_along
 from devicerules.numpy._operands import INTP, as_array, axis_of, inexact, operands
-from devicerules.primitive import Value, spec_of
-from devicerules.tape import detached
+from devicerules.primitive import Value, detached, spec_of
 from devicerules.tracer import wrap
 from devicerules.vocabulary import op
 from devicerules_gpu import shapes

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from devicerules.context import context
-from devicerules.primitive import Formula, Rule, Traced, Value, ended, next_depth, spec_of
+from devicerules.primitive import Differentiated, Formula, Rule, Value, ended, next_depth, spec_of
 from devicerules_gpu.errors import Line, users_line
 from devicerules_gpu.spec import Spec
 
@@ -17,8 +17,8 @@ Record = tuple[Spec, Any, Sequence[Edge]]
 arrays of one light spec, so that a pullback's result needs no more than adding."""
 
 
-class Variable(Traced):
-    __slots__ = ("slot", "value")
+class Variable(Differentiated):
+    __slots__ = ("slot",)
 
     def __init__(self, value: Value, level: "Tape", slot: int, like: Spec) -> None:
         self.value, self.level, self.slot, self.like = value, level, slot, like
@@ -33,7 +33,8 @@ class Tape:
         self.records: dict[int, Record] = {}
         self.open = True
         self.lines: dict[int, Line] | None = {} if context.debugging else None
-        self.quick = self.lines is None
+        self.recorder = context.recorder
+        self.quick = self.lines is None and self.recorder is None
         """Whether operators may record light edges by themselves."""
 
     def close(self) -> dict[int, Record]:
@@ -56,6 +57,8 @@ class Tape:
             if type(x) is Variable and x.level is self:
                 values[position] = x.value
                 active.append(position)
+        if self.recorder and rule.pullbacks:
+            return self.recorder(self, rule, values, {k: arguments[k] for k in active})
         result = rule.apply(*values)
         if not rule.differentiable or (like := spec_of(result)).dtype.kind not in "fc":
             return result
@@ -67,16 +70,3 @@ class Tape:
                 edges.append((x.slot, pullback, save(values, result, position)))
                 light = light and x.like is like
         return self.variable(result, like, None if light else rule, edges) if edges else result
-
-
-def carries_gradient(value: Value) -> bool:
-    if type(value) is Variable and not value.level.open:
-        raise ended("a gradient")
-    return type(value) is Variable
-
-
-def detached(value: Value) -> Value:
-    """`value` with no gradient at any level."""
-    while carries_gradient(value):
-        value = value.value
-    return value

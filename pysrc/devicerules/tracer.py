@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from devicerules.context import context
-from devicerules.primitive import Traced, Value, spec_of
-from devicerules.tape import carries_gradient
+from devicerules.primitive import Traced, Value, carries_gradient, spec_of
 from devicerules.vocabulary import op
 from devicerules_gpu.devices import device_of_type
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError
@@ -83,7 +82,9 @@ class View(Tracer):
 
     def _read(self) -> Value:
         store = self._shared()
-        if self._version != store.version or store.borrowed:
+        if store.borrowed or context.forgetting:
+            return select(self._base, Index(self._steps))
+        if self._version != store.version:
             self._cached, self._version = select(self._base, Index(self._steps)), store.version
         return self._cached
 
@@ -154,7 +155,7 @@ def read(x: Any) -> Value:
 def _secured(array: Value) -> Value:
     if context.graph is not None:
         return context.graph.capture(array)
-    return spec_of(array).device.snapshot(array) if context.tape else array
+    return spec_of(array).device.snapshot(array) if context.device else array
 
 
 def select(x: Tracer, index: Index) -> Value:
@@ -206,6 +207,15 @@ def write(x: Tracer, word: str, value: Value, index: Index) -> None:
         store.value, store.private = getattr(op, word)(old, value, index, *counts_itself), False
     base._value = None
     store.version += 1
+
+
+def unwritable(value: Any) -> Any:
+    """Values never change, so outsiders get a view that they cannot write to, or a copy."""
+    if not isinstance(value, np.ndarray):
+        return value if isinstance(value, np.generic) else op.copy(value)
+    value = value.view()
+    value.setflags(write=False)
+    return value
 
 
 def plain_target() -> TracerError:

@@ -7,8 +7,7 @@ import numpy as np
 
 from devicerules import scope, trees
 from devicerules.context import context
-from devicerules.primitive import Value, spec_of
-from devicerules.tape import carries_gradient, detached
+from devicerules.primitive import Value, carries_gradient, detached, spec_of
 from devicerules.tracer import Tracer, concrete, is_array, like_of, plain, read, wrap_array
 from devicerules_gpu import devices
 from devicerules_gpu.devices import Device

@@ -157,7 +157,7 @@ def axis_of(name: str, axis: Any, rank: int) -> int:
 
 def axes_of(name: str, axis: Any, rank: int) -> tuple[int, ...]:
     """Axes in the order given; None means all."""
-    if axis is None:
+    if axis is None or (rank == 0 and axis in (0, -1)):  # NumPy lets a scalar have these axes
         return tuple(range(rank))
     axes = tuple([axis_of(name, k, rank) for k in (axis if isinstance(axis, (tuple, list)) else (axis,))])
     if len(set(axes)) < len(axes):

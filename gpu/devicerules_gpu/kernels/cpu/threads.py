@@ -25,18 +25,20 @@ def count() -> int:
     return cores
 
 
-def _native(entry: str) -> int:
-    host = jit.host()
+def source(entry: str, triple: str) -> str:
+    """runtime.ll for one processor, with only `entry` visible."""
     pause, declaration = "", ""
-    if host.triple.startswith("x86"):
+    if triple.startswith("x86"):
         pause, declaration = "call void @llvm.x86.sse2.pause()", "declare void @llvm.x86.sse2.pause()"
-    elif host.triple.startswith(("aarch64", "arm64")):
+    elif triple.startswith(("aarch64", "arm64")):
         pause, declaration = "call void @llvm.aarch64.isb(i32 15)", "declare void @llvm.aarch64.isb(i32)"
     linkage = {name: "" if name == entry else "internal" for name in ("run", "work")}
-    source = Template(Path(__file__).with_name("runtime.ll").read_text())
-    return host.address(
-        source.substitute(linkage, pause=pause, header=object.__basicsize__) + declaration, entry
-    )
+    template = Template(Path(__file__).with_name("runtime.ll").read_text())
+    return template.substitute(linkage, pause=pause, header=object.__basicsize__) + declaration
+
+
+def _native(entry: str) -> int:
+    return jit.host().address(source(entry, jit.host().triple), entry)
 
 
 @cache

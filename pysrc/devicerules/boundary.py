@@ -1,0 +1,129 @@
+"""Where arrays enter and leave a derivative: what both modes do around the user's function."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from devicerules import scope, trees
+from devicerules.context import context
+from devicerules.primitive import Traced, Value, carries_gradient, mixed_devices, spec_of
+from devicerules.tracer import Number, Store, Tracer, is_array, like_of, plain, read, wrap, wrap_array
+from devicerules.vocabulary import op
+from devicerules_gpu.devices import Device
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
+from devicerules_gpu.spec import Spec, spec
+
+_COPIED_BYTES = 1 << 16
+
+
+class Result:
+    """An array among the results of a function, read while its transform was still running."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+
+def results_of(f: Callable[..., Any], args: Any, kwargs: Any) -> tuple[list[Any], trees.Structure]:
+    leaves, structure = trees.flatten(f(*args, **kwargs))
+    return [Result(read(x)) if isinstance(x, Tracer) else x for x in leaves], structure
+
+
+class Entrance:
+    """Wraps one call's arguments, and keeps them safe from writes through any other name that they have."""
+
+    def __init__(self, device: Device, outlives_call: bool = False) -> None:
+        self.device, self.outlives_call = device, outlives_call
+        self._frozen: list[np.ndarray] = []
+
+    def enter(self, leaf: Any, activate: Callable[[Value, Spec], Value] | None = None) -> Any:
+        """The leaf as the function sees it. If it is floating, `activate` gives it a derivative."""
+        if type(leaf) is np.ndarray and context.device is None:
+            value = self._held(plain(leaf))
+        elif scope.is_scalar(leaf):
+            if not activate or not isinstance(leaf, (float, complex, np.inexact)):
+                return leaf
+            like = spec((), self.device.nearest(np.result_type(leaf)), self.device)
+            return (Number if type(leaf) is float else Tracer)(activate(_scalar(leaf, like), like))
+        elif is_array(leaf):
+            value = read(leaf) if isinstance(leaf, Tracer) or context.device else self._held(plain(leaf))
+            carries_gradient(value)  # raises if it has escaped from an earlier call
+        elif activate and isinstance(leaf, (list, tuple, dict)):
+            raise ArgumentTypeError(
+                f"A {type(leaf).__name__} is not a tree, so the arrays in it would get no gradient.",
+                "Convert it to a plain dict, list or tuple.",
+            )
+        else:
+            return leaf
+        like = spec_of(value)
+        if activate and like.dtype.kind in "fc":
+            value = activate(value, like)
+        return Number(value) if type(leaf) is Number else Tracer(value, None if like.shape else Store(value))
+
+    def _held(self, array: Value) -> Value:
+        if type(array) is not np.ndarray:
+            device = spec_of(array).device
+            return device.copy(array) if self.outlives_call or device.shares_host_memory else array
+        if self.outlives_call or array.nbytes <= _COPIED_BYTES:
+            return array.copy()
+        if array.base is None and array.flags.writeable:
+            array.setflags(write=False)
+            self._frozen.append(array)
+        return array
+
+    def release(self) -> None:
+        for array in self._frozen:
+            array.setflags(write=True)
+
+
+def _scalar(number: Any, like: Spec) -> Value:
+    return op.full(number.item() if isinstance(number, np.generic) else number, like)
+
+
+def handed_out(value: Value) -> Any:
+    """A value as the caller gets it. They may write to it, while a tape or another result refers to it."""
+    if isinstance(value, Traced):
+        carries_gradient(value)
+        return Tracer(value)
+    return wrap(value if isinstance(value, np.generic) else op.copy(value))
+
+
+def like_input(derivative: Value, leaf: Any) -> Any:
+    """A derivative of its own, with the type of the argument that it belongs to."""
+    if context.device is None and scope.is_scalar(leaf) and isinstance(derivative, (np.ndarray, np.generic)):
+        return type(leaf)(derivative)
+    return Number(derivative) if type(leaf) is Number else wrap_array(derivative)
+
+
+def matching(what: str, tree: Any, structure: trees.Structure) -> list[Any]:
+    """The parts of `tree` that stand where `structure` has leaves."""
+    try:
+        return structure.flatten_up_to(tree)
+    except ValueError:
+        raise ArgumentError(f"{what} must be a tree of this structure: {structure}.") from None
+
+
+def derivative_for(what: str, given: Any, like: Spec) -> Value:
+    """A tangent or a cotangent that the user supplies, checked against the array that it is for."""
+    if scope.is_scalar(given) and not like.shape:
+        return _scalar(given if like.dtype.kind == "c" else given.real, like)
+    if not is_array(given) or like_of(given).shape != like.shape:
+        found = f"has shape {like_of(given).shape}" if is_array(given) else f"is a {type(given).__name__}"
+        raise ArgumentError(
+            f"{what} {found}, but must be an array of shape {like.shape}.",
+            "Sum over the axes that were broadcast; None stands for zero.",
+        )
+    if like_of(given).device is not like.device:
+        raise mixed_devices(what, [like.device, like_of(given).device])
+    return op.cast(read(given), like.dtype)
+
+
+def nothing_floating(leaves: Sequence[Any]) -> ArgumentTypeError:
+    found = dict.fromkeys(str(like_of(x).dtype) if is_array(x) else type(x).__name__ for x in leaves)
+    return ArgumentTypeError(
+        f"There is nothing floating to differentiate: the arguments hold {', '.join(found) or 'no arrays'}.",
+        "Cast to a float first: write 3.0 for 3, or x.astype(xp.float32). "
+        "Arrays may be nested in tuples, lists, dicts, named tuples and dataclasses.",
+    )

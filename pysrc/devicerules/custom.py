@@ -1,0 +1,182 @@
+"""`custom_rule`: a Python function with derivatives of its own."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from devicerules import boundary, scope, trees
+from devicerules.backward import Backward
+from devicerules.context import context
+from devicerules.forward import Dual, Forward
+from devicerules.joint import record_jointly
+from devicerules.masks import settled
+from devicerules.primitive import Traced, Value, carries_gradient, spec_of
+from devicerules.reverse import vjp
+from devicerules.tape import Tape
+from devicerules.tracer import Tracer, is_array, read, unwritable, wrap
+from devicerules.vocabulary import op
+from devicerules_gpu.devices import Device
+from devicerules_gpu.errors import ArgumentError, TracerError
+
+Function = Callable[..., Any]
+
+
+def custom_rule(f: Function, pullback: Function, pushforward: Function | None = None) -> Function:
+    """`f`, differentiated by the given rules and not by what it does inside.
+
+    `pullback(cotangent, result, *args)` returns a tuple with one gradient for each argument.
+    `pushforward(tangents, result, *args)` returns the result's tangent; without it, forward mode
+    differentiates the pullback. Arguments and results may be trees, and None stands for zero.
+    All three get the device's own arrays where they can, and tracers under `compile` or at higher orders.
+    """
+
+    @functools.wraps(f, updated=())
+    def customised(*args: Any) -> Any:
+        if context.device is None and not any(isinstance(x, Tracer) for x in trees.flatten(args)[0]):
+            return f(*args)
+        name = getattr(f, "__name__", "the function")
+        call = _Call(name, f, pullback, pushforward, scope.device_of(trees.flatten(args)[0]))
+        return call.apply(_Values.of(args)).tree(wrap)
+
+    return customised
+
+
+@dataclass(frozen=True)
+class _Values:
+    """A tree with its arrays set apart, by position, as values."""
+
+    arrays: dict[int, Value]
+    leaves: list[Any]
+    structure: trees.Structure
+
+    @staticmethod
+    def of(tree: Any) -> "_Values":
+        leaves, structure = trees.flatten(tree)
+        arrays = {k: read(x) for k, x in enumerate(leaves) if is_array(x) and not isinstance(x, np.integer)}
+        return _Values(arrays, [None if k in arrays else x for k, x in enumerate(leaves)], structure)
+
+    def replaced(self, arrays: dict[int, Value]) -> "_Values":
+        return _Values(self.arrays | arrays, self.leaves, self.structure)
+
+    def floating(self) -> dict[int, Value]:
+        return {k: x for k, x in self.arrays.items() if spec_of(x).dtype.kind in "fc"}
+
+    def tree(self, present: Callable[[Value], Any]) -> Any:
+        leaves = [present(self.arrays[k]) if k in self.arrays else x for k, x in enumerate(self.leaves)]
+        return self.structure.unflatten(leaves)
+
+    def derivatives(self, known: dict[int, Value]) -> Any:
+        """A tree like this one: the known derivatives, zeros for the other floating arrays, and None."""
+        dense = {k: known[k] if k in known else op.full(0, spec_of(x)) for k, x in self.floating().items()}
+        return self.structure.unflatten(
+            [_shown(dense[k]) if k in dense else None for k in range(len(self.leaves))]
+        )
+
+    def checked(self, what: str, tree: Any, wanted: Any) -> dict[int, Value]:
+        """The derivatives that a rule gave for the wanted arrays."""
+        given = boundary.matching(what, tree, self.structure)
+        return {
+            k: boundary.derivative_for(what, given[k], spec_of(self.arrays[k]))
+            for k in wanted
+            if given[k] is not None
+        }
+
+
+def _shown(value: Value) -> Any:
+    return Tracer(value) if isinstance(value, Traced) else unwritable(value)
+
+
+@dataclass(frozen=True)
+class _Call:
+    name: str
+    f: Function
+    pullback: Function
+    pushforward: Function | None
+    device: Device
+
+    def apply(self, arguments: _Values) -> _Values:
+        """Peel off the deepest derivative, apply the rest, and put it back on."""
+        levels = [x.level for x in arguments.arrays.values() if carries_gradient(x)]
+        if not levels:
+            result = self._run(lambda: _Values.of(self.f(*arguments.tree(_shown))))
+            self._refuse_captured(result.arrays, 0)
+            return result
+        level = max(levels, key=lambda level: level.depth)
+        active = {k: x for k, x in arguments.arrays.items() if isinstance(x, Traced) and x.level is level}
+        arguments = arguments.replaced({k: x.value for k, x in active.items()})  # type: ignore[attr-defined]
+        result = self.apply(arguments)
+        differentiate = self._forward if isinstance(level, Forward) else self._reverse
+        return result.replaced(differentiate(level, active, arguments, result))
+
+    def _run(self, function: Callable[[], Any]) -> Any:
+        return scope.call(function, (), {}, self.device)
+
+    def _refuse_captured(self, arrays: dict[int, Value], depth: float) -> None:
+        if any(carries_gradient(x) and x.level.depth >= depth for x in arrays.values()):
+            raise TracerError(
+                f"custom_rule: {self.name} or its rule uses a traced array that is not among its arguments.",
+                "Pass it as an argument, so that the rule can give its gradient.",
+            )
+
+    def _pull(self, cotangent: Any, arguments: _Values, result: _Values) -> Any:
+        args = arguments.tree(_shown)
+        gradients = self.pullback(cotangent, result.tree(_shown), *args)
+        if type(gradients) is not tuple or len(gradients) != len(args):
+            raise ArgumentError(
+                f"The pullback of {self.name} must return a tuple of {len(args)}, one for each argument.",
+                "For one argument, write `return (gradient,)`. None stands for zero.",
+            )
+        return gradients
+
+    def _reverse(
+        self, tape: Tape, active: dict[int, Any], arguments: _Values, result: _Values
+    ) -> dict[int, Value]:
+        floating, slots = result.floating(), {k: x.slot for k, x in active.items()}
+
+        def walk(backward: Backward, cotangents: dict[int, Value]) -> None:
+            known = {
+                k: op.broadcast(settled(cotangents[position]), x.shape)
+                for position, (k, x) in enumerate(floating.items())
+                if position in cotangents
+            }
+            gradients = self._run(
+                lambda: arguments.checked(
+                    f"The gradient from the pullback of {self.name}",
+                    self._pull(result.derivatives(known), arguments, result),
+                    slots,
+                )
+            )
+            for k, gradient in gradients.items():
+                backward.add(slots[k], gradient)
+
+        return dict(zip(floating, record_jointly(tape, list(floating.values()), slots.values(), walk)))
+
+    def _forward(
+        self, level: Forward, active: dict[int, Any], arguments: _Values, result: _Values
+    ) -> dict[int, Value]:
+        floating, tangents = (
+            result.floating(),
+            arguments.derivatives({k: x.tangent for k, x in active.items()}),
+        )
+
+        def pushed() -> Any:
+            if self.pushforward is not None:
+                return self.pushforward(tangents, result.tree(_shown), *arguments.tree(_shown))
+
+            # The pullback is linear, and the forward rule is its adjoint.
+            def gradients(cotangent: Any) -> list[Any]:
+                pulled = self._pull(cotangent, arguments, result)
+                found = arguments.checked(f"The gradient from the pullback of {self.name}", pulled, active)
+                return [wrap(found[k]) if k in found else 0.0 for k in active]
+
+            _, adjoint = vjp(gradients, result.derivatives({}))
+            return adjoint([wrap(x.tangent) for x in active.values()])[0]
+
+        found = self._run(
+            lambda: result.checked(f"The tangent from the pushforward of {self.name}", pushed(), floating)
+        )
+        self._refuse_captured(found, level.depth)
+        return {k: Dual(floating[k], tangent, level) for k, tangent in found.items()}
