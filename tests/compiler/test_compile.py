@@ -1,0 +1,151 @@
+"""What `compile` promises: when it traces, what it reads and writes, and what it shares."""
+
+import numpy as np
+import pytest
+
+import devicerules as dr
+import devicerules.numpy as xp
+from devicerules_gpu.kernels.cpu import jit, threads
+from engines import DeviceRules
+from support import assert_close, host, normal
+from workloads import WORKLOADS
+
+
+def counting_traces(f):
+    def counted(*args, **kwargs):
+        counted.traces += 1
+        return f(*args, **kwargs)
+
+    counted.traces = 0
+    return counted, dr.compile(counted)
+
+
+def test_what_selects_a_plan(device):
+    f, compiled = counting_traces(lambda x, rate, power=1, how="sum": getattr(xp, how)(x**power * rate))
+    x = dr.to_device(np.array([1.0, 2.0], np.float32), device)
+    assert [host(compiled(x, rate)) for rate in (0.5, 2.0, -1.0)] == [1.5, 6, -3] and f.traces == 1
+    assert host(compiled(x, 0.5)).dtype == np.float32
+    assert host(compiled(x, 1.0, power=2)) == 5 and host(compiled(x, 1.0, power=2, how="max")) == 4
+    assert host(compiled(x[:1], 1.0)) == 1 and host(compiled(x, 1)) == 3 and host(compiled(x, True)) == 3
+    assert f.traces == 6
+
+
+def test_plans_are_bounded():
+    f, compiled = counting_traces(lambda x: x + 1)
+    for n in [*range(5, 105), 104, 5]:
+        assert compiled(np.zeros(n)).tolist() == [1] * n
+    assert f.traces == 101
+
+
+def test_captured_arrays_are_read_at_each_call(device):
+    weights = dr.to_device(np.ones(2), device)
+    f = dr.compile(lambda x: x * weights + xp.exp(weights)[0] * xp.transpose(weights))
+    x = dr.to_device(np.ones(2), device)
+    assert_close(f(x), [1 + np.e] * 2)
+    weights[...] = 2
+    assert_close(f(x), [2 + 2 * np.e**2] * 2)
+
+
+def test_writes_reach_the_caller(device):
+    @dr.compile
+    def step(params, rate):
+        for p, g in zip(params, dr.grad(lambda ps: xp.sum(ps[0] ** 2) + xp.sum(ps[1]))(params)):
+            p -= rate * g
+        return params[0]
+
+    params = dr.to_device([np.ones(2), np.zeros((1, 2))], device)
+    for _ in range(2):
+        assert step(params, 0.25) is params[0]
+    assert [p.tolist() for p in host(params)] == [[0.25, 0.25], [[-0.5, -0.5]]]
+
+
+def test_a_write_that_cannot_be_honoured_changes_nothing():
+    @dr.compile
+    def step(a, b):
+        a += 1
+        b *= a
+
+    x, frozen = np.ones(4), np.ones(4)
+    frozen.setflags(write=False)
+    for other, words in ((x, "shares memory"), (x[::-1], "shares memory"), (frozen, "read-only")):
+        with pytest.raises(ValueError, match=words):
+            step(x, other)
+    assert x.tolist() == [1] * 4
+    step(x[::2], x[1::2])
+    assert x.tolist() == [2] * 4
+
+
+def test_results_are_separate_and_never_overwritten(device):
+    f = dr.compile(lambda x: (x, (y := x * 2), y, y.T, xp.broadcast_to(y[0, 0], (2, 2))))
+    x = dr.to_device(np.ones((2, 2)), device)
+    results = f(x)
+    f(x * 5)
+    for k, result in enumerate(results):
+        assert host(result).tolist() == [[2 if k else 1] * 2] * 2
+        result[...] = -1
+    assert host(x).tolist() == [[1, 1], [1, 1]]
+
+
+def test_it_nests_in_other_transforms():
+    cube = dr.compile(lambda x: x**3)
+    assert dr.grad(cube)(2.0) == 12 and dr.compile(lambda x: cube(x) + 1)(2.0) == 9
+
+
+def test_a_primitive_with_no_kernel_runs_unfused():
+    def f(xp, x):
+        z = xp.exp(x * 1j)
+        z[0] *= 2
+        return xp.cumsum(xp.sort(x) * 2), abs(z.T.sum()), (x.astype(xp.float16) + 1)[::-1], x.astype(int) // 2
+
+    x = normal(9) * 4
+    for found, expected in zip(dr.compile(lambda x: f(xp, x))(x), f(np, x)):
+        assert found.dtype == expected.dtype
+        assert_close(found, expected)
+
+
+def explained(workload, scale=1):
+    loss, params, data = WORKLOADS[workload](np.random.default_rng(0), scale)
+    return dr.explain(DeviceRules(False, False).step(loss), params, *data)
+
+
+def test_tsne_holds_no_matrix():
+    plan = explained("tsne")
+    assert 0 < max(buffer.size for buffer in plan.buffers) <= 2000 * 2 * threads.count()
+    assert "bytes each" in str(plan) and "log" in str(plan)
+    assert any(f"<{jit.host().vectors.lanes} x float>" in kernel.source for kernel in plan.kernels)
+
+
+@pytest.mark.parametrize("workload", ["chain", "row_loop", "contrastive"])
+def test_a_long_loop_shares_a_few_kernels_and_needs_no_python(workload):
+    plan = explained(workload)
+    assert len(plan.kernels) < 30 < len(plan.steps)
+    assert not [step for step in plan.steps if "unfused" in step]
+
+
+def test_a_new_edge_count_or_batch_size_compiles_nothing():
+    def loss(w, x, source, target):
+        sent = (x @ w).reshape(len(x), 8, 8)[source]
+        alpha = dr.segment_softmax(xp.sum(sent * sent, axis=2), target, size=len(x))
+        return xp.mean(dr.scatter(sent * alpha[..., None], target, size=len(x)) ** 2)
+
+    step, rng, counts = dr.compile(dr.grad(loss)), np.random.default_rng(0), []
+    for nodes, edges in ((2000, 30_000), (2000, 31_417), (2311, 26_003)):
+        args = normal(5, 64) / 4, normal(nodes, 5), *rng.integers(nodes, size=(2, edges))
+        gradient = step(*args)
+        counts.append(len(jit.host()._addresses))
+    assert counts[0] == counts[1] == counts[2]
+    assert_close(gradient, dr.grad(loss)(*args))
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_the_workloads_agree_with_pytorch(workload, mode):
+    pytest.importorskip("torch")
+    from engines import TorchStack
+
+    loss, params, data = WORKLOADS[workload](np.random.default_rng(0), 1)
+    value, gradients = mode(DeviceRules(False, False).step(loss))(params, *data)
+    peer = TorchStack(False, False)
+    wide = [peer.array(x.astype(np.float64) if x.dtype.kind == "f" else x) for x in (*params, *data)]
+    expected_value, expected = peer.step(loss)(wide[: len(params)], *wide[len(params) :])
+    for found, wanted in zip([value, *gradients], map(peer.to_numpy, [expected_value, *expected])):
+        assert np.linalg.norm(found - wanted) <= 2e-4 * np.linalg.norm(wanted)

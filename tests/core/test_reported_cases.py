@@ -1,0 +1,33 @@
+"""Gradients that other libraries' users reported wrong, on every device, eager and compiled."""
+
+import numpy as np
+import pytest
+
+import devicerules as dr
+import devicerules.numpy as xp
+from reported_cases import CASES
+from support import assert_close, host
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_case(case, device, mode):
+    args = [x.astype(np.complex64) if device == "mlx" and x.dtype.kind == "c" else x for x in case.args]
+    given = dr.to_device([x.copy() for x in args], device)
+    gradient = dr.grad(lambda *arrays: case.fn(xp, *arrays))
+    if case.name == "write_into_untraced_buffer":
+        with pytest.raises(dr.Error, match=r"(?s)assigning to a plain array.*out\[0\] = x\[0\].*xp.zeros"):
+            mode(gradient)(*given)
+        return
+    if case.name == "masked_minimum" and (mode is dr.compile or device in ("mlx", "strict")):
+        with pytest.raises(dr.Error, match="xp.where"):
+            mode(gradient)(*given)
+        return
+    found = mode(gradient)(*given)
+    assert type(found) is type(given[0])
+    assert host(found).dtype == args[0].dtype
+    assert_close(found, case.expected_grads)
+    for before, after in zip(args, host(given)):
+        np.testing.assert_array_equal(after, before)
+    if case.expected_hessian is not None:
+        rows = [mode(dr.grad(lambda *arrays, k=k: gradient(*arrays)[k]))(*given) for k in range(len(args[0]))]
+        assert_close(np.array(host(rows)), case.expected_hessian)

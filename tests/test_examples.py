@@ -1,0 +1,89 @@
+"""Each example learns, on every device."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import affinities
+import contrastive
+import detr
+import devicerules as dr
+import gat
+from support import host, normal
+
+
+def test_contrastive(device):
+    assert contrastive.main(120, device) > 0.8  # by chance, 1 in 16
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_graph_attention(version, device):
+    assert gat.main(25, device, version) > 0.85  # a node's own features give about a half
+
+
+@pytest.mark.parametrize("matcher", ["argmin", "hungarian"])
+def test_set_loss(matcher, device):
+    losses = detr.main(200, device, matcher)
+    assert np.mean(losses[-10:]) < 0.4 * losses[0]
+
+
+def test_giou():
+    unit = np.array([0.5, 0.5, 1, 1])
+    others = np.array([unit, [1, 0.5, 1, 1], [2.5, 0.5, 1, 1]])
+    np.testing.assert_allclose(detr.giou(unit, others), [1, 1 / 3, -1 / 3])
+
+
+def test_affinities_row_by_row(device):
+    losses = affinities.main(12, device, 900 if device == "cpu" else 100)
+    assert np.exp(-losses[-1]) > np.exp(-losses[0]) + 0.15
+
+
+def test_affinities_of_five_thousand_points():
+    x, labels, scale = normal(5000, 3, dtype=np.float32), np.arange(5000) % 2, np.ones(3, np.float32)
+    x[:, 0] += labels
+    (gradient,) = dr.grad(affinities.loss)([scale], x, labels)
+    nudge = np.array([0.02, 0, 0], np.float32)
+    slope = (affinities.loss([scale + nudge], x, labels) - affinities.loss([scale - nudge], x, labels)) / 0.04
+    assert gradient[0] == pytest.approx(slope, rel=0.01)
+
+
+@pytest.fixture(scope="module")
+def tsne():
+    pytest.importorskip("sklearn")
+    pytest.importorskip("matplotlib")
+    import tsne
+
+    return tsne
+
+
+def test_the_tsne_gradient_is_scikit_learns(tsne, device):
+    from scipy.spatial.distance import squareform
+    from sklearn.manifold._t_sne import _joint_probabilities, _kl_divergence
+    from sklearn.metrics import pairwise_distances
+
+    digits = tsne.load_digits().data[: 1797 if device == "cpu" else 300]
+    theirs = _joint_probabilities(pairwise_distances(digits, squared=True), 30, 0)
+    p, y = tsne.affinities(digits), 5 * normal(len(digits), 2, dtype=np.float32)
+    assert np.linalg.norm(p - squareform(theirs)) < 1e-3 * np.linalg.norm(p)
+    _, expected = _kl_divergence(y.ravel().astype(float), theirs, 1, len(y), 2)
+    found = host(dr.compile(dr.grad(tsne.divergence))(*dr.to_device([y, p], device)))
+    assert np.linalg.norm(found.ravel() - expected) < 1e-3 * np.linalg.norm(expected)
+    if device == "cpu":
+        assert max(buffer.size for buffer in dr.explain(dr.grad(tsne.divergence), y, p).buffers) < p.size / 10
+
+
+def test_tsne_separates_the_digits(tsne):
+    from scipy.spatial import KDTree
+
+    digits, labels = tsne.load_digits(return_X_y=True)
+    y = tsne.embed(digits, 400, "cpu")
+    assert np.mean(labels[KDTree(y).query(y, 2)[1][:, 1]] == labels) > 0.97
+
+
+def test_the_tsne_script_saves_a_picture(tsne, tmp_path):
+    script = Path(tsne.__file__)
+    subprocess.run([sys.executable, script, "--steps", "4", "--device", "strict"], cwd=tmp_path, check=True)
+    assert (tmp_path / "tsne.png").read_bytes().startswith(b"\x89PNG")
