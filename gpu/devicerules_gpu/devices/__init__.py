@@ -11,28 +11,31 @@ import numpy as np
 from devicerules_gpu.devices.base import Device
 from devicerules_gpu.devices.cpu import CPU
 from devicerules_gpu.errors import ArgumentError, MissingPackageError
+from devicerules_gpu.extras import install_command
 
 __all__ = ["CPU", "Device", "device_of_type", "named"]
 
 _ARRAY_TYPES = {
+    "strict-metal": ("devicerules_gpu.devices.strict_metal", "MetalArray"),
     "strict": ("devicerules_gpu.devices.strict", "StrictArray"),
     "cuda": ("cupy", "ndarray"),
     "mlx": ("mlx.core", "array"),
 }
-_EXTRAS = {"cuda": '".[cuda12]" or ".[cuda13]"', "mlx": '".[mlx]"'}
 
 
 def named(name: str) -> Device:
     if name == "cpu":
         return CPU
     if name not in _ARRAY_TYPES:
-        raise ArgumentError(f"There is no device named {name!r}.", 'Use "cpu", "cuda", "mlx" or "strict".')
+        raise ArgumentError(
+            f"There is no device named {name!r}.", 'Use "cpu", "cuda", "mlx", "strict" or "strict-metal".'
+        )
     try:
-        return importlib.import_module(f"{__name__}.{name}").DEVICE
+        return importlib.import_module(f"{__name__}.{name.replace('-', '_')}").DEVICE
     except ImportError as error:
         raise MissingPackageError(
             f"The {name!r} device needs {_ARRAY_TYPES[name][0]}, which did not import: {error}.",
-            f"In the devicerules checkout, run: pip install {_EXTRAS[name]}",
+            install_command(name),
         ) from error
 
 

@@ -1,0 +1,15 @@
+"""How to install what is optional."""
+
+import sys
+
+_PACKAGES = {
+    "cuda": "cupy-cuda13x (for CUDA 12: cupy-cuda12x)",
+    "mlx": "mlx" if sys.platform == "darwin" else '"mlx[cpu]"',
+    "dask": '"dask[array,distributed]"',
+}
+
+
+def install_command(feature: str) -> str:
+    """It names the packages too, because a wheel or a git URL leaves no checkout to install from."""
+    extra = '".[cuda13]" or ".[cuda12]"' if feature == "cuda" else f'".[{feature}]"'
+    return f"Run pip install {_PACKAGES[feature]}, or in the devicerules checkout: pip install {extra}"
