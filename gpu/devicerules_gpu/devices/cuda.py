@@ -43,7 +43,7 @@ class CupyRuntime:
             kernel((blocks,), (THREADS,), (_as_struct(words),))
 
     def capture(self, launches: Sequence[Launch]) -> Callable[[], None]:
-        for kernel, _, _ in launches:
+        for kernel in {kernel for kernel, _, _ in launches}:
             kernel.compile()  # no module may be loaded during a capture
         with cupy.cuda.Stream(non_blocking=True) as stream:  # the default stream cannot be captured
             stream.begin_capture()

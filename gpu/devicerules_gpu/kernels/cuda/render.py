@@ -64,11 +64,11 @@ class _Renderer:
         loads = [x.detail for x in self.kernel.instructions if x.name == "load"]
         pointers = {x.pointer: f"const {_stored(x.dtype)}" for x in loads}
         pointers |= {write.address.pointer: _stored(write.address.dtype) for write in self.kernel.writes}
-        bits = 64 if self.mapping.wide else 32
+        bits, arguments = 64 if self.mapping.wide else 32, f"const Arguments<{own + 4}> a"
         return "\n".join(
             [
                 f"typedef i{bits} Offset;\ntypedef u{bits} Count;\n",
-                f'extern "C" __global__ void __launch_bounds__(THREADS) fused(const Arguments<{own + 4}> a) {{',
+                f'extern "C" __global__ void __launch_bounds__(THREADS) fused({arguments}) {{',
                 *[f"  {kind}* p{k} = a.buffer<{kind}>({k});" for k, kind in pointers.items()],
                 *_indented([*self._place(own), *self._loop()]),
                 "}\n",

@@ -93,7 +93,7 @@ def _lanes(rows: int, terms: int, rows_are_innermost: bool) -> int:
         least, most = 1, THREADS // min(_power_of_two(rows), _WARP)
     else:
         least, most = _WARP, THREADS
-    wanted = _power_of_two(-(-_ENOUGH_BLOCKS * THREADS // rows))
+    wanted = _power_of_two(min(-(-_ENOUGH_BLOCKS * THREADS // rows), -(-terms // _BATCH)))
     return min(max(wanted, least), most, _power_of_two(terms))
 
 
