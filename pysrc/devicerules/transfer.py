@@ -16,7 +16,7 @@ from devicerules_gpu.spec import Spec, spec
 
 
 def to_device(tree: Any, name: str) -> Any:
-    """The tree with its arrays on the device `name`: "cpu", "cuda", "mlx" or "strict".
+    """The tree with its arrays on the device `name`: "cpu", "cuda", "mlx", "strict" or "strict-metal".
 
     Dtypes are kept, or the error says why they cannot be. An array that is there already is not copied.
     """

@@ -53,7 +53,7 @@ def _launched(written: int) -> None:
     _counts.bytes += written
 
 
-def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def _kernel(function: Callable[..., Any], array_type: type["StrictArray"]) -> Callable[..., Any]:
     """`function` on strict arrays. It counts as a launch unless it gives a view."""
 
     def launch(*arguments: Any, **options: Any) -> Any:
@@ -62,7 +62,7 @@ def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
             result = np.asarray(function(*hosts, **{key: _host(value) for key, value in options.items()}))
         if "out" in options or not (hosts and np.may_share_memory(result, _first_array(hosts))):
             _launched(result.nbytes)
-        return options["out"] if "out" in options else StrictArray(result)
+        return options["out"] if "out" in options else array_type(result)
 
     return launch
 
@@ -90,13 +90,13 @@ class StrictArray:
         if name in ("shape", "dtype", "ndim", "size", "nbytes", "flags", "strides"):
             return getattr(self._data, name)
         if name in ("T", "real", "imag"):
-            return StrictArray(getattr(self._data, name))
+            return type(self)(getattr(self._data, name))
         if name in _METHODS:
-            return _kernel(getattr(np.ndarray, name)).__get__(self)
+            return _kernel(getattr(np.ndarray, name), type(self)).__get__(self)
         raise AttributeError(f"The strict device's arrays have no {name!r}; use devicerules.numpy.")
 
     def __getitem__(self, key: Any) -> "StrictArray":
-        return _kernel(np.ndarray.__getitem__)(self, self._key(key))
+        return _kernel(np.ndarray.__getitem__, type(self))(self, self._key(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         key, value = _host(self._key(key)), _host(value)
@@ -136,7 +136,7 @@ def _operator(name: str) -> Callable[..., Any]:
     def operate(self: StrictArray, *others: Any) -> Any:
         if others and not isinstance(others[0], (StrictArray, np.ndarray, np.generic, int, float, complex)):
             return NotImplemented
-        result = _kernel(method)(self, *others)
+        result = _kernel(method, type(self))(self, *others)
         if in_place:
             _launched(self.nbytes)
         return self if in_place else result
@@ -168,11 +168,11 @@ def _at(kind: str) -> Callable[..., None]:
     return at
 
 
-def _library() -> SimpleNamespace:
+def library(array_type: type[StrictArray]) -> SimpleNamespace:
     """The part of the `cupy` module that devicerules uses: nothing in it reads the host."""
     names = """full arange where real imag broadcast_to concatenate argsort cumsum searchsorted""".split()
     names += [name for name, value in vars(np).items() if isinstance(value, np.ufunc)]
-    lib = SimpleNamespace(**{name: _kernel(getattr(np, name)) for name in names})
+    lib = SimpleNamespace(**{name: _kernel(getattr(np, name), array_type) for name in names})
     lib.may_share_memory = lambda x, y: np.may_share_memory(x._data, y._data)
     for kind, name in COMBINERS.items():
         getattr(lib, name).at = _at(kind)
@@ -181,18 +181,19 @@ def _library() -> SimpleNamespace:
 
 class Strict(CupyLike):
     name = "strict"
-    lib = _library()
+    array_type = StrictArray
+    lib = library(StrictArray)
 
     def upload(self, host: np.ndarray) -> Array:
         _counts.uploads += 1
-        return StrictArray(np.array(host))
+        return self.array_type(np.array(host))
 
     def download(self, x: Array) -> np.ndarray:
         _counts.downloads += 1
         return x._data.copy()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        return StrictArray(np.empty(shape, dtype))
+        return self.array_type(np.empty(shape, dtype))
 
     def owns(self, x: Array) -> bool:
         return x._data.base is None
