@@ -1,5 +1,8 @@
 """Gradients that stay on their array's device."""
 
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
 from devicerules import julia, nn, numpy, special
 from devicerules.checkpointing import checkpoint
 from devicerules.compiler import compile, explain
@@ -39,7 +42,14 @@ __all__ = [
     "segment_softmax",
     "special",
     "stop_gradient",
+    "testing",
     "to_device",
     "value_and_grad",
     "vjp",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    if name == "testing":  # imported on first use, since most programs never need it
+        return _importlib.import_module("devicerules.testing")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import devicerules as dr
-import devicerules.numpy as xp
-from reported_cases import CASES
+from devicerules.testing.adapter import Namespace
+from devicerules.testing.adapters.own import DeviceRules
+from devicerules.testing.cases.reported import CASES
 from support import assert_close, host
 
 
@@ -13,7 +14,7 @@ from support import assert_close, host
 def test_case(case, device, mode):
     args = [x.astype(np.complex64) if device == "mlx" and x.dtype.kind == "c" else x for x in case.args]
     given = dr.to_device([x.copy() for x in args], device)
-    gradient = dr.grad(lambda *arrays: case.fn(xp, *arrays))
+    gradient = dr.grad(lambda *arrays: case.fn(Namespace(DeviceRules(device)), *arrays))
     if case.name == "write_into_untraced_buffer":
         with pytest.raises(dr.Error, match=r"(?s)assigning to a plain array.*out\[0\] = x\[0\].*xp.zeros"):
             mode(gradient)(*given)
@@ -25,7 +26,7 @@ def test_case(case, device, mode):
     found = mode(gradient)(*given)
     assert type(found) is type(given[0])
     assert host(found).dtype == args[0].dtype
-    assert_close(found, case.expected_grads)
+    assert_close(found, case.expected)
     for before, after in zip(args, host(given)):
         np.testing.assert_array_equal(after, before)
     if case.expected_hessian is not None:

@@ -1,0 +1,50 @@
+"""devicerules itself."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+import devicerules as dr
+from devicerules.testing.adapter import Adapter, Array, Function
+from devicerules.testing.findings import Verdict
+from devicerules.tracer import like_of
+from devicerules_gpu import devices
+from devicerules_gpu.devices import strict
+from devicerules_gpu.errors import DeviceError, NoRuleError, TracerError
+
+
+class DeviceRules(Adapter):
+    version = dr.__version__
+    devices = ("cpu", "strict", "strict-metal", "mlx", "cuda")
+    modules = (dr.numpy, dr.numpy.linalg, dr.special, dr.nn)
+    refusals = (NoRuleError, TracerError)
+
+    def array(self, host: np.ndarray) -> Array:
+        return dr.to_device(np.array(host, devices.named(self.device).nearest(host.dtype)), self.device)
+
+    def numpy(self, x: Array) -> np.ndarray:
+        return np.array(dr.to_device(x, "cpu"))
+
+    def place(self, x: Array) -> str:
+        return like_of(x).device.name
+
+    def call(self, f: Function, args: Sequence[Array]) -> Any:
+        # Only inside a transform do new arrays go to the arguments' device, and writes follow NumPy's.
+        return dr.jvp(f, args, [None] * len(args))[0]
+
+    def gradient(self, f: Function, args: Sequence[Array]) -> Sequence[Array]:
+        return dr.gradient(f, *args)
+
+    def jvp(self, f: Function, args: Sequence[Array], tangents: Sequence[Array]) -> Sequence[Array]:
+        return dr.jvp(f, args, tangents)[1]
+
+    def compile(self, f: Function) -> Function:
+        return dr.compile(f)
+
+    def counting(self) -> AbstractContextManager[Any] | None:
+        return strict.counting() if self.device.startswith("strict") else None
+
+    def verdict_on(self, error: Exception) -> Verdict:
+        return Verdict.WRONG_TYPE if isinstance(error, DeviceError) else super().verdict_on(error)

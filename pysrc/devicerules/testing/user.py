@@ -1,0 +1,174 @@
+"""`check_gradients`: the checks, on a user's own function."""
+
+import inspect
+import sys
+import tempfile
+import textwrap
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from devicerules import scope, trees
+from devicerules.numpy import asarray  # type: ignore[attr-defined]
+from devicerules.testing import checks
+from devicerules.testing.adapter import Array, Function
+from devicerules.testing.adapters.own import DeviceRules
+from devicerules.testing.findings import Concluded, Finding, Report, Verdict, described
+from devicerules.testing.trial import Trial
+from devicerules.tracer import is_array, like_of
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, DeviceError, Line
+
+_ON_STRICT = ("single precision", "host reads", "growth")
+
+
+def check_gradients(
+    f: Function, *args: Any, only: Collection[str] = (), skip: Collection[str] = ()
+) -> Report:
+    """Check the derivatives of `f` at `args`, and raise `AssertionError` with a report if any is at fault.
+
+    Arguments and results may be trees, on any device. The returned report says which checks passed and
+    which did not apply. `only` and `skip` take the names of checks, as that report shows them.
+    """
+    __tracebackhide__ = True
+    names = _selected(only, skip)
+    leaves, structure = trees.flatten(args)
+    trial, places = _trial(f, leaves, structure)
+    judge = trial.adapter.verdict_on
+    findings = checks.run(trial, [name for name in names if name not in _ON_STRICT], judge)
+    if blocked := checks.obstacle(trial, judge):
+        findings[0] = blocked if blocked.verdict.is_fault else replace(blocked, verdict=Verdict.CRASHED)
+    else:
+        findings += [_on_strict(trial, name) for name in names if name in _ON_STRICT]
+    report = Report(getattr(f, "__name__", "f"), tuple(findings))
+    if report.faults:
+        snippet = _snippet(f, trial, places, leaves, structure, [fault.check for fault in report.faults])
+        raise AssertionError(f"{report}\nTo reproduce:\n{textwrap.indent(snippet, '    ')}")
+    return report
+
+
+def _selected(only: Collection[str], skip: Collection[str]) -> list[str]:
+    only, skip = ([names] if isinstance(names, str) else names for names in (only, skip))
+    if unknown := {*only, *skip} - checks.CHECKS.keys():
+        raise ArgumentError(
+            f"check_gradients: there is no check named {min(unknown)!r}.", f"Use {', '.join(checks.CHECKS)}."
+        )
+    return [name for name in checks.CHECKS if name in (only or checks.CHECKS) and name not in skip] or [
+        "value"
+    ]
+
+
+def _is_floating(leaf: Any) -> bool:
+    return isinstance(leaf, (float, complex)) or (is_array(leaf) and like_of(leaf).dtype.kind in "fc")
+
+
+def _trial(f: Function, leaves: list[Any], structure: trees.Structure) -> tuple[Trial, list[int]]:
+    """The trial, and the positions of the leaves that are its arguments."""
+    if not any(map(_is_floating, leaves)):
+        raise ArgumentTypeError(
+            "check_gradients: there is nothing floating among the arguments.", "Write 3.0 for 3, or cast."
+        )
+    adapter = DeviceRules(scope.device_of(leaves).name)
+    places = [k for k, x in enumerate(leaves) if _is_floating(x) or (is_array(x) and not scope.is_scalar(x))]
+    hosts = {k: adapter.numpy(leaves[k]) for k in places if is_array(leaves[k])}
+    # A Python float takes the precision of the arrays, so that it does not widen the result.
+    precisions = [np.finfo(x.dtype).dtype for x in hosts.values() if x.dtype.kind in "fc"]
+    real = np.result_type(*precisions or [float])
+    args = [hosts[k] if k in hosts else np.array(leaves[k], np.result_type(real, leaves[k])) for k in places]
+
+    def flattened(*arrays: Array) -> list[Array]:
+        given = dict(zip(places, arrays))
+        result = f(*structure.unflatten([given.get(k, x) for k, x in enumerate(leaves)]))
+        if not (outputs := [asarray(y) for y in trees.flatten(result)[0] if _is_floating(y)]):
+            raise ArgumentTypeError("check_gradients: the function returns nothing floating.")
+        return outputs
+
+    paths = structure.paths()
+    names = [f"argument {paths[k][0]}" + "".join(f"[{key!r}]" for key in paths[k][1:]) for k in places]
+    return Trial(adapter, flattened, args, names), places
+
+
+def _on_strict(trial: Trial, name: str) -> Finding:
+    def check() -> Any:
+        if name == "single precision":
+            return _stays_single(trial)
+        strict = replace(trial, adapter=DeviceRules("strict"))
+        try:
+            strict.outputs  # noqa: B018
+        except Exception as error:
+            if name == "host reads" and isinstance(error, DeviceError) and "on the host" in str(error):
+                raise
+            raise Concluded(
+                Verdict.NOT_APPLICABLE,
+                "The function does not run on the strict device. If it captures arrays, pass them as "
+                f"arguments.\n{described(error)}",
+            ) from error
+        if name == "growth" and checks.obstacle(strict, strict.adapter.verdict_on):
+            raise Concluded(Verdict.NOT_APPLICABLE, "The gradient does not run on the strict device.")
+        return checks.CHECKS[name](strict)
+
+    return checks.attempt(name, check, trial.adapter.verdict_on)
+
+
+def _stays_single(trial: Trial) -> None:
+    """The engine casts a widened gradient back, so only a device without float64 shows the widening."""
+    judge = trial.adapter.verdict_on
+    if checks.obstacle(replace(trial, adapter=DeviceRules("strict")), judge):
+        raise Concluded(Verdict.NOT_APPLICABLE, "The gradient does not run on the strict device.")
+    if blocked := checks.obstacle(replace(trial, adapter=DeviceRules("strict-metal")), judge):
+        if blocked.check == "value" or "float64" not in blocked.detail:
+            raise Concluded(
+                Verdict.NOT_APPLICABLE, f"It does not run within Metal's limits.\n{blocked.detail}"
+            )
+        raise Concluded(
+            Verdict.WRONG_TYPE, f"The gradient is widened to float64 on its way.\n{blocked.detail}"
+        )
+
+
+class _Source(str):
+    """Code that stands for itself in the `repr` of a tree."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _snippet(
+    f: Function,
+    trial: Trial,
+    places: list[int],
+    leaves: list[Any],
+    structure: trees.Structure,
+    failed: list[str],
+) -> str:
+    lines = ["import numpy as np", "import devicerules as dr", _import_of(f)]
+    if sum(x.size for x in trial.args) > 200:
+        with tempfile.NamedTemporaryFile(prefix="devicerules-", suffix=".npz", delete=False) as file:
+            np.savez(file, *trial.args)
+        lines.append(f"saved = np.load({file.name!r})")
+        sources = [f'saved["arr_{k}"]' for k in range(len(places))]
+    else:
+        sources = [_literal(x) for x in trial.args]
+        if not all(np.isfinite(x).all() for x in trial.args):
+            lines.append("inf, nan = np.inf, np.nan")
+    given = dict(zip(places, map(_Source, sources)))
+    args = repr(structure.unflatten([given.get(k, x) for k, x in enumerate(leaves)]))
+    device = trial.adapter.device
+    lines.append(f"args = {args}" if device == "cpu" else f"args = dr.to_device({args}, {device!r})")
+    return "\n".join([*lines, f"dr.testing.check_gradients(f, *args, only={failed})"])
+
+
+def _literal(x: np.ndarray) -> str:
+    return f"np.array({x.tolist()}, {x.dtype.name!r})" if x.size else f"np.zeros({x.shape}, {x.dtype.name!r})"
+
+
+def _import_of(f: Function) -> str:
+    module = sys.modules.get(getattr(f, "__module__", "__main__"))
+    if module is not None and module.__name__ != "__main__":
+        for name, value in vars(module).items():
+            if value is f:
+                return f"from {module.__name__} import {name} as f"
+    code = getattr(inspect.unwrap(f), "__code__", None)
+    return (
+        f"# f is the function at {Line(code.co_filename, code.co_firstlineno)}" if code else f"# f is {f!r}"
+    )
