@@ -68,3 +68,14 @@ def mode(request):
 def _quiet_numpy():
     with np.errstate(all="ignore"):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _few_mlx_compilations(request):
+    """On a CPU, `mx.compile` runs a C++ compiler for a second per kernel, so only marked tests do that."""
+    if "device" not in request.fixturenames or request.getfixturevalue("device") != "mlx":
+        return
+    import mlx.core as mx
+
+    slow = mx.default_device() == mx.cpu and not request.node.get_closest_marker("mlx_kernels")
+    (mx.disable_compile if slow else mx.enable_compile)()

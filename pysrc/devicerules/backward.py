@@ -1,5 +1,6 @@
 """Reverse mode, going back: walks a tape's records and routes each cotangent to an accumulator."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,9 +10,11 @@ from devicerules import debugging
 from devicerules.context import context
 from devicerules.masks import Masked, unpacked
 from devicerules.primitive import NUMBERS, Formula, Rule, Traced, Value
-from devicerules.tape import Edge, Record
+from devicerules.tape import STAGE, Edge, Record, settle
+from devicerules.tracer import TRACED_TYPES
 from devicerules.vocabulary import WRITES, Cleared, Fill, Placed, op
 from devicerules_gpu.accumulator import Accumulator, Total
+from devicerules_gpu.devices.base import LazyDevice
 from devicerules_gpu.errors import Line
 from devicerules_gpu.shapes import Shape
 from devicerules_gpu.spec import Spec
@@ -24,13 +27,15 @@ class Backward:
     """Runs a function of arrays as fused kernels. The compiler, which lies above us, supplies it."""
 
     def __init__(self, records: dict[int, Record], lines: dict[int, Line] | None = None) -> None:
-        self.records, self.lines = records, lines
+        self.records, self.lines, self._pulled = records, lines, itertools.count(1)
         self.cotangents: dict[int, Any] = {}
         """An accumulator for each slot; or for a light one, just the dense sum so far."""
 
     def gradients(self, seeds: Sequence[tuple[int, Value]], inputs: int) -> list[Value]:
         """Pull the seeded slots back to the first `inputs` slots."""
-        with np.errstate(all="ignore"):  # what a mask will discard may well be NaN
+        device = next(iter(self.records.values()))[0].device
+        # What a mask will discard may well be NaN, and a formula may have a mask to the right of an array.
+        with np.errstate(all="ignore"), device.tracing(TRACED_TYPES):
             for slot, seed in seeds:
                 self.add(slot, seed)
             self.run(until=inputs)
@@ -60,6 +65,8 @@ class Backward:
                 rule(self, delta)  # a record that walks itself, such as a checkpoint's
             elif self.lines is None or rule is None:
                 self._pull(like, rule, edges, delta)
+                if isinstance(like.device, LazyDevice) and next(self._pulled) % STAGE == 0:
+                    settle(like.device, [x.so_far for x in cotangents.values() if type(x) is Accumulator])
             else:
                 with debugging.pulling(rule.name, self.lines[slot]) as watch:
                     self._pull(like, rule, [(to, watch(f), saved) for to, f, saved in edges], delta)

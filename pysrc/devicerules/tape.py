@@ -1,11 +1,13 @@
 """Reverse mode, going forward: a flat record of the operations that depend on the inputs."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from devicerules.context import context
 from devicerules.primitive import Differentiated, Formula, Rule, Value, ended, next_depth, spec_of
+from devicerules_gpu.devices import device_of_type
+from devicerules_gpu.devices.base import LazyDevice
 from devicerules_gpu.errors import Line, users_line
 from devicerules_gpu.spec import Spec
 
@@ -15,6 +17,20 @@ Edge = tuple[int, Formula, tuple[Any, ...]]
 Record = tuple[Spec, Any, Sequence[Edge]]
 """A result's spec, its rule and its edges. The rule is None if every edge is light: elementwise, between
 arrays of one light spec, so that a pullback's result needs no more than adding."""
+
+
+STAGE = 1024
+"""On a lazy device, both passes evaluate what they have after this many records."""
+
+
+def settle(device: LazyDevice, values: Iterable[Any]) -> None:
+    arrays = []
+    for x in values:
+        while isinstance(x, Differentiated):
+            x = x.value
+        if device_of_type(type(x)) is device:
+            arrays.append(x)
+    device.settle(arrays)
 
 
 class Variable(Differentiated):
@@ -47,6 +63,9 @@ class Tape:
         self.records[slot] = (like, rule, edges)
         if self.lines is not None:
             self.lines[slot] = users_line()
+        if slot % STAGE == STAGE - 1 and isinstance(like.device, LazyDevice):
+            recent = itertools.islice(reversed(self.records.values()), STAGE)
+            settle(like.device, [value, *(x for record in recent for edge in record[2] for x in edge[2])])
         return Variable(value, self, slot, like)
 
     def apply(self, rule: Rule, arguments: Sequence[Any]) -> Value:

@@ -14,15 +14,17 @@ from devicerules_gpu.kernels.cpu import jit
 
 DTYPES = [np.float32, np.float64, np.float32, np.float64, np.int32, np.int64, np.uint8, np.bool_]
 LENGTHS = [1, 2, 3, 4, 5, 7, 16, 17, 33, 0]
-STEPS = """xp.add({x}, {y}); xp.multiply({x}, {y}); xp.maximum({x}, {y}); xp.minimum({x}, {y}); {x} < {y}; {x} != {y}
-{x} * 1 - {y}; {x} / 4; {x} * 0.5 + 3; xp.abs({x}); xp.where({y} > 0, {x}, 2); xp.isnan({x}); xp.isfinite({x})
-xp.floor({x} / 2); xp.clip({x}, 0, 1); xp.sign({x} * 1); xp.logical_or({x}, {y}); xp.astype({x}, xp.float64)
-xp.sum({x}); xp.sum({x}, {axis}); xp.sum({x}, {axis}, keepdims=True); xp.sum({x}, (0, -1)); xp.max({x}, {axis})
-xp.min({x}); xp.any({x}, {axis}); xp.all({x}, {axis}); xp.argmax({x}, {axis}); xp.argmin({x}); xp.prod({x} > 0, {axis})
-xp.transpose({x}); xp.swapaxes({x}, 0, {axis}); xp.flip({x}, {axis}); {x}[1:]; {x}[..., ::2]; {x}[..., 1::3]; {x}[-1]
-{x}[..., None]; xp.reshape({x}, -1); xp.diagonal({x}, 1); xp.broadcast_to({x}, (3, *xp.shape({x}))); xp.trace({x})
-xp.concatenate([{x}, {x} * 2], {axis}); xp.stack([{x}, {y}], {axis}); xp.take({x}, [0, -1, 0, 1, 1], {axis})
-xp.take_along_axis({x}, xp.argsort({x}, {axis}), {axis}); put(xp, {x}, {y}); add_at(xp, {x}, {axis})
+STEPS = """xp.add({x}, {y}); xp.multiply({x}, {y}); xp.maximum({x}, {y}); xp.minimum({x}, {y}); {x} < {y}
+{x} != {y}; {x} * 1 - {y}; {x} / 4; {x} * 0.5 + 3; xp.abs({x}); xp.where({y} > 0, {x}, 2); xp.isnan({x})
+xp.isfinite({x}); xp.floor({x} / 2); xp.clip({x}, 0, 1); xp.sign({x} * 1); xp.logical_or({x}, {y})
+xp.astype({x}, xp.float64); xp.sum({x}); xp.sum({x}, {axis}); xp.sum({x}, {axis}, keepdims=True)
+xp.sum({x}, (0, -1)); xp.max({x}, {axis}); xp.min({x}); xp.any({x}, {axis}); xp.all({x}, {axis})
+xp.argmax({x}, {axis}); xp.argmin({x}); xp.prod({x} > 0, {axis}); xp.transpose({x})
+xp.swapaxes({x}, 0, {axis}); xp.flip({x}, {axis}); {x}[1:]; {x}[..., ::2]; {x}[..., 1::3]; {x}[-1]
+{x}[..., None]; xp.reshape({x}, -1); xp.diagonal({x}, 1); xp.broadcast_to({x}, (3, *xp.shape({x})))
+xp.trace({x}); xp.concatenate([{x}, {x} * 2], {axis}); xp.stack([{x}, {y}], {axis})
+xp.take({x}, [0, -1, 0, 1, 1], {axis}); xp.take_along_axis({x}, xp.argsort({x}, {axis}), {axis})
+put(xp, {x}, {y}); add_at(xp, {x}, {axis})
 product(xp, {x}, {axis})""".replace("\n", ";").split(";")
 
 

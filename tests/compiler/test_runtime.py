@@ -19,11 +19,14 @@ import os, numpy as np, devicerules as dr, devicerules.numpy as xp
 from devicerules_gpu.kernels.cpu import jit
 rng = np.random.default_rng(0)
 x, index = rng.standard_normal((20_000, 24), np.float32), rng.integers(50, size=20_000)
-step = dr.compile(lambda x, i: (dr.scatter(xp.exp(x), i, size=50), xp.sum(x * x), x.sum(0), x.T @ x, xp.tanh(x)))
+@dr.compile
+def step(x, i):
+    return dr.scatter(xp.exp(x), i, size=50), xp.sum(x * x), x.sum(0), x.T @ x, xp.tanh(x)
 def check():
     totals = np.zeros((50, 24)); np.add.at(totals, index, np.exp(x))
     wide = x.astype(float)
-    for found, expected in zip(step(x, index), (totals, np.sum(wide**2), wide.sum(0), wide.T @ wide, np.tanh(x))):
+    derived = totals, np.sum(wide**2), wide.sum(0), wide.T @ wide, np.tanh(x)
+    for found, expected in zip(step(x, index), derived):
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-2)
 """
 

@@ -11,7 +11,8 @@ from support import assert_close, check_against_numpy, finite_differences, host,
 
 ROWS, GRID = np.array([2, 0, 2, -1]), np.array([[1, 0], [1, 1]], np.int32)
 KEYS = """1; -1, 2, 0; ::-1; 1:, ::2, 3:0:-2; ..., 1; None, 0, ..., None; :, None; 2:1; (); ...
-i; :, i; ..., g; i, i; g, :, g; :, g, g; 0, :, i; :, 1, i; i, ..., 0; i[:, None], i; None, i; i[0]; :, i[1], 1:
+i; :, i; ..., g
+i, i; g, :, g; :, g, g; 0, :, i; :, 1, i; i, ..., 0; i[:, None], i; None, i; i[0]; :, i[1], 1:
 [0, 2]; :, [[1], [0]], [0, 1]; []; [True, False, True]; :, :, [True, False, False, True]; True; i, None, i
 i.astype(xp.uint8)[:3]; i[:0]"""
 KEYS = [key.strip() for key in KEYS.replace("\n", ";").split(";")]
@@ -85,7 +86,8 @@ return xp.take_along_axis(x, xp.argsort(x, axis=1), axis=1)
 return xp.take_along_axis(x, i, axis=None)
 xp.put_along_axis(x, xp.argmax(x, axis=2, keepdims=True), v[:3, None], axis=2); return x
 xp.put_along_axis(x, i * 7, v, axis=None); return x
-xp.fill_diagonal(x[0], v[0]); xp.fill_diagonal(x[1].T, v[:2]); xp.fill_diagonal(x[:, :, :3], 0.5); return x * x
+xp.fill_diagonal(x[0], v[0]); xp.fill_diagonal(x[1].T, v[:2]); return x * x
+xp.fill_diagonal(x[:, :, :3], 0.5); return x * x
 n = xp.zeros(4, dtype=int); n[:] = v * 3; return n * v
 return x[xp.argmin(x[:, 0, 0]), xp.argmax(v) % 3] * (v > 0) * (v * 3).astype(int)""".split("\n")
 
@@ -224,7 +226,7 @@ def keys(draw, shape, advanced):
 
 @st.composite
 def programs(draw):
-    """Lines of Python on a growing list of arrays, `a`. NumPy runs each as it is drawn, to tell the shapes."""
+    """Lines of Python on a growing list of arrays, `a`. NumPy runs each as it is drawn, for the shapes."""
     lines, scope = [], {"xp": np, "a": [np.ones((3, 4)), np.ones((2, 3, 2))], "reads": []}
     for _ in range(draw(st.integers(3, 10))):
         k, other = (draw(st.integers(0, len(scope["a"]) - 1)) for _ in range(2))

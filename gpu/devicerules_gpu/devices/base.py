@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from devicerules_gpu import numerics
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span, out_of_range
 from devicerules_gpu.shapes import Axes, Shape
@@ -52,6 +53,8 @@ class Device:
     def native(self, name: str) -> Callable[..., Array] | None:
         if name in UPDATES:
             return lambda x, value, index, *_: self.update(UPDATES[name], self.copy(x), value, index)
+        if name in numerics.NAMES:
+            return numerics.native(self, name)
         return getattr(self, name, None) or _OPERATORS.get(name) or getattr(self.lib, name, None)
 
     def spec(self, x: Array) -> Spec:
@@ -226,6 +229,17 @@ class Device:
             host = np.asarray(self.download(array))
             if (bad := host[(host >= length) | (host < -length)]).size:
                 raise out_of_range(bad[0], axis, length)
+
+
+class LazyDevice(Device):
+    """A device whose arrays are a graph until they are evaluated."""
+
+    def compiled(self, function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
+        raise NotImplementedError
+
+    def settle(self, arrays: Sequence[Array]) -> None:
+        """Evaluate arrays that will be kept for long, so that what they were computed from is freed."""
+        raise NotImplementedError
 
 
 def _assign(cost: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """MLX's arrays, on its default device. They are values: no slice is a view, and no update is in place."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from devicerules_gpu.devices.base import COMBINERS, Array
+from devicerules_gpu.devices.base import COMBINERS, Array, LazyDevice
 from devicerules_gpu.devices.guarded import Guarded
 from devicerules_gpu.errors import DeviceError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span
@@ -19,13 +19,14 @@ from devicerules_gpu.spec import DType, Spec, spec
 _NAMES = """bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64
 complex64""".split()
 _TO_NUMPY = {getattr(mx, name): np.dtype(getattr(np, name)) for name in _NAMES}
+_PACKED_BYTES = 1 << 16  # half a million larger arrays would not fit in memory anyway
 _TO_MLX = {dtype: own for own, dtype in _TO_NUMPY.items()}
 _BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"]
 _OPERATORS = [f"__{form}{name}__" for form in ("", "i") for name in _BINARY]
 _OPERATORS += ["__lt__", "__le__", "__gt__", "__ge__", "__eq__", "__ne__"]
 
 
-class Mlx(Guarded):
+class Mlx(Guarded, LazyDevice):
     name = "mlx"
     lib = mx
     shares_host_memory = True
@@ -64,6 +65,22 @@ class Mlx(Guarded):
                 if not self._tracers:
                     for name, method in self._operators.items():
                         setattr(mx.array, name, method)
+
+    def compiled(self, function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
+        return mx.compile(function)
+
+    def settle(self, arrays: Sequence[Array]) -> None:
+        # Metal allows 499,000 live buffers of whatever size, so small arrays move into shared ones.
+        alike: dict[Any, dict[int, Array]] = {}
+        for x in arrays:
+            if 0 < x.nbytes <= _PACKED_BYTES:
+                alike.setdefault((x.shape, x.dtype), {})[id(x)] = x
+        for group in alike.values():
+            if len(group) > 16:
+                block = mx.stack(list(group.values()))
+                for k, x in enumerate(group.values()):
+                    x[...] = block[k]
+        mx.eval(arrays)
 
     # Making and moving
 
@@ -168,6 +185,9 @@ class Mlx(Guarded):
         if part.size == 0 and not index.arrays:
             return x
         value = value.astype(x.dtype) if isinstance(value, mx.array) else self.full((), dtype, value)
+        if kind != "set" and not index.arrays and [step[0] for step in index.steps] == ["slice"]:
+            # With no view of x alive, MLX can update it in place.
+            return getattr(x.at[as_slices(index.steps[0][1])], COMBINERS[kind])(value)
         if index.arrays:
             part = self.put(kind, part, value, index.arrays)
         elif kind == "set":

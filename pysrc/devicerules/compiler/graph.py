@@ -8,6 +8,7 @@ import numpy as np
 
 from devicerules.compiler import inference
 from devicerules.compiler.inference import REDUCTIONS
+from devicerules.compiler.rows import RowWrites, row_of
 from devicerules.primitive import NUMBERS, Rule, Traced, Value, ended, mixed_devices, spec_of
 from devicerules.vocabulary import IN_PLACE, op
 from devicerules_gpu import shapes
@@ -54,6 +55,7 @@ class Graph:
         """The arrays behind the inputs that follow the arguments."""
         self.effects: list[Node] = []
         self._known: dict[Any, Node] = {}
+        self._row_writes: dict[Node, RowWrites] = {}  # by the last of each chain
         self._captures: dict[int, tuple[Node, Value, int, Line]] = {}
 
     # Leaves
@@ -113,6 +115,7 @@ class Graph:
 
     def close(self) -> None:
         self.open, self.nodes, self.effects, self._known, self._captures = False, [], [], {}, {}
+        self._row_writes = {}
 
     def forget_duplicates(self) -> None:
         """What is traced from now on is computed again, even if it has been before."""
@@ -135,7 +138,7 @@ class Graph:
         name = IN_PLACE.get(rule.name, rule.name)
         if rule.value is not None:
             return rule.value(*operands, *statics)
-        if rule.elementwise or name in ("where", "conj", "cast"):
+        if rule.elementwise or name in ("where", "conj", "cast", "sign"):
             return self._elementwise(name, operands, statics)
         if name in VIEWS:
             return self.view(operands[0], (name, statics[0]))
@@ -190,6 +193,16 @@ class Graph:
         like = x.like.with_shape(shape_after(x.shape, step))
         if x.name == "full":
             return self.source("full", like, *x.statics)
+        if x in self._row_writes and row_of([step]) is not None:
+            earlier, value = self._row_writes[x].source(argument)
+            if earlier is not None:
+                return self.view(earlier, step)
+            if value is not None:
+                return (
+                    op.broadcast(value, like.shape)
+                    if type(value) is Node
+                    else self.source("full", like, value)
+                )
         if kind == x.name == "reshape":
             x = x.operands[0]
         elif kind == x.name == "transpose":
@@ -211,6 +224,9 @@ class Graph:
             return op.broadcast(value, x.shape) if _number(x) == 0 and type(value) is Node else x + value
         node = self._node("update", (x, value, *self._indices(x.shape, index)), (kind, index.steps), x.like)
         node.line = users_line() if index.arrays else None
+        if (row := row_of(index.steps)) is not None and not index.arrays and node not in self._row_writes:
+            chain = self._row_writes[node] = self._row_writes.pop(x, None) or RowWrites(x)
+            chain.latest[row] = node
         return node
 
     # Primitives that other nodes can express. None means that this one stays as it is.

@@ -7,8 +7,10 @@ from devicerules.compiler.explanation import Explanation
 from devicerules.compiler.graph import Node
 from devicerules.compiler.lowering import lower
 from devicerules.compiler.replay import Replay
+from devicerules.compiler.stages import Stages
 from devicerules.primitive import Value
 from devicerules_gpu.devices import CPU, Device
+from devicerules_gpu.devices.base import LazyDevice
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.kernels.cpu.plan import Plan
 from devicerules_gpu.kernels.cpu.workspace import Workspaces
@@ -29,7 +31,12 @@ def runnable(computation: Computation, workspaces: Workspaces) -> Callable[[list
         return Plan(lower(*computation), workspaces).link()
     if computation.device.runtime:
         return _for_cuda(computation).link(computation.device)
-    return Replay(*computation)
+    return _unlowered(computation)
+
+
+def _unlowered(computation: Computation) -> Replay | Stages:
+    nodes, inputs, outputs, device = computation
+    return Stages(nodes, inputs, outputs, device) if isinstance(device, LazyDevice) else Replay(*computation)
 
 
 def _for_cuda(computation: Computation) -> CudaPlan:
@@ -42,5 +49,5 @@ def explained(computation: Computation, target: str | None) -> Explanation:
     if target == "cuda" or (target is None and computation.device.runtime):
         return Explanation.of(_for_cuda(computation))
     if target is None and computation.device is not CPU:
-        return Explanation(Replay(*computation).describe(), [], [], 0)
+        return Explanation(_unlowered(computation).describe(), [], [], 0)
     return Explanation.of(Plan(lower(*computation._replace(device=CPU)), Workspaces()))
