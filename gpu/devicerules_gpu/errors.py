@@ -63,6 +63,10 @@ class DeviceError(Error, TypeError, ValueError):
     """Arrays on different devices, or something that a device cannot do."""
 
 
+class LinAlgError(Error, np.linalg.LinAlgError):
+    """A matrix that the operation cannot take."""
+
+
 class MissingPackageError(Error, ImportError):
     """An optional package that is not installed."""
 

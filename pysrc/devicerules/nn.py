@@ -1,14 +1,18 @@
 """Activation functions."""
 
+from math import pi, sqrt
 from typing import Any
 
 import numpy as np
 
+import devicerules.numpy as xp
+from devicerules.numpy._composing import composition, floating, one_of
 from devicerules.numpy._operands import conformed, operands, promoted
+from devicerules.special import erfc, expit
 from devicerules.tracer import wrap
 from devicerules.vocabulary import op
 
-__all__ = ["elu", "leaky_relu", "relu"]
+__all__ = ["elu", "gelu", "leaky_relu", "relu", "silu", "softplus"]
 
 
 def _activation(name: str, *arguments: Any) -> Any:
@@ -30,3 +34,32 @@ def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Any:
 def elu(x: Any, alpha: Any = 1.0) -> Any:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return _activation("elu", x, alpha)
+
+
+def softplus(x: Any) -> Any:
+    """`log(1 + exp(x))` without overflow."""
+    return xp.logaddexp(x, 0.0)
+
+
+# The next two are `x` times a gate. Beyond the bound the gate is exactly 0 or 1, and `inf * 0` must not arise.
+
+
+@composition
+def silu(x: Any) -> Any:
+    """`x * expit(x)`."""
+    x = floating(x)
+    bounded = xp.clip(x, -800, 800)
+    return xp.where(x > 800, x, bounded * expit(bounded))
+
+
+@composition
+def gelu(x: Any, approximate: str = "none") -> Any:
+    """`x` times the normal distribution function; with `approximate="tanh"`, the usual stand-in for that."""
+    one_of("approximate", approximate, "none", "tanh")
+    x = floating(x)
+    bounded = xp.clip(x, -40, 40)
+    if approximate == "tanh":
+        gate = expit(sqrt(8 / pi) * bounded * (1 + 0.044715 * bounded * bounded))
+    else:
+        gate = erfc(bounded * -sqrt(0.5)) * 0.5
+    return xp.where(x > 40, x, bounded * gate)

@@ -157,6 +157,8 @@ class Rule:
             pushforwards,
             variadic,
         )
+        self.fallback: Formula | None = None
+        """The value on a device that has no function of its own for it."""
         self.elementwise = form == "elementwise"
         self.differentiable = any(pullbacks)
         self.saver = functools.cache(self._saver)
@@ -179,7 +181,7 @@ class Rule:
 
     def native(self, device: Device) -> Formula:
         """The function that computes this primitive on a device's own arrays."""
-        compute = self.value or device.native(self.name)
+        compute = self.value or device.native(self.name) or self.fallback
         if compute is None:
             raise NoRuleError(f"{self.name} is not available on the {device.name} device.")
         return compute

@@ -2,14 +2,80 @@
 
 from typing import Any
 
-from devicerules.numpy._operands import array_of, axes_of, inexact
+import numpy as np
+
+from devicerules.numpy._indexing import deliver
+from devicerules.numpy._operands import array_of, as_array, axes_of, conformed, inexact, operands, promoted
+from devicerules.numpy._protocols import SCIPY_UFUNCS
 from devicerules.numpy._reductions import reduced
 from devicerules.primitive import Formula, spec_of
 from devicerules.tracer import wrap
 from devicerules.vocabulary import op
 from devicerules_gpu import shapes
+from devicerules_gpu.errors import ArgumentTypeError
 
-__all__ = ["log_softmax", "logsumexp", "softmax"]
+__all__ = [
+    "digamma",
+    "erf",
+    "erfc",
+    "expit",
+    "gammaln",
+    "log_softmax",
+    "logit",
+    "logsumexp",
+    "softmax",
+    "xlogy",
+]
+
+
+def _of_reals(name: str, *arguments: Any, out: Any = None) -> Any:
+    given = operands(name, arguments)
+    dtype = promoted(given)
+    if dtype.kind == "c":
+        raise ArgumentTypeError(f"{name} is defined here for real numbers only, not {dtype}.")
+    dtype = dtype if dtype.kind == "f" else given.device.nearest(np.dtype(float))
+    wide = np.promote_types(dtype, np.float32)
+    values = [as_array(x, given.device, wide) for x in conformed(name, given, [wide] * len(arguments))]
+    with np.errstate(all="ignore"):  # a formula computes the side that it does not select too
+        return deliver(wrap(op.cast(getattr(op, name)(*values), dtype)), out)
+
+
+def expit(x: Any, /, out: Any = None) -> Any:
+    """The logistic function, `1 / (1 + exp(-x))`."""
+    return _of_reals("expit", x, out=out)
+
+
+def logit(x: Any, /, out: Any = None) -> Any:
+    """The inverse of `expit`."""
+    return _of_reals("logit", x, out=out)
+
+
+def erf(x: Any, /, out: Any = None) -> Any:
+    """The error function."""
+    return _of_reals("erf", x, out=out)
+
+
+def erfc(x: Any, /, out: Any = None) -> Any:
+    """`1 - erf(x)`, accurate where that is tiny."""
+    return _of_reals("erfc", x, out=out)
+
+
+def gammaln(x: Any, /, out: Any = None) -> Any:
+    """The logarithm of the gamma function's absolute value."""
+    return _of_reals("gammaln", x, out=out)
+
+
+def digamma(x: Any, /, out: Any = None) -> Any:
+    """The derivative of `gammaln`."""
+    return _of_reals("digamma", x, out=out)
+
+
+def xlogy(x: Any, y: Any, /, out: Any = None) -> Any:
+    """`x * log(y)`, and 0 where `x` is 0. Where both are 0, so is the gradient."""
+    return _of_reals("xlogy", x, y, out=out)
+
+
+SCIPY_UFUNCS.update(expit=expit, logit=logit, erf=erf, erfc=erfc, gammaln=gammaln, psi=digamma, xlogy=xlogy)
 
 
 def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import devicerules.rules  # noqa: F401  (registers the rules)
 from devicerules.context import context
 from devicerules.primitive import COMPARISONS, NUMBERS, Rule, Value, op, spec_of
-from devicerules_gpu import shapes
+from devicerules_gpu import numerics, shapes
 from devicerules_gpu.devices.guarded import POSITION
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Axes, Shape
@@ -23,6 +23,8 @@ for _name in ["any", "all"]:
 for _name in ["argmax", "argmin", "argsort"]:
     op.define(Rule(_name, "general", ("x",), ("axis",)))
 op.define(Rule("assignment", "general", ("cost",)))
+for _rule in map(op.rules.__getitem__, numerics.SPECIAL):
+    _rule.value, _rule.fallback = None, _rule.value
 
 IN_PLACE = {"set_in_place": "setindex", "add_in_place": "addindex"}
 """Twins of two updates that reuse their first operand's memory. The caller must own it."""
@@ -124,6 +126,36 @@ def lastwrites(index: Index, like: Spec) -> Value:
 
 
 op.count, op.adjoint, op.lastwrites, op.inverse = count, adjoint, lastwrites, shapes.inverse
+
+
+# Words for matrices, which are the last two axes
+
+
+def offsets(a: Value) -> Value:
+    """For each element, the diagonal that it lies on."""
+    *batch, rows, columns = a.shape
+    row, column = (
+        op.positions(spec((1,) * len(batch) + shape, POSITION, spec_of(a).device))
+        for shape in ((rows, 1), (1, columns))
+    )
+    return column - row
+
+
+def _rows(a: Value, span: range) -> Index:
+    return Index((("slice", (*map(range, a.shape[:-2]), span)),))
+
+
+def stacked(upper: Value, lower: Value) -> Value:
+    split = upper.shape[-2]
+    places = (_rows(upper, range(split)), _rows(upper, range(split, split + lower.shape[-2])))
+    return op.concatenate(upper, lower, len(upper.shape) - 2, places)
+
+
+op.offsets, op.stacked = offsets, stacked
+op.upperblock = lambda a: op.getindex(a, _rows(a, range(a.shape[-2] - a.shape[-1])))
+op.lowerblock = lambda a: op.getindex(a, _rows(a, range(a.shape[-2] - a.shape[-1], a.shape[-2])))
+op.columnsums = lambda a: op.sum(a, (len(a.shape) - 2,))
+op.entrysum = lambda a: op.sum(a, (len(a.shape) - 2, len(a.shape) - 1))
 
 
 def aligned(x: Value, rank: int) -> Value:

@@ -125,6 +125,11 @@ class Mlx(Guarded, LazyDevice):
     def exp2(self, x: Array) -> Array:
         return mx.power(2, x)
 
+    def expm1(self, x: Array) -> Array:
+        if x.dtype != mx.complex64:
+            return mx.expm1(x)
+        return mx.where(mx.abs(x) < 1, 2 * mx.exp(x / 2) * mx.sinh(x / 2), mx.exp(x) - 1)
+
     def cbrt(self, x: Array) -> Array:
         return self.sign(x) * mx.power(mx.abs(x), 1 / 3)
 

@@ -8,14 +8,23 @@ from typing import Any as _Any
 import numpy as _np
 
 from devicerules.numpy import (
+    _arranging,
     _creation,
     _elementwise,
     _indexing,
     _joining,
+    _pointwise,
+    _polynomials,
     _products,
     _protocols,
     _reductions,
+    _sampled,
+    _scans,
+    _searching,
+    _statistics,
+    _vectors,
     _views,
+    fft,
     linalg,
 )
 from devicerules_gpu.errors import MissingNameError as _MissingNameError
@@ -24,8 +33,13 @@ _SHARED = """e euler_gamma inf nan newaxis pi bool bool_ int8 int16 int32 int64 
 uint64 float16 float32 float64 complex64 complex128 floating integer inexact complexfloating number dtype
 finfo iinfo issubdtype isdtype result_type promote_types can_cast broadcast_shapes""".split()
 
-_exports = {name: getattr(_np, name) for name in _SHARED} | _elementwise.UFUNCS | {"linalg": linalg}
-for _module in (_creation, _elementwise, _indexing, _joining, _products, _reductions, _views):
+_exports = (
+    {name: getattr(_np, name) for name in _SHARED} | _elementwise.UFUNCS | {"fft": fft, "linalg": linalg}
+)
+for _module in (
+    _arranging, _creation, _elementwise, _indexing, _joining, _pointwise, _polynomials, _products,
+    _reductions, _sampled, _scans, _searching, _statistics, _vectors, _views,
+):  # fmt: skip
     for _name in _module.__all__:
         _exports[_name] = getattr(_module, _name)
         _exports[_name].__doc__ = _exports[_name].__doc__ or f"`numpy.{_name}`, on any device."

@@ -133,19 +133,20 @@ def array(
     copy: bool | None = True,
     order: str = "K",
     ndmin: int = 0,
+    device: str | None = None,
     like: Any = None,
 ) -> Any:
     """A new array. Data on the host is uploaded to the device of `like=` or of the running transform."""
     unsupported("array", order=order == "F")
     on_host = isinstance(object, (np.ndarray, np.generic))
-    device = _device(like) if like is not None or on_host else home(object)
-    wanted = None if dtype is None else dtype_for(dtype, device)
+    target = _device(like, device) if like is not None or device or on_host else home(object)
+    wanted = None if dtype is None else dtype_for(dtype, target)
     if not is_array(object):
-        value = from_nested("array", object, device, wanted)
-    elif isinstance(object, np.generic) or (on_host and device is not CPU):
-        value = upload(np.asarray(object, wanted), device)
-    elif (found := like_of(object)).device is not device:
-        raise mixed_devices("array", [device, found.device])
+        value = from_nested("array", object, target, wanted)
+    elif isinstance(object, np.generic) or (on_host and target is not CPU):
+        value = upload(np.asarray(object, wanted), target)
+    elif (found := like_of(object)).device is not target:
+        raise mixed_devices("array", [target, found.device])
     elif not copy and (wanted is None or wanted == found.dtype) and ndmin <= len(found.shape):
         return viewable("array", object)
     else:
@@ -157,9 +158,10 @@ def array(
 
 
 def asarray(
-    a: Any, dtype: Any = None, order: str | None = None, *, copy: bool | None = None, like: Any = None
-) -> Any:
-    return array(a, dtype, copy=copy, order=order or "K", like=like)
+    a: Any, dtype: Any = None, order: str | None = None, *, device: str | None = None,
+    copy: bool | None = None, like: Any = None,
+) -> Any:  # fmt: skip
+    return array(a, dtype, copy=copy, order=order or "K", device=device, like=like)
 
 
 def copy(a: Any, order: str = "K") -> Any:

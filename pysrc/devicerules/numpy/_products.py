@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from devicerules.numpy._indexing import deliver
-from devicerules.numpy._operands import array_of, arrays, axes_of, dtype_for, unsupported
+from devicerules.numpy._operands import array_of, arrays, axes_of, dtype_for
 from devicerules.numpy._reductions import sum as total
 from devicerules.numpy._views import diagonal, ndim
 from devicerules.primitive import Value, spec_of
@@ -99,7 +99,8 @@ def einsum(
     subscripts: Any, /, *operands: Any, out: Any = None, dtype: Any = None, optimize: Any = True
 ) -> Any:
     """The operands are contracted in pairs, the cheapest first, whatever `optimize` says."""
-    unsupported("einsum", sublists=not isinstance(subscripts, str))
+    if not isinstance(subscripts, str):
+        subscripts, operands = _from_sublists(subscripts, *operands)
     values = arrays("einsum", *operands)
     if dtype is not None:
         values = [op.cast(x, dtype_for(dtype, spec_of(x).device)) for x in values]
@@ -130,6 +131,16 @@ def einsum(
 
 
 Term = tuple[str, Value]
+
+
+def _from_sublists(*arguments: Any) -> tuple[str, tuple[Any, ...]]:
+    """From `a, [0, 1], b, [1, 2], [0, 2]` to subscripts and operands."""
+
+    def spelled(labels: Any) -> str:
+        return "".join("..." if k is ... else sorted(string.ascii_letters)[k] for k in labels)
+
+    output = f"->{spelled(arguments[-1])}" if len(arguments) % 2 else ""
+    return ",".join(map(spelled, arguments[1::2])) + output, arguments[:-1:2]
 
 
 def _labels(subscripts: str, operand_shapes: list[shapes.Shape]) -> tuple[list[str], str]:

@@ -9,12 +9,22 @@ from typing import Any
 import numpy as np
 
 from devicerules import scope, trees
-from devicerules.numpy import _creation, _elementwise, _indexing, _joining, _products, _reductions, _views
+from devicerules.numpy import (
+    _creation,
+    _elementwise,
+    _indexing,
+    _joining,
+    _pointwise,
+    _products,
+    _reductions,
+    _scans,
+    _searching,
+    _views,
+)
 from devicerules.numpy._elementwise import UFUNCS, Function, binary_operator, plain_operator
 from devicerules.numpy._operands import unsupported
-from devicerules.primitive import ARITHMETIC, COMPARISONS, Traced
-from devicerules.tape import carries_gradient, detached
-from devicerules.tracer import Tracer, concrete, is_array, plain_target, read, wrap
+from devicerules.primitive import ARITHMETIC, COMPARISONS, Traced, carries_gradient, detached
+from devicerules.tracer import Tracer, concrete, is_array, plain_target, read, unwritable, wrap
 from devicerules.vocabulary import op
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, MissingNameError, NoRuleError
 
@@ -102,6 +112,9 @@ for _module, _names in {
     _products: "dot trace",
     _joining: "repeat",
     _creation: "copy",
+    _pointwise: "choose",
+    _scans: "cumprod",
+    _searching: "argpartition searchsorted",
 }.items():
     for _name in _names.split():
         _method(_name)(getattr(_module, _name))
@@ -109,6 +122,10 @@ _method("conj")(_method("conjugate")(UFUNCS["conjugate"]))
 _method("flatten")(lambda x, order="C": _creation.copy(_views.ravel(x, order)))
 _method("fill")(lambda x, value: _indexing.setitem(x, ..., value))
 _method("sort")(lambda x, axis=-1, **options: _indexing.setitem(x, ..., _reductions.sort(x, axis, **options)))
+_method("partition")(lambda x, kth, axis=-1: _indexing.setitem(x, ..., _searching.partition(x, kth, axis)))
+_method("compress")(
+    lambda x, condition, *rest, **options: _searching.compress(condition, x, *rest, **options)
+)
 _method("reshape")(
     lambda x, *shape, **options: _views.reshape(x, shape[0] if len(shape) == 1 else shape, **options)
 )
@@ -151,24 +168,15 @@ def _formatted(x: Tracer, format_spec: str) -> str:
     return repr(x) if not format_spec or isinstance(value, Traced) else format(_only(value), format_spec)
 
 
-def _unwritable(value: Any) -> Any:
-    """Values never change, so outsiders get a view that they cannot write to, or a copy."""
-    if not isinstance(value, np.ndarray):
-        return value if isinstance(value, np.generic) else op.copy(value)
-    value = value.view()
-    value.setflags(write=False)
-    return value
-
-
 @_method("__array__")
 def _to_numpy(x: Tracer, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-    value = _unwritable(concrete(x, "np.asarray(x), or assigning to a plain array,"))
+    value = unwritable(concrete(x, "np.asarray(x), or assigning to a plain array,"))
     return np.array(value, dtype, copy=copy or None)
 
 
-_method("__cupy_get_ndarray__")(lambda x: _unwritable(concrete(x, "Converting to a CuPy array")))
+_method("__cupy_get_ndarray__")(lambda x: unwritable(concrete(x, "Converting to a CuPy array")))
 _method("__mlx_array__")(
-    lambda x: _unwritable(concrete(x, "A function of mlx.core, or assigning to a plain array,"))
+    lambda x: unwritable(concrete(x, "A function of mlx.core, or assigning to a plain array,"))
 )
 
 
@@ -176,7 +184,13 @@ _method("__mlx_array__")(
 
 
 def _reducing(name: str) -> Function:
-    return lambda array, axis=0, **options: getattr(_reductions, name)(array, axis, **options)
+    def reduce(array: Any, axis: Any = 0, dtype: Any = None, *rest: Any, **options: Any) -> Any:
+        if name in ("sum", "prod"):
+            return getattr(_reductions, name)(array, axis, dtype, *rest, **options)
+        array = array if dtype is None else _creation.astype(array, dtype)
+        return getattr(_reductions, name)(array, axis, *rest, **options)
+
+    return reduce
 
 
 def _updating(word: str, sign: int = 1) -> Function:
@@ -201,24 +215,42 @@ vars(UFUNCS["subtract"]).update(at=_updating("addindex", -1))
 vars(UFUNCS["logical_and"]).update(reduce=_reducing("all"))
 vars(UFUNCS["logical_or"]).update(reduce=_reducing("any"))
 vars(UFUNCS["add"]).update(
-    accumulate=lambda array, axis=0, **options: _reductions.cumsum(array, axis, **options)
+    accumulate=lambda array, axis=0, *rest, **options: _reductions.cumsum(array, axis, *rest, **options)
 )
 for _name, _function in UFUNCS.items():
     if getattr(np, _name).nin == 2:
         vars(_function).update(outer=_outer(_function))
+        _scans.add_methods(_name)
+
+SCIPY_UFUNCS: dict[str, Function] = {}
+"""Our twins of the ufuncs of `scipy.special`, by their names there. `devicerules.special` fills it."""
 
 
 def _ours(module: str, name: str) -> Any:
     """Our twin of a function of NumPy, or None."""
-    parts = [part for part in module.split(".")[1:2] if part in ("linalg", "fft")]
-    namespace = sys.modules.get(".".join(["devicerules.numpy", *parts]))
+    # Other modules, such as numpy.emath, give the same names other meanings.
+    namespace = sys.modules.get(f"devicerules.{module}")
     return getattr(namespace, name) if name in getattr(namespace, "__all__", ()) else None
 
 
+class _OnTheClassOnly:
+    """NumPy finds `__array_ufunc__` on the class. CuPy's operators look on the instance, and defer to ours
+    if it is None; otherwise `constant @ x` would reach `cupy.matmul`, which has no hook."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+
+    def __get__(self, instance: Tracer | None, owner: type) -> Function | None:
+        return self.function if instance is None else None
+
+
 @_method("__array_ufunc__")
+@_OnTheClassOnly
 def _on_ufunc(x: Tracer, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     name = ufunc.__name__
     ours = _ours("numpy", name) if getattr(np, name, None) is ufunc else None
+    if getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
+        ours = SCIPY_UFUNCS.get(name)
     ours = ours if method == "__call__" else getattr(ours, method, None)
     if ours is None:
         return _without_rule(
@@ -230,10 +262,10 @@ def _on_ufunc(x: Tracer, ufunc: np.ufunc, method: str, *inputs: Any, **options: 
 @_method("__array_function__")
 def _on_function(x: Tracer, function: Any, types: Any, args: Any, options: Any) -> Any:
     name = function.__name__
+    if name in _DESCRIBING:
+        return function(*trees.map_leaves(_stand_in, args), **options)
     ours = _ours(function.__module__, name)
     if ours is None:
-        if name in _DESCRIBING:
-            return function(*trees.map_leaves(_stand_in, args), **options)
         return _without_rule(f"{function.__module__}.{name}", function, args, options)
     if "like" in (ours.__kwdefaults__ or ()):
         options = {"like": x, **options}  # NumPy has taken it out
@@ -257,7 +289,7 @@ def _without_rule(name: str, function: Function, args: Any, options: Any) -> Any
             raise NoRuleError(f"{name} has no rule, so it cannot be differentiated.", NO_RULE_FIX)
         if isinstance(read(leaf), Traced):
             raise NoRuleError(f"{name} cannot be compiled.", "Call it outside, or through dr.host_callback.")
-        return _unwritable(read(leaf))
+        return unwritable(read(leaf))
 
     args, options = trees.map_leaves(unwrapped, (args, options))
     unsupported(name, out=options.get("out") is not None)
@@ -272,11 +304,27 @@ def _without_rule(name: str, function: Function, args: Any, options: Any) -> Any
 
 @_method("__cupy_override_elementwise_kernel__")
 def _on_cupy_kernel(x: Tracer, kernel: Any, *inputs: Any, **options: Any) -> Any:
-    name = kernel.name.removeprefix("cupy_")
-    if name == "copy":  # `plain[key] = x`
+    # A kernel of the user's own may have any name.
+    name = kernel.name if isinstance(kernel, sys.modules["cupy"].ufunc) else ""
+    if name == "cupy_copy":  # `plain[key] = x`
         raise plain_target()
-    ours = UFUNCS.get(name)
+    name = name.removeprefix("cupy_").removeprefix("cupyx_scipy_").removeprefix("special_")
+    ours = _ours("numpy", name) if name == "where" else UFUNCS.get(name) or SCIPY_UFUNCS.get(name)
     return _without_rule(kernel.name, kernel, inputs, options) if ours is None else ours(*inputs, **options)
+
+
+def _without_dtype(function: Function) -> Function:
+    """`cupy.argmax` passes its method a dtype, which NumPy's has not got."""
+
+    def method(x: Tracer, *args: Any, dtype: Any = None, **options: Any) -> Any:
+        result = function(x, *args, **options)
+        return result if dtype is None else _creation.astype(result, dtype)
+
+    return method
+
+
+for _name in ("argmax", "argmin"):
+    _method(_name)(_without_dtype(getattr(_reductions, _name)))
 
 
 @_method("_scatter_op")

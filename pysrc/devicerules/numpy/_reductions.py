@@ -61,7 +61,7 @@ def reduced(name: str, word: Formula, x: Value, axis: Any, keepdims: bool) -> Va
     )
 
 
-def _accumulating(x: Value, dtype: Any) -> Value:
+def accumulating(x: Value, dtype: Any) -> Value:
     """`x` in the dtype that NumPy sums it in."""
     like = spec_of(x)
     if dtype is not None:
@@ -89,8 +89,8 @@ def sum(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
     initial: Any = None, where: Any = True,
 ) -> Any:  # fmt: skip
-    x = _accumulating(_among("sum", a, where, False), dtype)
-    word = op.sum if dtype is None else _in_own_dtype(lambda x, axes: op.sum(_accumulating(x, None), axes))
+    x = accumulating(_among("sum", a, where, False), dtype)
+    word = op.sum if dtype is None else _in_own_dtype(lambda x, axes: op.sum(accumulating(x, None), axes))
     return _finish(reduced("sum", word, x, axis, keepdims), "add", initial, out)
 
 
@@ -98,8 +98,8 @@ def prod(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
     initial: Any = None, where: Any = True,
 ) -> Any:  # fmt: skip
-    x = _accumulating(_among("prod", a, where, True), dtype)
-    word = _in_own_dtype(lambda x, axes: op.prod(_accumulating(x, None), axes))
+    x = accumulating(_among("prod", a, where, True), dtype)
+    word = _in_own_dtype(lambda x, axes: op.prod(accumulating(x, None), axes))
     return _finish(reduced("prod", word, x, axis, keepdims), "multiply", initial, out)
 
 
@@ -172,7 +172,10 @@ def mean(
         result = reduced("mean", op.mean, x, axis, keepdims)
     else:
         result = read(sum(wrap(x), axis, keepdims=keepdims, where=where)) / _count(x, axis, keepdims, where)
-    return deliver(wrap(result if dtype is None else _accumulating(result, dtype)), out)
+    return deliver(wrap(result if dtype is None else accumulating(result, dtype)), out)
+
+
+_mean = mean  # `var` has an argument of that name
 
 
 def squared_modulus(x: Value) -> Value:
@@ -181,14 +184,15 @@ def squared_modulus(x: Value) -> Value:
 
 def var(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: float = 0, keepdims: bool = False,
-    *, where: Any = True, correction: float | None = None,
+    *, where: Any = True, mean: Any = None, correction: float | None = None,
 ) -> Any:  # fmt: skip
     if correction is not None and ddof:
         raise ArgumentError("var: ddof and correction are two names of one argument; pass one.")
     x = _floating("var", a, dtype)
     dtype = spec_of(op.real(x)).dtype
     x = op.cast(x, np.dtype(np.float32)) if dtype == np.float16 else x
-    squares = squared_modulus(x - read(mean(wrap(x), axis, keepdims=True, where=where)))
+    centre = _mean(wrap(x), axis, keepdims=True, where=where) if mean is None else mean
+    squares = squared_modulus(read(UFUNCS["subtract"](wrap(x), centre)))
     freedom = op.maximum(_count(x, axis, keepdims, where) - float(correction or ddof), 0.0)
     return deliver(
         wrap(op.cast(read(sum(wrap(squares), axis, keepdims=keepdims, where=where)) / freedom, dtype)), out
@@ -197,10 +201,10 @@ def var(
 
 def std(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: float = 0, keepdims: bool = False,
-    *, where: Any = True, correction: float | None = None,
+    *, where: Any = True, mean: Any = None, correction: float | None = None,
 ) -> Any:  # fmt: skip
     """The gradient is 0 where the data is constant."""
-    variance = var(a, axis, dtype, None, ddof, keepdims, where=where, correction=correction)
+    variance = var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
     return deliver(wrap(op.root(read(variance))), out)
 
 
@@ -214,8 +218,8 @@ def along(name: str, a: Any, axis: int | None) -> tuple[Value, int]:
 
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     x, axis = along("cumsum", a, axis)
-    x = _accumulating(x, dtype)
-    return deliver(wrap(op.cast(op.cumsum(_accumulating(x, None), axis), spec_of(x).dtype)), out)
+    x = accumulating(x, dtype)
+    return deliver(wrap(op.cast(op.cumsum(accumulating(x, None), axis), spec_of(x).dtype)), out)
 
 
 def _position(name: str, a: Any, axis: int | None, out: Any, keepdims: bool) -> Any:

@@ -1,16 +1,79 @@
-"""`numpy.linalg`, on any device."""
+"""`numpy.linalg`, on any device, with SciPy's `expm` and `solve_triangular`."""
 
 from math import inf
 from typing import Any
 
-from devicerules.numpy._operands import array_of, axes_of, inexact
-from devicerules.numpy._reductions import reduced, squared_modulus
-from devicerules.primitive import Value, spec_of
-from devicerules.tracer import wrap
-from devicerules.vocabulary import op
-from devicerules_gpu.errors import ArgumentError, NoRuleError
+import numpy as np
 
-__all__ = ["norm"]
+import devicerules.numpy as xp
+from devicerules.numpy._composing import composition, require, traced
+from devicerules.numpy._matrices import (
+    cholesky,
+    det,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    inv,
+    lstsq,
+    matrices,
+    pinv,
+    qr,
+    slogdet,
+    solve,
+    solve_triangular,
+    svd,
+    svdvals,
+)
+from devicerules.numpy._matrix_functions import expm, matrix_power, multi_dot, tensorinv, tensorsolve
+from devicerules.numpy._operands import array_of, axes_of, inexact
+from devicerules.numpy._products import matmul, tensordot
+from devicerules.numpy._reductions import reduced, squared_modulus
+from devicerules.numpy._vectors import vecdot
+from devicerules.numpy._views import matrix_transpose
+from devicerules.primitive import Value, spec_of
+from devicerules.tracer import read, wrap
+from devicerules.vocabulary import op
+from devicerules_gpu.errors import ArgumentError
+
+LinAlgError = np.linalg.LinAlgError
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cond",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "expm",
+    "inv",
+    "lstsq",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "multi_dot",
+    "norm",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "tensorinv",
+    "tensorsolve",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]
 
 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
@@ -21,20 +84,82 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         return wrap(op.root(reduced("norm", op.sum, squared_modulus(value), axis, keepdims)))
     if len(axes) == 1 and not isinstance(ord, str):
         return wrap(_vector_norm(op.abs(value), ord, axes, keepdims))
-    if len(axes) != 2:
+    if len(axes) != 2 or ord not in (1, -1, 2, -2, inf, -inf, "nuc"):
         raise ArgumentError(f"norm: ord={ord!r} does not suit axes {axes} of shape {value.shape}.")
-    if ord not in (1, -1, inf, -inf):
-        raise NoRuleError(f"norm: the matrix norm ord={ord!r} has no rule.", "Use 'fro', 1, -1, inf or -inf.")
-    sums = op.sum(op.abs(value), (axes[abs(ord) == inf],))
-    return wrap(reduced("norm", op.max if ord > 0 else op.min, sums, axes, keepdims))
+    if ord in (2, -2, "nuc"):
+        sizes = read(svdvals(xp.moveaxis(wrap(value), axes, (-2, -1))))
+        sizes = op.where(sizes == 0, 0, sizes)
+        result = _vector_norm(sizes, 1 if ord == "nuc" else ord * inf, (len(sizes.shape) - 1,), False)
+        return xp.expand_dims(wrap(result), axes) if keepdims else wrap(result)
+    return wrap(_vector_norm(op.sum(op.abs(value), (axes[abs(ord) == inf],)), ord * inf, axes, keepdims))
 
 
 def _vector_norm(size: Value, ord: float, axes: tuple[int, ...], keepdims: bool) -> Value:
-    if abs(ord) == inf:
-        return reduced("norm", op.max if ord > 0 else op.min, size, axes, keepdims)
-    if ord in (0, 1):
+    if ord == -inf:
+        return read(xp.min(wrap(size), axes, keepdims=keepdims))
+    if ord == inf and spec_of(size).size:
+        return reduced("norm", op.max, size, axes, keepdims)
+    if ord in (0, 1, inf):
         return reduced(
             "norm", op.sum, size if ord else op.cast(size != 0, spec_of(size).dtype), axes, keepdims
         )
-    total = reduced("norm", op.sum, op.power(size, float(ord)), axes, keepdims)
+    # A zero adds nothing to the sum, and for a negative order it makes the norm zero.
+    powers = op.where(size == 0, 0.0 if ord > 0 else inf, op.power(op.where(size == 0, 1, size), float(ord)))
+    total = reduced("norm", op.sum, powers, axes, keepdims)
     return op.where(total == 0, 0, op.power(op.where(total == 0, 1, total), 1 / ord))
+
+
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    require(not isinstance(ord, str), f"vector_norm: ord={ord!r} is an order for matrices.")
+    if ord in (2, None):
+        return norm(x, None, axis, keepdims)
+    size = op.abs(inexact(array_of("vector_norm", x)))
+    return wrap(_vector_norm(size, ord, axes_of("vector_norm", axis, len(size.shape)), keepdims))
+
+
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@composition
+def cond(x: Any, p: Any = None) -> Any:
+    """Except in the 2-norm, it inverts the matrix."""
+    x = matrices(x)
+    require(x.shape[-1] and x.shape[-2], f"an empty matrix of shape {x.shape} has no condition number.")
+    if p not in (None, 2, -2):
+        return matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
+    s = svdvals(x)
+    largest, smallest = s.max(-1), s.min(-1)
+    return xp.where(largest == 0, inf, smallest / largest if p == -2 else largest / smallest)
+
+
+@composition
+def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+    require(tol is None or rtol is None, "pass tol or rtol, not both.")
+    if xp.ndim(A) < 2:
+        return xp.any(traced(A)).astype(int)
+    s = svd(A, compute_uv=False, hermitian=hermitian)
+    if tol is None:
+        rtol = max(xp.shape(A)[-2:]) * float(np.finfo(s.dtype).eps) if rtol is None else rtol
+        tol = xp.max(s, -1, initial=0) * rtol
+    return xp.sum(s > traced(tol)[..., None], -1)
+
+
+def cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    require(xp.size(x1, axis) == xp.size(x2, axis) == 3, "linalg.cross: needs vectors of 3 elements.")
+    return xp.cross(x1, x2, axis=axis)
+
+
+def outer(x1: Any, x2: Any, /) -> Any:
+    require(
+        xp.ndim(x1) == xp.ndim(x2) == 1, f"linalg.outer: {xp.shape(x1)} and {xp.shape(x2)} are not vectors."
+    )
+    return xp.outer(x1, x2)
+
+
+def diagonal(x: Any, /, *, offset: int = 0) -> Any:
+    return xp.diagonal(x, offset, -2, -1)
+
+
+def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
+    return xp.trace(x, offset, -2, -1, dtype)

@@ -1,0 +1,89 @@
+"""MLX, which factorises on its CPU stream, and mostly takes real matrices alone."""
+
+import functools
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+from devicerules_gpu.devices.base import Array, Device
+from devicerules_gpu.errors import DeviceError
+from devicerules_gpu.numerics.base import Library
+
+
+def _is_complex(a: Array) -> bool:
+    return a.dtype == mx.complex64
+
+
+def _through_reals(function: Callable[..., Array], *matrices: Array) -> Array:
+    """A complex number acts as a real 2 by 2 block does, so a function of matrices can run on such blocks."""
+    if not _is_complex(matrices[0]):
+        return function(*matrices)
+
+    def blocks(a: Array) -> Array:
+        rows = [mx.stack([mx.real(a), -mx.imag(a)], -1), mx.stack([mx.imag(a), mx.real(a)], -1)]
+        return mx.stack(rows, -3).reshape(*a.shape[:-2], 2 * a.shape[-2], 2 * a.shape[-1])
+
+    result = function(*map(blocks, matrices))
+    return result[..., ::2, ::2] + 1j * result[..., 1::2, ::2]
+
+
+class _Mlx(Library):
+    def inv(self, a: Array) -> Array:
+        return _through_reals(functools.partial(self._where_regular, self.linalg.inv), a)
+
+    def solve(self, a: Array, b: Array) -> Array:
+        return _through_reals(functools.partial(self._where_regular, self.linalg.solve), a, b)
+
+    def _where_regular(self, function: Callable[..., Array], a: Array, *others: Array) -> Array:
+        """A singular matrix would raise much later, wherever the result is first needed."""
+        pivots = self.device.diagonal(self.linalg.lu_factor(a)[0], 0)
+        regular = mx.all(pivots != 0, axis=-1)[..., None, None]
+        return mx.where(regular, function(mx.where(regular, a, self._offsets(a) == 0), *others), np.nan)
+
+    def det(self, a: Array) -> Array:
+        return mx.prod(self.eigvals(a), -1, keepdims=True) if _is_complex(a) else super().det(a)
+
+    def slogdet(self, a: Array) -> Array:
+        if not _is_complex(a):
+            return super().slogdet(a)
+        values = self.eigvals(a)
+        sign, logarithm = mx.prod(mx.sign(values), -1, keepdims=True), mx.log(mx.abs(values))
+        return self._stacked(sign, mx.sum(logarithm, -1, keepdims=True))
+
+    def qr(self, a: Array) -> Array:
+        if _is_complex(a):
+            raise DeviceError("qr: MLX has none for complex matrices.", "Use svd, or another device.")
+        return super().qr(a)
+
+    def eigvecs(self, a: Array) -> Array:
+        """For a complex matrix, MLX 0.32 gives the vectors' conjugates. The residuals tell which are right."""
+        vectors = super().eigvecs(a)
+        if not _is_complex(a):
+            return vectors
+        values = self.eigvals(a)
+        own, conjugated = (
+            mx.abs(a @ v - v * values).sum(-2, keepdims=True) for v in (vectors, vectors.conj())
+        )
+        return mx.where(own <= conjugated, vectors, vectors.conj())
+
+    def _cholesky(self, a: Array) -> Array:
+        mirrored = mx.where(self._offsets(a) < 0, a, self._adjoint(a))
+        return _through_reals(self.linalg.cholesky, mx.where(self._offsets(a) == 0, mx.real(a), mirrored))
+
+    def _svd(self, a: Array) -> Any:
+        """MLX always makes the square U, so a tall matrix is first reduced to its R."""
+        if a.shape[-2] > a.shape[-1] and not _is_complex(a):
+            q, r = self.linalg.qr(a)
+            u, s, vh = self.linalg.svd(r)
+            return q @ u, s, vh
+        u, s, vh = self.linalg.svd(a)
+        return u[..., : a.shape[-1]], s, vh
+
+
+def library(device: Device) -> Library:
+    names = "inv solve lu_factor det slogdet cholesky qr eigvalsh eigh eig svd".split()
+    on_cpu = {name: functools.partial(getattr(mx.linalg, name), stream=mx.cpu) for name in names}
+    return _Mlx(device, SimpleNamespace(**on_cpu), mx.fft)

@@ -1,0 +1,90 @@
+"""Lets a function of the namespace be written as a user would write it, with the rest of the namespace."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from devicerules.context import context
+from devicerules.numpy._operands import array_of, arrays, home, inexact
+from devicerules.primitive import Traced, detached, spec_of
+from devicerules.tracer import Tracer, concrete, read
+from devicerules_gpu.errors import ArgumentError, Error
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def composition(function: F) -> F:
+    """The body runs as if in a transform on its arguments' device, so its arrays are NumPy's on any device.
+
+    Its results are new arrays, never views. Its errors gain its name.
+    """
+    name = function.__name__
+
+    @functools.wraps(function)
+    def composed(*arguments: Any, **options: Any) -> Any:
+        given, outer = (*arguments, *options.values()), context.device
+        context.device = home(given)
+        try:
+            return _released(function(*arguments, **options), given, plain=outer is None)
+        except Error as error:
+            problem, *rest = error._parts
+            if problem.startswith(f"{name}:"):
+                raise
+            raise type(error)(f"{name}: {problem}", *rest) from None
+        finally:
+            context.device = outer
+
+    return cast(F, composed)
+
+
+def _released(result: Any, given: tuple[Any, ...], plain: bool) -> Any:
+    if isinstance(result, (tuple, list)):
+        parts = [_released(part, given, plain) for part in result]
+        return getattr(result, "_make", type(result))(parts)
+    if not isinstance(result, Tracer):
+        return result
+    value = read(result)
+    if not plain or isinstance(value, Traced):
+        return Tracer(value)
+    device = spec_of(value).device
+    is_new = isinstance(value, np.generic) or (device.owns(value) and all(value is not x for x in given))
+    return value if is_new else device.copy(value)
+
+
+def traced(x: Any) -> Any:
+    """The present value of an array, a list or a number, as a tracer."""
+    return Tracer(array_of("an argument", x))
+
+
+def floating(x: Any) -> Any:
+    return Tracer(inexact(array_of("an argument", x)))
+
+
+def common(*arguments: Any) -> list[Any]:
+    """Tracers of one dtype."""
+    return [Tracer(value) for value in arrays("the arguments", *arguments)]
+
+
+def constant(x: Any) -> Any:
+    return Tracer(detached(read(x)))
+
+
+def on_host(x: Any, use: str) -> np.ndarray:
+    """An argument that decides a shape."""
+    return np.asarray(concrete(x, use) if isinstance(x, Tracer) else x)
+
+
+def cut(x: Any, axis: int, *span: int | None) -> Any:
+    """`x` sliced along one non-negative axis."""
+    return x[(slice(None),) * axis + (slice(*span),)]
+
+
+def require(condition: Any, problem: str, fix: str = "") -> None:
+    if not condition:
+        raise ArgumentError(problem, fix)
+
+
+def one_of(argument: str, value: Any, *choices: Any) -> None:
+    require(value in choices, f"{argument} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
