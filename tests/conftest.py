@@ -1,10 +1,11 @@
-import importlib.util
 import os
 import tempfile
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+
+from support import why_absent
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -17,19 +18,6 @@ if "DEVICERULES_CACHE_DIR" not in os.environ:
     os.environ["DEVICERULES_CACHE_DIR"] = _cache.name
 
 DEVICES = ["cpu", "strict", "mlx", "cuda"]
-
-
-def why_absent(device):
-    if device == "mlx" and not importlib.util.find_spec("mlx"):
-        return "MLX is not installed"
-    if device == "cuda":
-        if not importlib.util.find_spec("cupy"):
-            return "CuPy is not installed"
-        import cupy
-
-        if not cupy.cuda.is_available():
-            return "there is no CUDA GPU"
-    return None
 
 
 def pytest_addoption(parser):

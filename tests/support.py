@@ -1,5 +1,6 @@
 """Helpers that the tests share."""
 
+import importlib.util
 import subprocess
 import sys
 import textwrap
@@ -7,6 +8,19 @@ import textwrap
 import numpy as np
 
 import devicerules as dr
+
+
+def why_absent(device):
+    if device == "mlx" and not importlib.util.find_spec("mlx"):
+        return "MLX is not installed"
+    if device == "cuda":
+        if not importlib.util.find_spec("cupy"):
+            return "CuPy is not installed"
+        import cupy
+
+        if not cupy.cuda.is_available():
+            return "there is no CUDA GPU"
+    return None
 
 
 def host(tree):
