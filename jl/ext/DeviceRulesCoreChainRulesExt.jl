@@ -22,7 +22,7 @@ end
 # Rules that call back into their AD system are not offered, since a closure's gradient would be lost.
 struct Config <: CRC.RuleConfig{Union{CRC.NoReverseMode,CRC.NoForwardsMode}} end
 
-function DR.foreign_rrule(f, args...; keywords...)
+@inline function DR.foreign_rrule(::Val{:ChainRulesCore}, f::F, args::Vararg{Any,N}; keywords...) where {F,N}
     result = CRC.rrule(Config(), f, args...; keywords...)
     result === nothing && return nothing
     y, back = result

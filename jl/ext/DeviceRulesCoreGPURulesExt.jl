@@ -59,17 +59,17 @@ for Wrapper in (Symmetric, Hermitian)
         $Wrapper(x, uplo), last(traced_rrule($Wrapper, x, uplo))
 end
 
-# The caller's AD differentiates the broadcast, so that whatever `f` captured gets its gradient too.
-for (combine, word) in DR.REDUCTIONS
-    reduction = Dict(DR.op.sum => sum, DR.op.prod => prod, DR.op.max => maximum, DR.op.min => minimum)[word]
-    @eval function CRC.rrule(
-        config::Reverse, ::typeof(mapreduce), f, combine::typeof($combine), x::Device; dims = :, init = nothing
-    )
-        function broadcast_then_reduce(f, combine, x)
-            result = $reduction(f.(x); dims)
-            return init === nothing ? result : combine.(init, result)
-        end
-        return CRC.rrule_via_ad(config, broadcast_then_reduce, f, combine, x)
+"Whether `f` captured nothing that could have a gradient."
+inert(f) = f isa DR.Discrete || (isbits(f) && !(f isa AbstractFloat) && all(i -> inert(getfield(f, i)), 1:nfields(f)))
+
+# `maximum(f, x)` and its kin arrive here too.
+for combine in keys(DR.REDUCTIONS)
+    @eval function CRC.rrule(::typeof(mapreduce), f, combine::typeof($combine), x::Device; keywords...)
+        inert(f) || throw(ArgumentError(
+            "a gradient for the floats that `$f` captured would be lost; broadcast over them, then reduce"))
+        y, back = traced_rrule(x -> mapreduce(f, combine, x; keywords...), x)
+        mapreduce_pullback(Δ) = (CRC.NoTangent(), CRC.NoTangent(), back(Δ)...)
+        return y, mapreduce_pullback
     end
 end
 

@@ -32,5 +32,7 @@ include("tracing/arrays.jl")
 include("tracing/reductions.jl")
 include("tracing/linalg.jl")
 include("tracing/transforms.jl")
+include("tracing/byrule.jl")
+include("tracing/warm.jl")
 
 end

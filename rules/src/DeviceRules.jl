@@ -22,12 +22,6 @@ include("indexing.jl")
 include("reductions.jl")
 include("matrices.jl")
 
-# Running the commonest paths while the package precompiles makes the first gradient quick.
-if ccall(:jl_generating_output, Cint, ()) == 1
-    for T in (Float32, Float64)
-        gradient(x -> sum(abs2, x) - tr(x), ones(T, 2, 2))
-        gradient(x -> sum(tanh.(x * x')) / maximum(x), ones(T, 2, 2))
-    end
-end
+ccall(:jl_generating_output, Cint, ()) == 1 && foreach(DeviceRulesCore.warm, (Float32, Float64))
 
 end

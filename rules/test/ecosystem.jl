@@ -107,7 +107,8 @@ end
             @test Array(Zygote.gradient(f, single(x))[1]) ≈ numeric_gradient(f, x)
         end
         captured(a, x) = maximum(y -> a * y, x)
-        @test Zygote.gradient(captured, 2f0, single(x))[1] ≈ maximum(x)
+        @test_throws "would be lost" Zygote.gradient(captured, 2f0, single(x))
+        @test gradient(captured, 2f0, single(x))[1] ≈ maximum(x)
         @test Zygote.gradient(p -> norm(single(x), p), 2f0)[1] ≈ numeric_gradient(p -> norm(x, p), 2.0)
         z = [1.0 + 2im, -0.5im]
         picked(z) = sum(abs2, z[[1, 1, 2]])

@@ -120,6 +120,17 @@ end
     @test gradient(x -> foldl((y, _) -> y + 1, 1:20_000; init = x), 0.0) == (1.0,)
 end
 
+@testset "the trace's cotangent is added in place" begin
+    # The interpreter allocates for every element, so this runs compiled.
+    script = """
+        include($(repr(joinpath(@__DIR__, "..", "load.jl"))))
+        using DeviceRules
+        x, f = ones(Float32, 512, 512), x -> sum(abs2, x) - tr(x)
+        gradient(f, x)
+        print(@allocated(gradient(f, x)) / sizeof(x))"""
+    @test parse(Float64, read(`$(Base.julia_cmd()) --compile=yes -e $script`, String)) < 1.1
+end
+
 @testset "pullback" begin
     (y, total), back = pullback(x -> (x, sum(x)), [1.0, 2.0])
     Δ = [10.0, 20.0]
@@ -149,6 +160,7 @@ end
     @test_throws "first order" gradient(x -> sum(gradient(s, x)[1]), x)
     @test_throws "first order" gradient(a -> gradient(b -> a * b, 1.0)[1], 1.0)
     @test_throws "hides traced values" pullback(Scaled, 1.0)
+    @test_throws "hides traced values" pullback(x -> Dict(:loss => x), 1.0)
     leaked = Ref{Any}()
     gradient(x -> (leaked[] = x; sum(x)), x)
     @test_throws "outlived" sum(leaked[])

@@ -11,7 +11,7 @@ function eachtraced(visit, @nospecialize(x), seen = Base.IdSet{Any}())
         visit(x)
     elseif !(isbits(x) || x isa Union{Type,Module} || (x isa AbstractArray && isbitstype(eltype(x))) || x in seen)
         ismutable(x) && push!(seen, x)
-        parts = x isa Array ? (x[i] for i in eachindex(x) if isassigned(x, i)) :
+        parts = x isa DenseArray ? (x[i] for i in eachindex(x) if isassigned(x, i)) :
                 (getfield(x, i) for i in 1:nfields(x) if isdefined(x, i))
         foreach(part -> eachtraced(visit, part, seen), parts)
     end
