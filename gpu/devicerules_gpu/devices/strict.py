@@ -20,6 +20,8 @@ class Counts:
     """Written by those launches."""
     uploads: int = 0
     downloads: int = 0
+    doubles: int = 0
+    """Launches whose result is in double precision."""
 
 
 _counts = Counts()
@@ -62,6 +64,7 @@ def _kernel(function: Callable[..., Any], array_type: type["StrictArray"]) -> Ca
             result = np.asarray(function(*hosts, **{key: _host(value) for key, value in options.items()}))
         if "out" in options or not (hosts and np.may_share_memory(result, _first_array(hosts))):
             _launched(result.nbytes)
+            _counts.doubles += result.dtype.char in "dD"
         return options["out"] if "out" in options else array_type(result)
 
     return launch
