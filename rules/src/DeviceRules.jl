@@ -21,6 +21,10 @@ include("shapes.jl")
 include("indexing.jl")
 include("reductions.jl")
 include("matrices.jl")
+include("systems.jl")
+include("factorisations.jl")
+include("fourier.jl")
+include("special.jl")
 
 ccall(:jl_generating_output, Cint, ()) == 1 && foreach(DeviceRulesCore.warm, (Float32, Float64))
 

@@ -3,6 +3,7 @@ module StrictArrays
 
 using Base.Broadcast: AbstractArrayStyle, Broadcasted, BroadcastStyle
 using LinearAlgebra
+import DeviceRulesCore
 
 export Strict, HostAccess
 
@@ -57,6 +58,7 @@ Base.mapreduce(f, combine, x::Wrapped; keywords...) = outside(mapreduce(f, combi
 Base.findmax(x::Strict; dims = :) = map(outside, findmax(x.data; dims))
 Base.permutedims(x::Strict, order) = Strict(permutedims(x.data, order))
 Base.cumsum(x::Strict; dims) = Strict(cumsum(x.data; dims))
+DeviceRulesCore.routine(f, xs::Strict...) = outside(f(map(inside, xs)...))  # as a GPU's own LAPACK would
 
 const Matrices = (Strict{<:Any,2}, Adjoint{<:Any,<:Strict{<:Any,2}}, Transpose{<:Any,<:Strict{<:Any,2}},
     Adjoint{<:Any,<:Strict{<:Any,1}})

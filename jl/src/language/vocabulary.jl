@@ -53,6 +53,12 @@ native!(:array, "ls", :count)
 native!(:array, "s", :invperm => :inverse)
 native!(:array, "sl", :lastwrites)
 
+native!(:array, "v",
+    :inv, :det, :adjugate, :slogdet, :cholesky, :qr, :eigvalsh, :eigvecsh, :eigvals, :eigvecs, :svdvals, :svdvecs,
+    :offsets, :columnsums, :entrysum, :upperblock, :lowerblock)
+native!(:array, "vv", :solve, :solve_lower, :solve_upper, :stacked)
+native!(:array, "vs", :fft)
+
 native!(:cotangent, "vl", :fill)
 native!(:cotangent, "vsl", :ondiagonal, :onindex)
 native!(:cotangent, "vv", :masked)

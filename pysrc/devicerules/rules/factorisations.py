@@ -49,7 +49,8 @@ def _qr_a(Δ: Value, Ω: Value) -> Value:
     q = op.upperblock(Ω)
     r = op.lowerblock(Ω)
     inner = op.matmul(r, op.adjoint(op.lowerblock(Δ))) - op.matmul(op.adjoint(op.upperblock(Δ)), q)
-    return op.copy(op.adjoint(op.solve_upper(r, op.adjoint(op.upperblock(Δ) + op.matmul(q, op.hermitian(inner))))))
+    outer = op.upperblock(Δ) + op.matmul(q, op.hermitian(inner))
+    return op.copy(op.adjoint(op.solve_upper(r, op.adjoint(outer))))
 
 
 def _qr_a_forward(Δ: Value, Ω: Value) -> Value:

@@ -106,7 +106,8 @@ det = Rule("det", "general", operands=("a",), pullbacks=(_det_a,), pushforwards=
 
 def _adjugate_a(Δ: Value, Ω: Value, a: Value) -> Value:
     inverse = op.inv(a)
-    return op.adjoint(inverse) * op.entrysum(op.conj(Ω) * Δ) - op.matmul(op.adjoint(Ω), op.matmul(Δ, op.adjoint(inverse)))
+    overlap = op.entrysum(op.conj(Ω) * Δ)
+    return op.adjoint(inverse) * overlap - op.matmul(op.adjoint(Ω), op.matmul(Δ, op.adjoint(inverse)))
 
 
 def _adjugate_a_forward(Δ: Value, Ω: Value, a: Value) -> Value:

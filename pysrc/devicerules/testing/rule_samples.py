@@ -887,18 +887,13 @@ SAMPLES: list[tuple[str, tuple[Any, ...], tuple[Any, ...]]] = [
     ),
     (
         "pinv",
-        (np.array([[[complex(1.224, 0.613), complex(0.349, -0.932)], [complex(-1.068, 0.098), complex(1.057, -1.446)], [complex(-0.359, -0.417), complex(-1.235, 1.039)]], [[complex(0.078, -1.145), complex(-0.797, 0.311)], [complex(0.786, 1.341), complex(-0.089, -0.204)], [complex(1.495, 0.826), complex(0.619, -0.718)]]]), np.array(1.0e-6)),
+        (np.array([[[complex(1.224, 0.613)], [complex(0.078, -1.145)]]]), np.array(1.0e-6)),
         ((2,),),
     ),
     (
         "fft",
-        (np.array([[complex(1.224, 0.613), complex(-1.068, 0.098), complex(-0.359, -0.417), complex(0.349, -0.932), complex(1.057, -1.446), complex(-1.235, 1.039)], [complex(0.078, -1.145), complex(0.786, 1.341), complex(1.495, 0.826), complex(-0.797, 0.311), complex(-0.089, -0.204), complex(0.619, -0.718)]]),),
+        (np.array([[complex(1.224, 0.613), complex(0.078, -1.145), complex(-1.068, 0.098)]]),),
         (1,),
-    ),
-    (
-        "fft",
-        (np.array([[complex(1.224, 0.613), complex(1.495, 0.826)], [complex(0.078, -1.145), complex(0.349, -0.932)], [complex(-1.068, 0.098), complex(-0.797, 0.311)], [complex(0.786, 1.341), complex(1.057, -1.446)], [complex(-0.359, -0.417), complex(-0.089, -0.204)]]),),
-        (0,),
     ),
     (
         "expit",

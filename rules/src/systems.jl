@@ -1,0 +1,53 @@
+# Linear systems and determinants. A number for each matrix is itself a matrix, 1 by 1.
+
+@general function inv(a)
+    pullback = -matmul(Ω', matmul(Δ, Ω'))
+    pushforward = -matmul(Ω, matmul(Δ, Ω))
+end
+@samples inv([2.0 0.3 -0.5; 0.1 -1.5 0.4; 0.7 0.2 1.8]), inv(complexes(2, 2, 2))
+
+@general function solve(a, b)
+    pullback = (-matmul(solve(a', Δ), Ω'), solve(a', Δ))
+    pushforward = (-solve(a, matmul(Δ, Ω)), solve(a, Δ))
+end
+@samples solve([2.0 0.3 -0.5; 0.1 -1.5 0.4; 0.7 0.2 1.8], reals(3, 2)), solve(complexes(2, 2, 2), complexes(2, 2, 1))
+
+# These two read one triangle of `a`.
+@general function solve_lower(a, b)
+    inside = offsets(a) <= 0
+    pullback = (ifelse(inside, -matmul(solve_upper(a', Δ), Ω'), 0), solve_upper(a', Δ))
+    pushforward = (-solve_lower(a, matmul(ifelse(inside, Δ, 0), Ω)), solve_lower(a, Δ))
+end
+@samples solve_lower(positives(3, 3), reals(3, 2)), solve_lower(complexes(2, 2, 2), complexes(2, 2, 1))
+
+@general function solve_upper(a, b)
+    inside = offsets(a) >= 0
+    pullback = (ifelse(inside, -matmul(solve_lower(a', Δ), Ω'), 0), solve_lower(a', Δ))
+    pushforward = (-solve_upper(a, matmul(ifelse(inside, Δ, 0), Ω)), solve_upper(a, Δ))
+end
+@samples solve_upper(positives(3, 3), reals(3, 2)), solve_upper(complexes(2, 2, 2), complexes(2, 2, 1))
+
+# The adjugate is det(a) inv(a), but it exists for a singular matrix too.
+@general function det(a)
+    pullback = Δ * adjugate(a)'
+    pushforward = entrysum(conj(adjugate(a)') * Δ)
+end
+@samples det(reals(3, 3)), det(complexes(2, 2, 2)), det([1.0 2.0 0.5; 2.0 4.0 1.0; 0.3 -1.0 0.7])
+
+@general function adjugate(a)
+    inverse = inv(a)
+    overlap = entrysum(conj(Ω) * Δ)
+    pullback = inverse' * overlap - matmul(Ω', matmul(Δ, inverse'))
+    pushforward = Ω * entrysum(conj(inverse') * Δ) - matmul(Ω, matmul(Δ, inverse))
+end
+@samples adjugate([2.0 0.3 -0.5; 0.1 -1.5 0.4; 0.7 0.2 1.8]), adjugate(complexes(2, 2, 2))
+
+# The sign above the logarithm. The imaginary part of tr(inv(a) Δ) turns the one; the real part adds to the other.
+@general function slogdet(a)
+    turn = conj(upperblock(Ω)) * upperblock(Δ)
+    pullback = (turn - real(turn) + real(lowerblock(Δ))) * inv(a)'
+    change = entrysum(conj(inv(a)') * Δ)
+    growth = cast(real(change), eltype(a))
+    pushforward = stacked(upperblock(Ω) * (change - growth), growth)
+end
+@samples slogdet([2.0 0.3 -0.5; 0.1 -1.5 0.4; 0.7 0.2 1.8]), slogdet(complexes(2, 2, 2))
