@@ -19,7 +19,7 @@ def _forget():
 def _filled_with_junk(shape, dtype):
     """As from a pool: a kernel that counts on zeros must not pass."""
     data = np.empty(shape, dtype)
-    data.reshape(-1).view(np.uint8)[...] = 1 if dtype == bool else 0x7B
+    data.reshape(-1).view(np.uint8)[...] = 1 if data.dtype.kind == "b" else 0x7B
     return StrictArray(data)
 
 

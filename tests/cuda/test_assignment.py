@@ -5,11 +5,11 @@ import pytest
 import scipy.optimize
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import host, normal
 
 import devicerules as dr
 import devicerules.numpy as xp
 from devicerules_gpu.devices.strict import counting
+from support import host, normal
 
 
 def check(cost, pairs, maximize=False):

@@ -4,11 +4,11 @@ import contextlib
 
 import numpy as np
 import pytest
-from support import assert_close, normal
 
 import devicerules as dr
 import devicerules.numpy as xp
 from devicerules_gpu.devices import named
+from support import assert_close, normal
 
 cupy = pytest.importorskip("cupy")
 

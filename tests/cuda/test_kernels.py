@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import assert_close, host, normal
 
 import devicerules as dr
 import devicerules.numpy as xp
 from devicerules_gpu.kernels.cuda import schedule
+from support import assert_close, host, normal
 
+from ..compiler import test_random_programs as random_programs
 from .emulator import KernelFault
 
 
@@ -59,6 +60,19 @@ def test_reductions_of_random_shapes_and_layouts(device):
             return [y, xp.sum(y, axis=axes), xp.min(y, axis=0)]
 
         check(device, f, integers(*shape))
+
+    holds()
+
+
+@pytest.mark.parametrize("first_length", [None, 300])
+def test_random_programs(device, first_length):
+    def on_device(f):
+        return lambda *inputs: host(dr.compile(f)(*dr.to_device(inputs, device)))
+
+    @settings(max_examples=15 * random_programs.SCALE)
+    @given(random_programs.programs(first_length))
+    def holds(program):
+        random_programs.check(*program, on_device)
 
     holds()
 

@@ -4,11 +4,11 @@ import gc
 
 import numpy as np
 import pytest
-from support import assert_close, host, normal
 
 import devicerules as dr
 import devicerules.numpy as xp
 from devicerules_gpu.devices.strict import counting
+from support import assert_close, host, normal
 
 
 def centred(xp, x, w):

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from support import host, normal
 
 import devicerules as dr
 import devicerules.numpy as xp
 from devicerules_gpu.devices import named
 from devicerules_gpu.indexing import Index
+from support import host, normal
 
 UFUNCS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 

@@ -1,13 +1,10 @@
-"""The kernels of the workloads and of the rules' samples: NVRTC compiles them, and they give NumPy's results."""
+"""The kernels of the workloads and the rules' samples compile with NVRTC, and give NumPy's results."""
 
 import functools
 from collections import defaultdict
 
 import numpy as np
 import pytest
-from engines import DeviceRules
-from support import host, normal, run_python
-from workloads import WORKLOADS
 
 import devicerules as dr
 import devicerules.numpy as xp
@@ -17,6 +14,9 @@ from devicerules.tracer import read, wrap
 from devicerules.vocabulary import op
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.kernels.cuda.source import OPTIONS, template
+from engines import DeviceRules
+from support import host, normal, run_python
+from workloads import WORKLOADS
 
 
 @functools.cache

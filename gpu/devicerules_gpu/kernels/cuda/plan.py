@@ -162,12 +162,17 @@ class _Linked:
             if isinstance(step, Product):
                 self.device.lib.matmul(array(step.a), array(step.b), out=array(step.result))
             elif isinstance(step, Call):
-                for place, result in zip(step.results, step.function(*map(array, step.operands))):
-                    array(place)[...] = result
+                self._call(step, array)
             elif graphs and step in graphs.replays:
                 graphs.replays[step]()
             else:
                 runtime.launch(step.launches(addresses))
+
+    def _call(self, call: Call, array: Callable[[Place], Array]) -> None:
+        operands = {place: array(place) for place in call.operands}
+        for place, result in zip(call.results, call.function(*[operands[x] for x in call.operands])):
+            if result is not operands.get(place):  # an update may have been made in place
+                array(place)[...] = result
 
     def _fill_cells(self, cells: int, addresses: np.ndarray) -> None:
         for first in range(0, len(addresses), THREADS):
