@@ -18,7 +18,7 @@ end
         ("Ω = x[1]\n1", 2, "not elementwise"),
         ("Ω = x\nx > 0 ? 1 : 0", 3, "cannot branch"),
         ("Ω = x\nfor i in 1:2 end", 3, "straight-line"),
-        ("Ω = erf(x)\n1", 2, "`erf` with 1 argument(s) is not a word"),
+        ("Ω = rand(x)\n1", 2, "`rand` with 1 argument(s) is not a word"),
         ("Ω = exp.(x)\nΩ", 2, "drop the dot"),
         ("Ω = x .* x\n2x", 2, "drop the dot"),
         ("Ω = x\ny", 3, "`y` is not an operand"),
