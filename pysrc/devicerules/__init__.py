@@ -24,6 +24,7 @@ __all__ = [
     "compile",
     "custom_rule",
     "debug",
+    "distributed",
     "explain",
     "grad",
     "gradient",
@@ -50,6 +51,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _ModuleType:
-    if name == "testing":  # imported on first use, since most programs never need it
-        return _importlib.import_module("devicerules.testing")
+    if name in ("distributed", "testing"):  # imported on first use, since most programs never need them
+        return _importlib.import_module(f"devicerules.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

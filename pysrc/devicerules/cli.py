@@ -11,6 +11,8 @@ from devicerules_gpu.errors import Error
 def check(options: argparse.Namespace) -> int:
     from devicerules.testing import runner, tables
 
+    if options.json and not options.json.parent.is_dir():  # better now than after the run
+        raise FileNotFoundError(f"There is no folder for {options.json}.")
     run = runner.run(options.ad, options.device, options.k, options.timeout)
     print(tables.listing(run, options.verbose))
     if options.json:
@@ -23,6 +25,12 @@ def compare(options: argparse.Namespace) -> int:
 
     print(tables.comparison([runner.Run.read(path) for path in options.files]))
     return 0
+
+
+def doctor(options: argparse.Namespace) -> int:
+    from devicerules import doctor
+
+    return doctor.main()
 
 
 def parser() -> argparse.ArgumentParser:
@@ -46,6 +54,9 @@ def parser() -> argparse.ArgumentParser:
     command = commands.add_parser("compare", help="make one Markdown table from runs of `check --json`")
     command.set_defaults(run=compare)
     command.add_argument("files", type=Path, nargs="+", metavar="FILE")
+
+    command = commands.add_parser("doctor", help="try each device, the compiler, Julia and Dask")
+    command.set_defaults(run=doctor)
 
     return top
 

@@ -1,4 +1,4 @@
-"""`devicerules doctor`: what is installed, whether a tiny gradient is right on it, and how to fix the rest."""
+"""`devicerules doctor`: what is installed, whether a tiny gradient is right on it, and what to fix."""
 
 import importlib.metadata
 import importlib.util
@@ -94,9 +94,7 @@ def _cuda() -> str:
     _require("cupy", "CuPy", "cuda")
     cupy = devices.named("cuda").lib
     if not cupy.cuda.is_available():
-        raise _Absent(
-            f"CuPy {cupy.__version__} finds no GPU.\nCheck the driver with nvidia-smi, and CUDA_VISIBLE_DEVICES."
-        )
+        raise _Absent(f"CuPy {cupy.__version__} finds no GPU.\nCheck nvidia-smi and CUDA_VISIBLE_DEVICES.")
     names = []
     for number in range(cupy.cuda.runtime.getDeviceCount()):
         with cupy.cuda.Device(number):
@@ -144,7 +142,8 @@ def _julia() -> str:
 
 
 def _dask() -> str:
-    _require("distributed", "Dask", "dask")
+    _require("dask", "Dask", "dask")
+    _require("distributed", "Dask's distributed scheduler", "dask")
     from devicerules.distributed import _steps, value_and_grad
 
     with _steps.local_client(n_workers=1, set_as_default=False) as client:

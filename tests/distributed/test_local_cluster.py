@@ -9,7 +9,7 @@ import pytest
 
 from support import run_python
 
-pytest.importorskip("distributed", reason="Dask is not installed")
+pytest.importorskip("dask.distributed", reason="Dask is not installed")
 
 
 def test_the_cluster_listens_on_loopback_alone_and_is_used_again():
@@ -35,7 +35,6 @@ def test_a_script_without_a_main_guard_is_told_so(tmp_path):
 
 
 def test_the_example_learns():
-    pytest.importorskip("tqdm", reason="the examples need tqdm")
     example = Path(__file__).parents[2] / "examples" / "data_parallel.py"
     done = subprocess.run(
         [sys.executable, example, "--steps", "60"], capture_output=True, text=True, timeout=180

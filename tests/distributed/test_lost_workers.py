@@ -78,8 +78,8 @@ def test_a_loss_that_always_ends_its_worker_raises(client, monkeypatch):
 
 def test_a_cluster_without_workers_and_a_closed_client_raise(monkeypatch):
     monkeypatch.setattr(_steps, "_SECONDS_FOR_A_WORKER", 0.1)
-    with _steps.local_client(n_workers=0, set_as_default=False) as empty:
-        with pytest.raises(ClusterError, match="no worker has joined"):
-            value_and_grad(lambda w, x: xp.sum(x @ w), [X], empty)
+    empty = _steps.local_client(n_workers=0, set_as_default=False)
+    with empty, pytest.raises(ClusterError, match="no worker has joined"):
+        value_and_grad(lambda w, x: xp.sum(x @ w), [X], empty)
     with pytest.raises(ClusterError, match="closed"):
         value_and_grad(lambda w, x: xp.sum(x @ w), [X], empty)
