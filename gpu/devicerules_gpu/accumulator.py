@@ -57,6 +57,10 @@ class Accumulator:
             self.so_far = self.so_far + value
             self._owned = self.so_far.shape == self.like.shape
 
+    def latest(self, count: int) -> list[Value]:
+        """The sum so far, and the last `count` parts that wait to join it."""
+        return [self.so_far, *(value for value, _ in self._waiting[-count:])]
+
     def withdraw(self) -> Value:
         """Take out the dense sum so far, if there is a plain one, for a kernel to add to and give back."""
         if self._mask is not None or self.like.dtype == np.float16:

@@ -66,7 +66,8 @@ class Backward:
             elif self.lines is None or rule is None:
                 self._pull(like, rule, edges, delta)
                 if isinstance(like.device, LazyDevice) and next(self._pulled) % STAGE == 0:
-                    settle(like.device, [x.so_far for x in cotangents.values() if type(x) is Accumulator])
+                    sums = [x for x in cotangents.values() if type(x) is Accumulator]
+                    settle(like.device, [value for x in sums for value in x.latest(STAGE)])
             else:
                 with debugging.pulling(rule.name, self.lines[slot]) as watch:
                     self._pull(like, rule, [(to, watch(f), saved) for to, f, saved in edges], delta)

@@ -19,7 +19,7 @@ Record = tuple[Spec, Any, Sequence[Edge]]
 arrays of one light spec, so that a pullback's result needs no more than adding."""
 
 
-STAGE = 1024
+STAGE = 256
 """On a lazy device, both passes evaluate what they have after this many records."""
 
 

@@ -33,6 +33,34 @@ class Store:
         """The value, for an operation that keeps no reference to it."""
         return context.graph.capture(self.value) if self.borrowed and context.graph else self.value
 
+    def replace(self, value: Value, private: bool) -> None:
+        self.value, self.private = value, private
+        self.version += 1
+
+
+class Window(Store):
+    """What traced integers pick out of an array, as in `x[argmax(y)]`. NumPy gives a view there, so this
+    reads that array when it has changed, and writes back to it."""
+
+    def __init__(self, whole: "Tracer", index: Index) -> None:
+        self.whole, self.index, self.private, self.borrowed = whole, index, False, False
+        self._cached = select(whole, index), self.version
+
+    @property
+    def version(self) -> int:  # type: ignore[override]
+        return self.whole._shared().version
+
+    @property
+    def value(self) -> Value:  # type: ignore[override]
+        if context.forgetting or self.whole._shared().borrowed:
+            return select(self.whole, self.index)
+        if self._cached[1] != self.version:
+            self._cached = select(self.whole, self.index), self.version
+        return self._cached[0]
+
+    def replace(self, value: Value, private: bool) -> None:
+        write(self.whole, "setindex", value, self.index)
+
 
 class Tracer:
     __slots__ = ("_store", "_value")
@@ -52,7 +80,8 @@ class Tracer:
         store = self._shared()
         if store.borrowed:
             return _secured(store.value)
-        self._value, store.private = store.value, False
+        if type(store) is not Window:
+            self._value, store.private = store.value, False
         return store.value
 
     def _shared(self) -> Store:
@@ -195,18 +224,14 @@ def write(x: Tracer, word: str, value: Value, index: Index) -> None:
         raise ArgumentError("assignment: a broadcast view is read-only.", "Write to its copy().")
     old = store.value
     if word == "setindex" and not index.steps and not index.arrays and hasattr(value, "shape"):
-        store.value, store.private = op.broadcast(value, old.shape), False
+        store.replace(op.broadcast(value, old.shape), private=False)
     elif word in ("setindex", "addindex"):
         in_place = op.set_in_place if word == "setindex" else op.add_in_place
-        store.value, store.private = (
-            (in_place if store.private else getattr(op, word))(old, value, index),
-            True,
-        )
+        store.replace((in_place if store.private else getattr(op, word))(old, value, index), private=True)
     else:  # their pullbacks save the result
         counts_itself = () if word == "mulindex" else (True,)
-        store.value, store.private = getattr(op, word)(old, value, index, *counts_itself), False
+        store.replace(getattr(op, word)(old, value, index, *counts_itself), private=False)
     base._value = None
-    store.version += 1
 
 
 def unwritable(value: Any) -> Any:

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.parametrize("device", ["mlx"], indirect=True), pytest.
 
 def test_a_step_is_compiled_by_mlx_on_each_side_of_a_callback(device, monkeypatch):
     compile_, traces = mx.compile, []
-    monkeypatch.setattr(mx, "compile", lambda f: compile_(lambda *xs: traces.append(len(xs)) or f(*xs)))
+    monkeypatch.setattr(mx, "compile", lambda f: traces.append(f) or compile_(f))
 
     def f(x):
         order = dr.host_callback(np.argsort, -x, like=np.zeros(3, np.int32))
@@ -44,7 +44,7 @@ def test_a_long_loop_is_evaluated_in_stages_and_kept_in_few_buffers(device, mode
     monkeypatch.setattr(mx, "eval", watched)
     found = mode(dr.grad(long_loop))(mx.array([0.1, 2.0]))
     arrays, buffers = np.sum(stages, axis=0)
-    assert len(stages) >= 2 and arrays > 2000 and buffers < 50
+    assert len(stages) >= 2 and arrays > 2000 and buffers < arrays / 40
     assert_close(found, dr.grad(long_loop)(np.array([0.1, 2.0], np.float32)), rtol=1e-2, atol=1e-30)
 
 

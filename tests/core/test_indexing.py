@@ -59,6 +59,8 @@ x.T.reshape(-1)[0] = v[0]; return x
 x[:, :2].ravel()[0] = v[0]; return x
 x[:, :, ::2].reshape(9, 2)[1] = v[:2]; return x
 xp.flip(x, 1)[0, 0] = v; return x
+row = x[xp.argmax(v[:3])]; row *= v; x[:, 0] += v; row[1][::2] = v[:2]; return x * row
+x[0] = v; k = xp.argmin(v) * 0; y = x[:, k, k] * x[k, k, 1]; x[0] *= 2; x[k] += y[:, None]; return x
 y = x.copy(); y[0] = v; return x + y
 y = x[i]; y[0] = v; return x
 a = x[0, 0, 0]; x[0] = v; a += 1; return x * a

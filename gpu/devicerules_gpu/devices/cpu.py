@@ -63,6 +63,7 @@ class Cpu(Device):
         return _for_blas(a) @ _for_blas(b)
 
     def take(self, x: Array, arrays: tuple[Array, ...]) -> Array:
+        arrays = tuple(map(np.asarray, arrays))  # a NumPy scalar would give a view
         try:
             # `take` is faster, but first copies an array that is not contiguous.
             return x.take(arrays[0], axis=0) if len(arrays) == 1 and x.flags.c_contiguous else x[arrays]

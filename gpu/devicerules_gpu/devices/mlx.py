@@ -77,9 +77,8 @@ class Mlx(Guarded, LazyDevice):
                 alike.setdefault((x.shape, x.dtype), {})[id(x)] = x
         for group in alike.values():
             if len(group) > 16:
-                block = mx.stack(list(group.values()))
-                for k, x in enumerate(group.values()):
-                    x[...] = block[k]
+                for x, part in zip(group.values(), mx.unstack(mx.stack(list(group.values())))):
+                    x[...] = part
         mx.eval(arrays)
 
     # Making and moving

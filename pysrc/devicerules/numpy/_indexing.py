@@ -7,11 +7,12 @@ import numpy as np
 
 from devicerules.context import context
 from devicerules.numpy._operands import INTP, array_of, axis_of, conformed, operands, unsupported, upload
-from devicerules.numpy._views import ravel, shape, view, viewable
+from devicerules.numpy._views import is_immutable, ravel, shape, view, viewable
 from devicerules.primitive import NUMBERS, Traced, Value, mixed_devices, spec_of
 from devicerules.tracer import (
     Tracer,
     View,
+    Window,
     concrete,
     is_array,
     like_of,
@@ -186,10 +187,19 @@ def getitem(x: Any, key: Any) -> Any:
     index, order, scalar = _selection(like_of(x), key)
     if not index.arrays and not scalar:
         return view(x, index.steps[0])
+    if isinstance(x, Tracer) and _all_integers(key) and index.selected(x._like.shape):
+        return Tracer(None, Window(x, index))
     value = select(x, index) if isinstance(x, Tracer) else op.getindex(x, index)
     if not isinstance(x, Tracer) and scalar:
         value = op.copy(value)
     return wrap(value if order is None else op.transpose(value, order))
+
+
+def _all_integers(key: Any) -> bool:
+    """Whether each array in the key is one that NumPy would have as a scalar."""
+    items = key if type(key) is tuple else (key,)
+    arrays = [item for item in items if type(item) not in _BASIC and not isinstance(item, np.integer)]
+    return all(isinstance(x, Tracer) and is_immutable(x) and x._like.dtype != bool for x in arrays)
 
 
 def setitem(x: Any, key: Any, value: Any) -> None:

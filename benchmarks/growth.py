@@ -1,0 +1,82 @@
+#!/usr/bin/env python3
+"""How costs grow: loops at n and 10 n, a new edge count, and the import."""
+
+import statistics
+import subprocess
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import devicerules as dr
+import devicerules.numpy as xp
+from engines import DeviceRules
+from workloads import gatv2
+
+
+def reads(x: Any) -> Any:
+    return sum(xp.sum(xp.sin(row)) for row in x)
+
+
+def writes(x: Any) -> Any:
+    out = xp.zeros_like(x)
+    for i in range(len(x)):
+        out[i] = xp.sin(x[i])
+    return xp.sum(out * out)
+
+
+def recurrence(x: Any) -> Any:
+    state = xp.ones_like(x)
+    for t in range(len(x) - 1):
+        state[t + 1] = xp.sin(state[t] + x[t])
+    return xp.sum(state * state)
+
+
+def milliseconds(f: Callable[..., Any], *args: Any) -> float:
+    start = time.perf_counter()
+    f(*args)
+    return 1000 * (time.perf_counter() - start)
+
+
+def typical(f: Callable[..., Any], *args: Any) -> float:
+    return statistics.median(milliseconds(f, *args) for _ in range(7))
+
+
+def peak_mb(f: Callable[..., Any], *args: Any) -> float:
+    tracemalloc.start()
+    f(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def main() -> None:
+    print("| Eager gradient, rows of 256 | 1,000 rows | 10,000 rows |\n|---|---|---|")
+    for loop in (reads, writes, recurrence):
+        f, arrays = dr.grad(loop), [np.ones((n, 256), np.float32) for n in (1000, 10_000)]
+        print(
+            f"| {loop.__name__} | "
+            + " | ".join(f"{typical(f, x):.0f} ms, {peak_mb(f, x):.0f} MB" for x in arrays)
+            + " |"
+        )
+
+    loss, params, (x, source, target) = gatv2(np.random.default_rng(0), 1)
+    step, extra = DeviceRules(compiled=True, gpu=False).step(loss), []
+    step(params, x, source, target)
+    for dropped in range(1, 16):
+        arguments = params, x, source[dropped:], target[dropped:]
+        extra.append(milliseconds(step, *arguments) - milliseconds(step, *arguments))
+    print(f"\nA new edge count costs compiled gatv2 {statistics.median(extra):.0f} ms extra.")
+
+    code = "import time; start = time.perf_counter(); import devicerules; print(time.perf_counter() - start)"
+    seconds = statistics.median(
+        float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)
+    )
+    print(f"import devicerules takes {seconds:.2f} s.")
+
+
+if __name__ == "__main__":
+    main()
