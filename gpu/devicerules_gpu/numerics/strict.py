@@ -17,7 +17,8 @@ def _routine(function: Callable[..., Any]) -> Callable[..., Any]:
     def launch(*arguments: Any, **options: Any) -> Any:
         with np.errstate(all="ignore"):
             result = function(*_host(arguments), **options)
-        parts = [StrictArray(np.asarray(x)) for x in (result if isinstance(result, tuple) else [result])]
+        kind = next(type(x) for x in arguments if isinstance(x, StrictArray))  # the Metal profile has its own
+        parts = [kind(np.asarray(x)) for x in (result if isinstance(result, tuple) else [result])]
         _launched(sum(part.nbytes for part in parts))
         return tuple(parts) if isinstance(result, tuple) else parts[0]
 
