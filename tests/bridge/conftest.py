@@ -25,7 +25,7 @@ def executable(tmp_path_factory):
     if os.name == "nt":
         return found
     script = tmp_path_factory.mktemp("bin") / "julia"
-    script.write_text(f'#!/bin/sh\nexec {shlex.quote(found)} --compile=min -O0 "$@"\n')
+    script.write_text(f'#!/bin/sh\nexec {shlex.quote(found)} --compile=min "$@"\n')
     script.chmod(0o755)
     return str(script)
 
