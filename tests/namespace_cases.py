@@ -1,5 +1,7 @@
 """Calls of every function of the namespace. The tests check them, and docs/functions.md is made from them."""
 
+# ruff: noqa: E501
+
 import re
 from types import SimpleNamespace
 
@@ -61,6 +63,8 @@ CALLS = [
     *_each("fmax fmin", "n, y"),
     *_each("less less_equal greater greater_equal equal not_equal isclose allclose array_equal", "x, y", "i, 2"),
     *_each("logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor", "i, m"),
+    *_each("left_shift right_shift bitwise_left_shift bitwise_right_shift", "i - 3, 2", "-37, i", "i - 3, 63"),
+    *_each("bartlett blackman hamming hanning", "1", "6"),
     *_each("invert bitwise_not bitwise_invert", "i", "m"),
     *_each("sum prod mean var std", "x", "t, (0, -1), keepdims=True", "z, 1", "i, 0", "x, 1, where=m", "s"),
     *_each("max min amax amin ptp median any all count_nonzero", "x", "t, axis=(2, 0), keepdims=True", "i, axis=-1"),
@@ -129,9 +133,12 @@ CALLS = [
     xp.digitize(x, xp.sort(v)); xp.digitize(i, [4, 2, 1], True); xp.isin(i, k); xp.isin(i, [], invert=True)
     xp.histogram(x, 3, (-1, 1), weights=y); xp.histogram(i, [0, 2, 7], density=True); xp.histogram(v, 4)
     xp.unravel_index(i, (2, 4)); xp.unravel_index(k, (2, 1, 3), 'F'); xp.compress([True, False, True], x, 0)
+    xp.ravel_multi_index((i, k[:4]), (5, 4), ('clip', 'raise')); xp.ravel_multi_index(i, (2, 3, 4), 'wrap', 'F')
+    (i << 2) >> k[:4]
     xp.tril_indices(3, -1); xp.triu_indices(2, 0, 3); xp.diag_indices(2); xp.indices((2, 3)); xp.ix_(k, [0, 1])
     xp.zeros((2, 3)); xp.ones(2, int); xp.empty(0); xp.empty_like(e); xp.full((2, 4), u); xp.full_like(x, s)
     xp.eye(2, 3, 1); xp.identity(2); xp.tri(3, 2, -1); xp.arange(4); xp.arange(1, 2, 0.3); xp.astype(i, float)
+    xp.astype(x, complex); xp.heaviside(i, s)
     xp.array([x, y * y]); xp.array([[s, 1], [2, s * s]]); xp.array(v, ndmin=3)
     xp.linspace(s, u, 4, False, True, axis=1); xp.linspace(0, 1); xp.linspace(s, 2, 1); xp.linspace(0, 7, 3, dtype=int)
     xp.logspace(s, u, 3, base=2); xp.logspace(0, s, 3, base=p[0]); xp.geomspace(s, p[0], 4); xp.geomspace(-1, -9, 3)
@@ -185,6 +192,7 @@ NOT_ON_MLX = _calls("xp.linalg.qr(z); xp.linalg.qr(z.T)")
 SHAPED_BY_DATA = _calls("""
     xp.nonzero(i); xp.flatnonzero(m); xp.argwhere(i); xp.extract(m, x); xp.bincount(k); xp.bincount(k, v, 6)
     xp.unique(i, True, True, True); xp.unique(n); xp.unique(i % 2, True, True, True, 1); xp.unique(e)
+    xp.unique_all(i); xp.unique_counts(i); xp.unique_inverse(k); xp.unique_values(i[0, 2:])
     """)
 """These run eagerly on NumPy and CuPy alone."""
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-import devicerules.numpy as xp
-from devicerules.numpy._composing import composition, floating, one_of
+from devicerules.numpy._composing import composition, floating, one_of, xp
 from devicerules.numpy._operands import conformed, operands, promoted
 from devicerules.special import erfc, expit
 from devicerules.tracer import wrap
@@ -41,7 +40,7 @@ def softplus(x: Any) -> Any:
     return xp.logaddexp(x, 0.0)
 
 
-# The next two are `x` times a gate. Beyond the bound the gate is exactly 0 or 1, and `inf * 0` must not arise.
+# The next two are `x` times a gate, which is exactly 0 or 1 beyond a bound. There `inf * 0` must not arise.
 
 
 @composition

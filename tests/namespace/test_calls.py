@@ -85,9 +85,9 @@ def check(call, device, mode=lambda f: f, orders=2):
         return values(arrays), everything(arrays, directions)
 
     # MLX has only single-precision complex numbers.
-    single = device == "mlx" and re.search(r"fft|eig\b|eigvals\b|\b[zc]\b", call)
-    uploaded = [[x if x is None else named(device).upload(x.astype(named(device).nearest(x.dtype))) for x in xs]
-                for xs in (inputs, directions)]  # fmt: skip
+    single = device == "mlx" and re.search(r"complex\)|fft|eig\b|eigvals\b|\b[zc]\b", call)
+    uploaded = optree.tree_map(lambda x: x.astype(named(device).nearest(x.dtype)), (inputs, directions))
+    uploaded = dr.to_device(uploaded, device)
     with strict.counting() as counts:
         found = mode(both)(*uploaded)
     assert not counts.downloads
@@ -139,6 +139,14 @@ def test_outside_any_transform(call):
     for found, wanted in zip(*(optree.tree_leaves(g(inputs)) for g in (f, reference)), strict=True):
         assert isinstance(found, (np.ndarray, np.generic, int, float))
         np.testing.assert_allclose(found, wanted, 1e-10, 1e-12)
+
+
+@pytest.mark.parametrize("call", [call for call in CALLS if call.startswith("xp.")])
+def test_single_precision_stays_so(call):
+    (reference, inputs), (f, _) = case(call, REFERENCE), case(call, OURS)
+    inputs = [x.astype({"f": "f", "c": "F"}.get(x.dtype.kind, x.dtype)) for x in inputs]
+    found, wanted = ([np.asarray(x).dtype for x in optree.tree_leaves(g(inputs))] for g in (f, reference))
+    assert found == wanted
 
 
 def test_every_function_has_a_call():

@@ -27,7 +27,7 @@ def test_values_are_scipys(name, dtype, device):
     found = host(getattr(dr.special, name)(dr.to_device(x, device)))
     assert found.dtype == dtype
     expected = getattr(scipy.special, name)(x.astype(float))
-    # The gamma functions have zeros. The others magnify a rounding of their exponent, which is up to 26 or 26².
+    # The gamma functions have zeros. The others magnify the rounding of an exponent up to 26 or 26².
     rtol, atol = {"expit": (26, 0), "erf": (8, 0), "erfc": (400, 0)}.get(name, (50, 50))
     np.testing.assert_allclose(found, expected, rtol * epsilon, atol * epsilon + np.finfo(dtype).tiny * 4)
 

@@ -59,7 +59,7 @@ class _Mlx(Library):
         return super().qr(a)
 
     def eigvecs(self, a: Array) -> Array:
-        """For a complex matrix, MLX 0.32 gives the vectors' conjugates. The residuals tell which are right."""
+        """For a complex matrix, MLX 0.32 gives the vectors' conjugates. The residuals tell which to take."""
         vectors = super().eigvecs(a)
         if not _is_complex(a):
             return vectors

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-import devicerules.numpy as xp
-from devicerules.numpy._composing import common, composition, cut, on_host, one_of, require, traced
+from devicerules.numpy._composing import common, composition, cut, on_host, one_of, require, traced, xp
 from devicerules.numpy._operands import axes_of, axis_of, shape_of, unsupported
 from devicerules.tracer import is_array
 from devicerules_gpu import shapes
@@ -137,7 +136,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     new = new.reshape(shapes.padded(new.shape, x.ndim))
     count = len(range(length)[obj]) if isinstance(obj, slice) else np.size(obj)
     if np.asarray(obj).dtype == bool:
-        count = np.count_nonzero(obj)
+        count = int(np.count_nonzero(obj))
     if count == 1:  # one position takes any number of values
         new = xp.moveaxis(new, 0, axis) if not isinstance(obj, slice) and np.ndim(obj) == 0 else new
         count = new.shape[axis]

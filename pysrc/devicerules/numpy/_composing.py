@@ -1,6 +1,7 @@
 """Lets a function of the namespace be written as a user would write it, with the rest of the namespace."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -12,15 +13,18 @@ from devicerules.primitive import Traced, detached, spec_of
 from devicerules.tracer import Tracer, concrete, read
 from devicerules_gpu.errors import ArgumentError, Error
 
+xp: Any = sys.modules["devicerules.numpy"]
+"""The namespace, which is still being filled when this is imported."""
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def composition(function: F) -> F:
     """The body runs as if in a transform on its arguments' device, so its arrays are NumPy's on any device.
 
-    Its results are new arrays, never views. Its errors gain its name.
+    Its results are never views. Its errors gain its name, or its first argument if that is called `name`.
     """
-    name = function.__name__
+    is_named = function.__code__.co_varnames[0] == "name"
 
     @functools.wraps(function)
     def composed(*arguments: Any, **options: Any) -> Any:
@@ -29,10 +33,11 @@ def composition(function: F) -> F:
         try:
             return _released(function(*arguments, **options), given, plain=outer is None)
         except Error as error:
-            problem, *rest = error._parts
+            name = arguments[0] if is_named else function.__name__
+            problem, fix, line = error._parts
             if problem.startswith(f"{name}:"):
                 raise
-            raise type(error)(f"{name}: {problem}", *rest) from None
+            raise type(error)(f"{name}: {problem.removeprefix(': ')}", fix, line) from None
         finally:
             context.device = outer
 
@@ -55,16 +60,16 @@ def _released(result: Any, given: tuple[Any, ...], plain: bool) -> Any:
 
 def traced(x: Any) -> Any:
     """The present value of an array, a list or a number, as a tracer."""
-    return Tracer(array_of("an argument", x))
+    return Tracer(array_of("", x))
 
 
 def floating(x: Any) -> Any:
-    return Tracer(inexact(array_of("an argument", x)))
+    return Tracer(inexact(array_of("", x)))
 
 
 def common(*arguments: Any) -> list[Any]:
     """Tracers of one dtype."""
-    return [Tracer(value) for value in arrays("the arguments", *arguments)]
+    return [Tracer(value) for value in arrays("", *arguments)]
 
 
 def constant(x: Any) -> Any:

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import devicerules.numpy as xp
-from devicerules.numpy._composing import common, composition, constant, floating, one_of, require, traced
+from devicerules.numpy._composing import common, composition, constant, floating, one_of, require, traced, xp
 from devicerules.primitive import NUMBERS, Formula
 from devicerules.tracer import Tracer, read
 from devicerules.vocabulary import op
@@ -180,7 +179,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 def _completed(q: Any) -> Any:
     """A unitary matrix that starts with these columns.
 
-    The others are an arbitrary basis of what is left. Their derivative is the least change that keeps them so.
+    The others are any basis of what is left. Their derivative is the least change that keeps them one.
     """
     rows, k = q.shape[-2:]
     if not q.size:

@@ -5,8 +5,7 @@ import operator
 from math import comb, nan, perm, prod
 from typing import Any
 
-import devicerules.numpy as xp
-from devicerules.numpy._composing import common, composition, constant, require, traced
+from devicerules.numpy._composing import common, composition, constant, require, traced, xp
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._matrices import inv, matrices, solve
 from devicerules.numpy._searching import may_read
@@ -63,16 +62,16 @@ def matrix_power(a: Any, n: int) -> Any:
 
 def multi_dot(arrays: Any, *, out: Any = None) -> Any:
     """In the order that takes the fewest multiplications."""
-    return deliver(chain(list(arrays)), out)
+    return deliver(_chain("multi_dot", list(arrays)), out)
 
 
 @composition
-def chain(arrays: list[Any]) -> Any:
-    require(len(arrays) > 1, "multi_dot needs at least two arrays.")
+def _chain(name: str, arrays: list[Any]) -> Any:
+    require(len(arrays) > 1, "needs at least two arrays.")
     factors = common(*arrays)
     if len(factors) == 2:
         return xp.dot(*factors)
-    require(all(x.ndim == 2 for x in factors[1:-1]), "multi_dot needs matrices between its two ends.")
+    require(all(x.ndim == 2 for x in factors[1:-1]), "needs matrices between its two ends.")
     lengths = [prod(factors[0].shape[:-1]), *(len(x) for x in factors[1:]), prod(factors[-1].shape[1:])]
 
     @functools.cache

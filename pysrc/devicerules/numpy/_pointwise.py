@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-import devicerules.numpy as xp
-from devicerules.numpy._composing import common, composition, floating, require, traced
-from devicerules.numpy._elementwise import ufunc
+from devicerules.numpy._composing import common, composition, floating, require, traced, xp
+from devicerules.numpy._elementwise import UFUNCS, ufunc
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import unsupported
 from devicerules.primitive import NUMBERS, Value, detached, spec_of
@@ -34,6 +33,19 @@ def _heaviside(x: Value, at_zero: Value) -> Value:
     return op.where(x == 0, at_zero, op.maximum(op.sign(detached(x)), 0.0))
 
 
+def _shifted(x: Value, bits: Value, left: bool) -> Value:
+    """In two steps, since a power of two as wide as the integer itself would overflow."""
+    like = spec_of(bits if type(x) in NUMBERS else x).with_shape(())
+    width = 8 * like.dtype.itemsize
+    bits = op.minimum(op.full(min(bits, width), like) if type(bits) in NUMBERS else bits, width)
+    half = op.floor_divide(bits, 2)
+    for part in (half, bits - half):
+        x = x * op.power(2, part) if left else op.floor_divide(x, op.power(2, part))
+    return x
+
+
+UFUNCS["bitwise_left_shift"] = ufunc("left_shift", lambda x, bits: _shifted(x, bits, left=True))
+UFUNCS["bitwise_right_shift"] = ufunc("right_shift", lambda x, bits: _shifted(x, bits, left=False))
 ufunc("signbit", _signbit)
 ufunc("copysign", _copysign)
 ufunc("heaviside", _heaviside)
@@ -124,11 +136,11 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
-    return deliver(_choose(a, choices, mode), out)
+    return deliver(_choose("choose", a, choices, mode), out)
 
 
 @composition
-def _choose(a: Any, choices: Any, mode: str) -> Any:
+def _choose(name: str, a: Any, choices: Any, mode: str) -> Any:
     choices = choices if isinstance(choices, (list, tuple)) else traced(choices)
     which, *options = xp.broadcast_arrays(traced(a), *common(*choices))
     which = xp.take(xp.arange(len(options)), which, mode=mode)

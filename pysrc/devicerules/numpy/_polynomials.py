@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-import devicerules.numpy as xp
-from devicerules.numpy._composing import common, composition, floating, require, traced
+from devicerules.numpy._composing import common, composition, floating, require, traced, xp
 from devicerules.numpy._pointwise import horner
 
 __all__ = "polyadd polyder polyfit polyint polymul polysub polyval vander".split()
@@ -68,13 +67,13 @@ def polyfit(
     x, y = floating(x), floating(y)
     fits = deg >= 0 and x.ndim == 1 and x.size and y.ndim in (1, 2) and len(x) == len(y)
     require(fits, f"cannot fit degree {deg} to x of shape {x.shape} and y of shape {y.shape}.")
-    rcond = len(x) * float(np.finfo(x.dtype).eps) if rcond is None else rcond
+    rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
     design, column = vander(x, deg + 1), (-1, *[1] * (y.ndim - 1))
     if w is not None:
         design, y = design * traced(w)[:, None], y * traced(w).reshape(column)
     scale = xp.linalg.norm(design, axis=0)
     design = design / scale
-    solution, residuals, rank, singular_values = xp.linalg.lstsq(design, y, rcond)
+    solution, residuals, rank, singular_values = xp.linalg.lstsq(design, y, float(rcond))
     coefficients = solution / scale.reshape(column)
     if full:
         return coefficients, residuals, rank, singular_values, rcond

@@ -54,6 +54,7 @@ def _in_place(operate: Function) -> Function:
 
 _BINARY = ARITHMETIC | {"floordiv": "floor_divide", "mod": "remainder", "pow": "power"}
 _BINARY |= {"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"}
+_BINARY |= {"lshift": "left_shift", "rshift": "right_shift"}
 for _operator, _name in _BINARY.items():
     _make = binary_operator if _operator in ARITHMETIC else plain_operator
     _method(f"__i{_operator}__")(_in_place(_method(f"__{_operator}__")(_make(_name))))

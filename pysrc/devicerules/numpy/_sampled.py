@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-import devicerules.numpy as xp
-from devicerules.numpy._composing import common, composition, cut, floating, one_of, require, traced
+from devicerules.numpy._composing import common, composition, cut, floating, one_of, require, traced, xp
 from devicerules.numpy._operands import axes_of, axis_of
 
-__all__ = """convolve correlate diff ediff1d geomspace gradient interp linspace logspace trapezoid
+__all__ = """bartlett blackman hamming hanning
+convolve correlate diff ediff1d geomspace gradient interp linspace logspace trapezoid
 unwrap""".split()
 
 
@@ -40,7 +40,7 @@ def logspace(
     axis: int = 0,
 ) -> Any:  # fmt: skip
     if xp.ndim(base):
-        start, stop, base = xp.broadcast_arrays(*common(start, stop), traced(base))
+        start, stop, base = xp.broadcast_arrays(*map(traced, (start, stop, base)))
     samples = xp.moveaxis(xp.power(base, linspace(start, stop, num, endpoint)), 0, axis)
     return samples if dtype is None else samples.astype(dtype)
 
@@ -139,9 +139,8 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * pi)
 @composition
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     """At a knot, the slope is that of the interval to its right; at the last knot, to its left."""
-    return _interpolated(
-        *(a.astype(np.result_type(a, np.float64)) for a in map(traced, (x, xp, fp))), left, right, period
-    )
+    x, knots, values = (a.astype(np.result_type(a, np.float64)) for a in map(traced, (x, xp, fp)))
+    return _interpolated(x, knots, values, left, right, period)  # `xp` is NumPy's name for the knots
 
 
 def _interpolated(x: Any, knots: Any, values: Any, left: Any, right: Any, period: Any) -> Any:
@@ -181,3 +180,31 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     if y.size > x.size:  # NumPy then centres "same" from the other end
         return xp.flip(convolve(xp.flip(x), y.conj(), mode))
     return convolve(x, xp.flip(y).conj(), mode)
+
+
+# Windows
+
+
+def _across(count: int) -> Any:
+    """Even steps from -1 to 1."""
+    return xp.arange(1 - count, count, 2) / max(count - 1, 1)
+
+
+@composition
+def bartlett(M: int) -> Any:
+    return 1 - abs(_across(M))
+
+
+@composition
+def blackman(M: int) -> Any:
+    return 0.42 + 0.5 * xp.cos(pi * _across(M)) + 0.08 * xp.cos(2 * pi * _across(M))
+
+
+@composition
+def hamming(M: int) -> Any:
+    return 0.54 + 0.46 * xp.cos(pi * _across(M))
+
+
+@composition
+def hanning(M: int) -> Any:
+    return 0.5 + 0.5 * xp.cos(pi * _across(M))

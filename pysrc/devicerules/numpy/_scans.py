@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-import devicerules.numpy as xp
-from devicerules.numpy._composing import composition, cut, require, traced
+from devicerules.numpy._composing import composition, cut, require, traced, xp
 from devicerules.numpy._elementwise import UFUNCS
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import axes_of, axis_of

@@ -1,19 +1,19 @@
 """Searching, counting and positions. Where data would decide a shape, `size=` fixes it instead."""
 
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-import devicerules.numpy as xp
 from devicerules.context import context
-from devicerules.numpy._composing import common, composition, constant, floating, one_of, require, traced
+from devicerules.numpy._composing import common, composition, constant, floating, one_of, require, traced, xp
 from devicerules.numpy._operands import axis_of, shape_of, unsupported
 from devicerules.tracer import like_of
 from devicerules_gpu.errors import DeviceError
 
-__all__ = """argpartition argwhere bincount compress diag_indices digitize extract flatnonzero histogram indices
-isin ix_ lexsort partition searchsorted tril_indices triu_indices unique unravel_index""".split()
+__all__ = """argpartition argwhere bincount compress diag_indices digitize extract flatnonzero histogram
+indices isin ix_ lexsort partition searchsorted tril_indices triu_indices unique unravel_index""".split()
+__all__ += ["ravel_multi_index", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
 
 
 def may_read(x: Any) -> bool:
@@ -155,6 +155,39 @@ def unique(
     return tuple(results) if results[1:] else results[0]
 
 
+class UniqueAllResult(NamedTuple):
+    values: Any
+    indices: Any
+    inverse_indices: Any
+    counts: Any
+
+
+class UniqueCountsResult(NamedTuple):
+    values: Any
+    counts: Any
+
+
+class UniqueInverseResult(NamedTuple):
+    values: Any
+    inverse_indices: Any
+
+
+def unique_all(x: Any, /, *, size: int | None = None) -> Any:
+    return UniqueAllResult(*unique(x, True, True, True, equal_nan=False, size=size))
+
+
+def unique_counts(x: Any, /, *, size: int | None = None) -> Any:
+    return UniqueCountsResult(*unique(x, return_counts=True, equal_nan=False, size=size))
+
+
+def unique_inverse(x: Any, /, *, size: int | None = None) -> Any:
+    return UniqueInverseResult(*unique(x, return_inverse=True, equal_nan=False, size=size))
+
+
+def unique_values(x: Any, /, *, size: int | None = None) -> Any:
+    return unique(x, equal_nan=False, size=size)
+
+
 @composition
 def flatnonzero(a: Any, *, size: int | None = None) -> Any:
     """With `size`, surplus positions are dropped, and spare places hold 0."""
@@ -184,6 +217,21 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
         found.append(rest % max(length, 1))
         rest = rest // max(length, 1)
     return (*found, rest)[: len(lengths)][:: -1 if order == "C" else 1]
+
+
+@composition
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Any:
+    one_of("order", order, "C", "F")
+    lengths = shape_of(dims)
+    modes = [mode] * len(lengths) if isinstance(mode, str) else mode
+    require(len(multi_index) == len(lengths) == len(modes), f"needs one index for each axis of shape {dims}.")
+    flat, stride = 0, 1
+    for index, length, edge in list(zip(multi_index, lengths, modes))[:: -1 if order == "C" else 1]:
+        index = traced(index)
+        if edge == "raise":  # a negative index is out of range too
+            index = xp.where(index < 0, index - length, index)
+        flat, stride = flat + xp.take(xp.arange(length), index, mode=edge) * stride, stride * length
+    return flat
 
 
 def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -> Any:

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-import devicerules.numpy as xp
-from devicerules.numpy._composing import composition, floating, on_host, one_of, require, traced
+from devicerules.numpy._composing import composition, floating, on_host, one_of, require, traced, xp
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import axes_of, unsupported
 from devicerules.numpy._scans import as_last_axis
 from devicerules.primitive import NUMBERS
-from devicerules.tracer import is_array
+from devicerules.tracer import Number, is_array
 
-__all__ = """average corrcoef cov median nanargmax nanargmin nanmax nanmean nanmedian nanmin nanpercentile nanprod
-nanquantile nanstd nansum nanvar percentile quantile""".split()
+__all__ = """average corrcoef cov median nanargmax nanargmin nanmax nanmean nanmedian nanmin nanpercentile
+nanprod nanquantile nanstd nansum nanvar percentile quantile""".split()
 
 _PLOTTING_POSITIONS = {
     "interpolated_inverted_cdf": (0, 1),
@@ -38,7 +37,8 @@ def _place(method: str, q: Any, count: Any) -> Any:
 
 
 @composition
-def quantiles(a: Any, q: Any, scale: int, axis: Any, method: str, keepdims: bool, skip_nan: bool) -> Any:
+def _quantiles(name: str, a: Any, q: Any, axis: Any, method: str, keepdims: bool) -> Any:
+    scale, skip_nan = 100 if "percent" in name else 1, name.startswith("nan")
     one_of("method", method, "linear", "midpoint", *_PICKING, *_PLOTTING_POSITIONS)
     if not is_array(q) and not (isinstance(q, (list, tuple)) and any(map(is_array, q))):
         given = on_host(q, "q")
@@ -46,7 +46,11 @@ def quantiles(a: Any, q: Any, scale: int, axis: Any, method: str, keepdims: bool
     x, levels = traced(a), floating(q) / scale
     require(x.dtype.kind != "c", "complex numbers have no order.")
     if method not in _PICKING:
-        x = floating(x) if type(q) in NUMBERS else floating(x).astype(np.result_type(floating(x), levels))
+        x = (
+            floating(x)
+            if type(q) in (*NUMBERS, Number)
+            else floating(x).astype(np.result_type(floating(x), levels))
+        )
     x, kept = as_last_axis(x, axis)
     x = xp.sort(x) if x.shape[-1] else xp.full((*x.shape[:-1], 1), nan, floating(x).dtype)
     count = xp.sum(x == x, -1, keepdims=True) if skip_nan else xp.full((1,) * x.ndim, x.shape[-1])
@@ -69,32 +73,32 @@ def quantiles(a: Any, q: Any, scale: int, axis: Any, method: str, keepdims: bool
     return xp.moveaxis(result, -1, 0).reshape(levels.shape + (kept if keepdims else x.shape[:-1]))
 
 
-def _quantile_function(name: str, scale: int) -> Any:
+def _quantile_function(name: str) -> Any:
     def function(
         a: Any, q: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False,
         method: str = "linear", keepdims: bool = False, *, weights: Any = None,
     ) -> Any:  # fmt: skip
         unsupported(name, weights=weights is not None)
-        return deliver(quantiles(a, q, scale, axis, method, keepdims, name.startswith("nan")), out)
+        return deliver(_quantiles(name, a, q, axis, method, keepdims), out)
 
     function.__name__ = function.__qualname__ = name
     return function
 
 
-quantile, nanquantile = _quantile_function("quantile", 1), _quantile_function("nanquantile", 1)
-percentile, nanpercentile = _quantile_function("percentile", 100), _quantile_function("nanpercentile", 100)
+quantile, nanquantile = _quantile_function("quantile"), _quantile_function("nanquantile")
+percentile, nanpercentile = _quantile_function("percentile"), _quantile_function("nanpercentile")
 
 
 def median(
     a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Any:
-    return quantile(a, 0.5, axis, out, method="midpoint", keepdims=keepdims)
+    return deliver(_quantiles("median", a, 0.5, axis, "midpoint", keepdims), out)
 
 
 def nanmedian(
     a: Any, axis: Any = None, out: Any = None, overwrite_input: bool = False, keepdims: bool = False
 ) -> Any:
-    return nanquantile(a, 0.5, axis, out, method="midpoint", keepdims=keepdims)
+    return deliver(_quantiles("nanmedian", a, 0.5, axis, "midpoint", keepdims), out)
 
 
 @composition

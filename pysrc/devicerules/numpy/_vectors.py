@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import devicerules.numpy as xp
-from devicerules.numpy._composing import common, composition, require
+from devicerules.numpy._composing import common, composition, require, xp
 from devicerules.numpy._indexing import deliver
 from devicerules_gpu import shapes
 

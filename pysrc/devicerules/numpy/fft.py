@@ -4,16 +4,15 @@ from typing import Any
 
 import numpy as np
 
-import devicerules.numpy as xp
-from devicerules.numpy._composing import composition, cut, floating, one_of, require
+from devicerules.numpy._composing import composition, cut, floating, one_of, require, xp
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import axes_of, axis_of
 from devicerules.tracer import Tracer, read
 from devicerules.vocabulary import op
 from devicerules_gpu.errors import ArgumentTypeError
 
-__all__ = """fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft rfft2
-rfftfreq rfftn""".split()
+__all__ = """fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft
+rfft2 rfftfreq rfftn""".split()
 
 
 def _with_length(x: Any, axis: int, length: int) -> Any:
@@ -22,20 +21,20 @@ def _with_length(x: Any, axis: int, length: int) -> Any:
 
 
 @composition
-def transform(kind: str, a: Any, n: int | None, axis: int, norm: str | None) -> Any:
+def transform(name: str, a: Any, n: int | None, axis: int, norm: str | None) -> Any:
     one_of("norm", norm, None, "backward", "ortho", "forward")
     x, inverse, from_half, to_half = (
         floating(a),
-        kind[0] == "i",
-        kind in ("irfft", "hfft"),
-        kind in ("rfft", "ihfft"),
+        name[0] == "i",
+        name in ("irfft", "hfft"),
+        name in ("rfft", "ihfft"),
     )
     if to_half and x.dtype.kind == "c":
-        raise ArgumentTypeError(f"{kind} needs real input, not {x.dtype}.", "Use fft, or take the real part.")
-    axis = axis_of(kind, axis, x.ndim)
+        raise ArgumentTypeError(f"needs real input, not {x.dtype}.", "Use fft, or take the real part.")
+    axis = axis_of(name, axis, x.ndim)
     if n is None:
         n = 2 * (x.shape[axis] - 1) if from_half else x.shape[axis]
-    require(n > 0, f"{kind} cannot have {n} points, along axis {axis} of shape {x.shape}.")
+    require(n > 0, f"cannot have {n} points, along axis {axis} of shape {x.shape}.")
     x = x.astype(np.result_type(x, np.complex64))
     if from_half:  # each frequency stands for its mirror image too, unless it is its own
         x = cut(x, axis, n // 2 + 1)

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-import devicerules.numpy as xp
-from devicerules.numpy._composing import composition, require, traced
+from devicerules.numpy._composing import composition, require, traced, xp
 from devicerules.numpy._matrices import (
     cholesky,
     det,
