@@ -4,7 +4,7 @@ import sys
 
 _PACKAGES = {
     "cuda": "cupy-cuda13x (for CUDA 12: cupy-cuda12x)",
-    "mlx": "mlx" if sys.platform == "darwin" else '"mlx[cpu]"',
+    "mlx": '"mlx>=0.32.5"' if sys.platform == "darwin" else '"mlx[cpu]>=0.32.5"',
     "dask": '"dask[array,distributed]"',
 }
 
