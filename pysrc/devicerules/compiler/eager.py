@@ -148,7 +148,7 @@ def _broadcast_size(*operands: Value) -> int:
 
 
 def _accelerated_on_gpu(rule: Rule, device: Device, compute: Formula) -> Formula:
-    """Whatever their size, kernels take the primitives that would cost CuPy several launches or a host read."""
+    """At any size, kernels take the primitives that would cost CuPy several launches or a host read."""
     name = IN_PLACE.get(rule.name, rule.name)
     if not (rule.value or name in ("assignment", "getindex", *UPDATES)):
         return compute
