@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import site
 import subprocess
@@ -107,12 +108,16 @@ def test_it_compiles_and_its_command_runs(installed):
 
 
 @pytest.mark.skipif(JULIA is None, reason="there is no julia on PATH")
-def test_it_includes_a_rule_file(installed):
+def test_it_includes_a_rule_file(installed, tmp_path):
+    # The packages are at a new path each time, so precompiling them would be slow and of no later use.
+    julia = tmp_path / "julia"
+    julia.write_text(f'#!/bin/sh\nexec {shlex.quote(JULIA)} --compiled-modules=no --compile=min -O0 "$@"\n')
+    julia.chmod(0o755)
     code = """if True:
         import sys, devicerules as dr
         from devicerules.julia.discovery import packages
         assert packages().is_relative_to(sys.prefix)
         print(dr.grad(dr.julia.include(sys.argv[1]).softplus)(0.0))
     """
-    variables = {"DEVICERULES_JULIA": JULIA, "DEVICERULES_JULIA_TRANSPORT": "process"}
+    variables = {"DEVICERULES_JULIA": str(julia), "DEVICERULES_JULIA_TRANSPORT": "process"}
     assert installed("python", "-c", code, ROOT / "examples" / "softplus.jl", **variables) == "0.5"
