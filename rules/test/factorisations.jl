@@ -15,6 +15,7 @@ weighed(y) = sum(abs2.(y) .* reshape(1:length(y), size(y)))
     ("logdet", x -> [logdet(x * x'), logabsdet(x)[1]], GENERAL),
     ("solve", x -> x \ x[1, :], GENERAL),
     ("solve with a constant matrix", x -> GENERAL \ x, TALL),
+    ("solve with structure", x -> LowerTriangular(GENERAL) \ (Diagonal(GENERAL) \ x), TALL),
     ("least squares", x -> x \ [1.0, 2.0, 4.0], TALL),
     ("pinv", x -> pinv(x'), TALL),
     ("pinv that cuts off", x -> pinv(x; rtol = 0.9), TALL),

@@ -29,7 +29,8 @@ function solved(word, a, b)
     x = word(a, asmatrix(b))
     return b isa AbstractVector ? vec(x) : x
 end
-for A in (TracedMatrix, AbstractMatrix), B in (TracedVector, TracedMatrix, AbstractVector, AbstractMatrix)
+# A constant matrix with structure keeps LinearAlgebra's own methods.
+for A in (TracedMatrix, DenseMatrix), B in (TracedVector, TracedMatrix, AbstractVector, AbstractMatrix)
     (A <: TracedArray || B <: TracedArray) || continue
     @eval Base.:\(a::$A, b::$B) = size(a, 1) == size(a, 2) ? solved(op.solve, a, b) : pinv(a) * b
 end
