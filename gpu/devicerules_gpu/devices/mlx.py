@@ -1,5 +1,6 @@
 """MLX's arrays, on its default device. They are values: no slice is a view, and no update is in place."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,9 @@ from devicerules_gpu.errors import DeviceError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span
 from devicerules_gpu.shapes import Axes, Shape, inverse, reduced
 from devicerules_gpu.spec import DType, Spec, spec
+
+if tuple(map(int, re.findall(r"\d+", mx.__version__))) < (0, 32, 5):  # 0.32.0 gets some writes wrong
+    raise ImportError(f"MLX {mx.__version__} is too old")
 
 _NAMES = """bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64
 complex64""".split()
