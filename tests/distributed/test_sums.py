@@ -5,9 +5,11 @@ The losses are local functions, which are pickled whole: the workers cannot impo
 
 import dataclasses
 import inspect
+import shutil
 import threading
 import traceback
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -113,6 +115,22 @@ def test_complex_parameters(client):
     z = np.array([1 + 2j, -1j])
     _, gradient = value_and_grad(lambda z, k: k * xp.sum(xp.abs(z) ** 2), [1.0, 2.0], client)(z)
     assert_close(gradient, 6 * z)
+
+
+def test_a_loss_may_capture_the_librarys_functions(client):
+    tanh, relu = xp.tanh, dr.nn.relu
+    layer = dr.checkpoint(lambda z: tanh(z) + relu(z))
+    loss = dr.compile(lambda w, x: xp.sum(layer(x @ w)))
+    _, gradient = value_and_grad(loss, np.split(X, 2), client)(W)
+    assert_close(gradient, X.T @ (np.cosh(X @ W) ** -2 + (X @ W > 0)))
+
+
+@pytest.mark.skipif(not shutil.which("julia"), reason="there is no julia on PATH")
+def test_a_loss_may_capture_included_rules(client, monkeypatch):
+    monkeypatch.setenv("DEVICERULES_JULIA_TRANSPORT", "process")
+    rules = dr.julia.include(Path(__file__).parents[2] / "examples" / "softplus.jl")
+    _, gradient = value_and_grad(lambda w, x: xp.sum(rules.softplus(x @ w)), np.split(X, 2), client)(W)
+    assert_close(gradient, X.T @ (1 / (1 + np.exp(-X @ W))))
 
 
 def test_shards_are_a_snapshot(client):

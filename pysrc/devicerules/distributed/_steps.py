@@ -16,6 +16,7 @@ from distributed import Client, Future
 from devicerules import scope, trees
 from devicerules.context import context
 from devicerules.distributed import ClusterError, _shards, _tasks
+from devicerules.distributed._pickling import pickled
 from devicerules.tracer import like_of
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.errors import TracerError, users_line
@@ -39,7 +40,7 @@ class Steps:
 
     def __init__(self, loss: Callable[[Any, Any], Any], shards: Any, client: Any) -> None:
         # The token keeps two functions from sharing a worker's plans, and with them stale captured values.
-        recipe = _tasks.pickled((loss, users_line(), uuid.uuid4()), "the loss")
+        recipe = pickled((loss, users_line(), uuid.uuid4()), "the loss")
         self.shards = _shards.listed(shards)
         self.client = client or _default_client(self.shards)
         self._workers()

@@ -1,40 +1,17 @@
 """What runs on a worker, and the form in which trees travel there."""
 
 import functools
-import io
-import marshal
 import pickle
 import threading
-from types import CodeType
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 
 from devicerules import compiler, reverse, scope, trees
+from devicerules.distributed._pickling import pickled
 from devicerules.tracer import is_array, like_of
 from devicerules.transfer import to_device
-from devicerules_gpu.errors import ArgumentTypeError, Error, users_line
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, thing: Any) -> Any:
-        if type(thing) is CodeType:  # cloudpickle drops its file's name, which an error must give
-            return marshal.loads, (marshal.dumps(thing),)
-        return super().reducer_override(thing)
-
-
-def pickled(thing: Any, what: str) -> bytes:
-    """Bytes are a snapshot, and Dask does not search them for keys and tasks as it would a tree."""
-    try:
-        _Pickler(file := io.BytesIO()).dump(thing)
-        return file.getvalue()
-    except (pickle.PicklingError, TypeError) as error:
-        raise ArgumentTypeError(
-            f"distributed.value_and_grad: {what} cannot be sent to the workers: {error}.",
-            "Define what cannot be pickled (a compiled function, an included rule, an open file) in a "
-            "module that the workers can import.",
-        ) from error
+from devicerules_gpu.errors import Error, users_line
 
 
 def packed(tree: Any, what: str) -> bytes:

@@ -1,0 +1,61 @@
+"""cloudpickle, taught the things of this library that a loss may capture."""
+
+import inspect
+import io
+import marshal
+import pickle
+import pkgutil
+import sys
+from functools import cached_property
+from types import CodeType, FunctionType
+from typing import Any
+
+import cloudpickle
+
+from devicerules import compiler
+from devicerules.julia import files
+from devicerules.primitive import Rule
+from devicerules_gpu.errors import ArgumentTypeError
+
+_COMPILED = compiler.compile(print).__code__
+
+
+def _is_ours(module: object) -> bool:
+    return str(module).partition(".")[0] in ("devicerules", "devicerules_gpu")
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, thing: Any) -> Any:
+        kind = type(thing)
+        if kind is CodeType:  # cloudpickle drops its file's name, which an error must give
+            return marshal.loads, (marshal.dumps(thing),)
+        usual = super().reducer_override(thing)
+        if kind is FunctionType and usual is NotImplemented:  # it can be imported by its own name
+            return usual
+        module = thing.__globals__.get("__name__") if kind is FunctionType else kind.__module__
+        if not _is_ours(module):
+            return usual
+        if id(thing) in self._names:  # a worker has its own, and the engine knows some by identity
+            return pkgutil.resolve_name, (self._names[id(thing)],)
+        if kind is FunctionType and thing.__code__ is _COMPILED:
+            return compiler.compile, (thing.__wrapped__,)
+        if kind is Rule and thing in files.origins:  # its formulas are Python, so a worker needs no Julia
+            return Rule, tuple([getattr(thing, name) for name in inspect.signature(Rule).parameters])
+        return usual
+
+    @cached_property
+    def _names(self) -> dict[int, str]:
+        modules = [(name, module) for name, module in sys.modules.copy().items() if _is_ours(name)]
+        return {id(x): f"{name}:{key}" for name, module in modules for key, x in vars(module).items()}
+
+
+def pickled(thing: Any, what: str) -> bytes:
+    """Bytes are a snapshot, and Dask does not search them for keys and tasks as it would a tree."""
+    try:
+        _Pickler(file := io.BytesIO()).dump(thing)
+        return file.getvalue()
+    except (pickle.PicklingError, TypeError) as error:
+        raise ArgumentTypeError(
+            f"distributed.value_and_grad: {what} cannot be sent to the workers: {error}.",
+            "Define what cannot be pickled in a module that the workers can import.",
+        ) from error
