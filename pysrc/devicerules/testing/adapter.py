@@ -91,11 +91,11 @@ class Adapter:
         return state
 
     def counting(self) -> AbstractContextManager[Any] | None:
-        """A context that counts `launches`, `bytes` written, `uploads` and `downloads`, if any can."""
+        """A context that counts the device's work as the strict device does, if any can."""
         return None
 
     def verdict_on(self, error: Exception) -> Verdict:
-        declined = isinstance(error, (NotImplementedError, *self.refusals))
+        declined = isinstance(error, (NotImplementedError, np.linalg.LinAlgError, *self.refusals))
         return Verdict.UNSUPPORTED if declined else Verdict.CRASHED
 
 

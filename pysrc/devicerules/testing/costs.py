@@ -36,6 +36,19 @@ def host_reads(trial: Trial) -> None:
         raise Concluded(Verdict.WRONG_TYPE, f"The gradient copied an array to the host {downloads} time(s).")
 
 
+def stays_single(trial: Trial) -> str:
+    """An engine may cast a widened gradient back, which hides the widening but not its cost."""
+    if _counted(trial, derivative=False).doubles:
+        return "The function itself uses double precision."
+    if doubles := _counted(trial, derivative=True).doubles:
+        raise Concluded(
+            Verdict.WRONG_TYPE,
+            f"From single-precision arguments, the gradient is widened to float64 in {doubles} launch(es). "
+            "Use Python's numbers for constants, and give new arrays a dtype.",
+        )
+    return ""
+
+
 def _resized(trial: Trial, factor: float) -> Trial:
     """The trial with every axis scaled, but for those of length one, and filled from the same numbers."""
     rng = np.random.default_rng(4)

@@ -59,7 +59,7 @@ def _slope(
     far, near = (far_up - far_down) / (2 * step), (up - down) / step
     kink = np.abs(4 * (up + down) - (far_up + far_down)) / step
     rounding = 4 * eps * (np.abs(centre) + size * np.abs(near)) / step
-    doubt = 2 * np.abs(far - near) + kink + rounding
+    doubt = 3 * np.abs(far - near) + kink + rounding
     known = np.isfinite(doubt)
     return Estimate(np.where(known, (4 * near - far) / 3, 0), np.where(known, doubt, np.inf))
 

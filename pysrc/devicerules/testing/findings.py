@@ -76,4 +76,6 @@ class Report:
 
 
 def described(error: BaseException) -> str:
-    return f"{type(error).__name__}: " + "\n".join(str(error).strip().splitlines()[:4])[:600]
+    # In the runner's child process, no line belongs to a user.
+    lines = [line for line in str(error).strip().splitlines() if "multiprocessing" not in line]
+    return f"{type(error).__name__}: " + "\n".join(lines[:4])[:600]

@@ -1,7 +1,7 @@
 """One function at one point under one AD system: the quantities that the checks compare."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +33,11 @@ class Trial:
         self.args = self.download(self.upload(self.args))  # in the dtypes that the device has
         self.names = self.names or [f"argument {k}" for k in range(len(self.args))]
         self.varied = self.varied or [k for k, x in enumerate(self.args) if x.dtype.kind in "fc"]
+
+    def narrowed(self) -> "Trial":
+        """The same trial in single precision."""
+        singles = {"d": np.float32, "D": np.complex64}
+        return replace(self, args=[x.astype(singles.get(x.dtype.char, x.dtype)) for x in self.args])
 
     def upload(self, arrays: Arrays) -> list[Array]:
         return [self.adapter.array(np.asarray(x)) for x in arrays]

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from devicerules import scope, trees
-from devicerules.numpy import asarray  # type: ignore[attr-defined]
-from devicerules.testing import checks
+from devicerules.numpy import asarray
+from devicerules.testing import checks, costs
 from devicerules.testing.adapter import Array, Function
 from devicerules.testing.adapters.own import DeviceRules
 from devicerules.testing.findings import Concluded, Finding, Report, Verdict, described
@@ -36,10 +36,12 @@ def check_gradients(
     leaves, structure = trees.flatten(args)
     trial, places = _trial(f, leaves, structure)
     judge = trial.adapter.verdict_on
-    findings = checks.run(trial, [name for name in names if name not in _ON_STRICT], judge)
-    if blocked := checks.obstacle(trial, judge):
-        findings[0] = blocked if blocked.verdict.is_fault else replace(blocked, verdict=Verdict.CRASHED)
+    if blocked := checks.obstacle(
+        trial, judge
+    ):  # a function with no gradient must not pass, whatever the reason
+        findings = [blocked if blocked.verdict.is_fault else replace(blocked, verdict=Verdict.CRASHED)]
     else:
+        findings = checks.run(trial, [name for name in names if name not in _ON_STRICT], judge)
         findings += [_on_strict(trial, name) for name in names if name in _ON_STRICT]
     report = Report(getattr(f, "__name__", "f"), tuple(findings))
     if report.faults:
@@ -54,9 +56,11 @@ def _selected(only: Collection[str], skip: Collection[str]) -> list[str]:
         raise ArgumentError(
             f"check_gradients: there is no check named {min(unknown)!r}.", f"Use {', '.join(checks.CHECKS)}."
         )
-    return [name for name in checks.CHECKS if name in (only or checks.CHECKS) and name not in skip] or [
-        "value"
-    ]
+    if not (
+        names := [name for name in checks.CHECKS if name in (only or checks.CHECKS) and name not in skip]
+    ):
+        raise ArgumentError("check_gradients: only= and skip= leave no check to run.")
+    return names
 
 
 def _is_floating(leaf: Any) -> bool:
@@ -74,7 +78,7 @@ def _trial(f: Function, leaves: list[Any], structure: trees.Structure) -> tuple[
     hosts = {k: adapter.numpy(leaves[k]) for k in places if is_array(leaves[k])}
     # A Python float takes the precision of the arrays, so that it does not widen the result.
     precisions = [np.finfo(x.dtype).dtype for x in hosts.values() if x.dtype.kind in "fc"]
-    real = np.result_type(*precisions or [float])
+    real = np.result_type(*precisions or [np.dtype(float)])
     args = [hosts[k] if k in hosts else np.array(leaves[k], np.result_type(real, leaves[k])) for k in places]
 
     def flattened(*arrays: Array) -> list[Array]:
@@ -91,8 +95,6 @@ def _trial(f: Function, leaves: list[Any], structure: trees.Structure) -> tuple[
 
 def _on_strict(trial: Trial, name: str) -> Finding:
     def check() -> Any:
-        if name == "single precision":
-            return _stays_single(trial)
         strict = replace(trial, adapter=DeviceRules("strict"))
         try:
             strict.outputs  # noqa: B018
@@ -104,26 +106,15 @@ def _on_strict(trial: Trial, name: str) -> Finding:
                 "The function does not run on the strict device. If it captures arrays, pass them as "
                 f"arguments.\n{described(error)}",
             ) from error
-        if name == "growth" and checks.obstacle(strict, strict.adapter.verdict_on):
+        if name != "host reads" and checks.obstacle(strict, strict.adapter.verdict_on):
             raise Concluded(Verdict.NOT_APPLICABLE, "The gradient does not run on the strict device.")
-        return checks.CHECKS[name](strict)
+        return (
+            costs.stays_single(strict.narrowed())
+            if name == "single precision"
+            else checks.CHECKS[name](strict)
+        )
 
     return checks.attempt(name, check, trial.adapter.verdict_on)
-
-
-def _stays_single(trial: Trial) -> None:
-    """The engine casts a widened gradient back, so only a device without float64 shows the widening."""
-    judge = trial.adapter.verdict_on
-    if checks.obstacle(replace(trial, adapter=DeviceRules("strict")), judge):
-        raise Concluded(Verdict.NOT_APPLICABLE, "The gradient does not run on the strict device.")
-    if blocked := checks.obstacle(replace(trial, adapter=DeviceRules("strict-metal")), judge):
-        if blocked.check == "value" or "float64" not in blocked.detail:
-            raise Concluded(
-                Verdict.NOT_APPLICABLE, f"It does not run within Metal's limits.\n{blocked.detail}"
-            )
-        raise Concluded(
-            Verdict.WRONG_TYPE, f"The gradient is widened to float64 on its way.\n{blocked.detail}"
-        )
 
 
 class _Source(str):

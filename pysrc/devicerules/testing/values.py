@@ -1,10 +1,8 @@
 """The checks of a derivative's numbers. Each returns a remark, or raises `Concluded`."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from devicerules.testing import arrays
+from devicerules.testing import arrays, costs
 from devicerules.testing.adapter import Function
 from devicerules.testing.differences import (
     Arrays,
@@ -111,7 +109,7 @@ def _remark(doubtful: int, tried: int) -> str:
 def _hint(trial: Trial, unconjugated: bool) -> str:
     if unconjugated:
         return "A conjugate is missing."
-    if not np.all(np.isfinite(flat(trial.gradients))):
+    if trial.conventions or not np.all(np.isfinite(flat(trial.gradients))):
         return ""
     if any(x.dtype.kind in "iu" and len(np.unique(x)) < x.size for x in trial.args):
         return (
@@ -179,7 +177,7 @@ def _hessian(trial: Trial, wrap: Function) -> None:
 def compiled(trial: Trial) -> None:
     function = trial.adapter.compile(trial.differentiated(trial.loss))
     if function is None:
-        raise Concluded(Verdict.NOT_APPLICABLE, "The adapter has no compiler.")
+        raise Concluded(Verdict.NOT_APPLICABLE, "The adapter does not compile.")
     given = trial.upload(trial.args)
     gradients = function(*given)
     arrays.require_alike(trial, given, gradients)
@@ -190,16 +188,14 @@ def compiled(trial: Trial) -> None:
         _hessian(trial, trial.adapter.compile)
 
 
-def narrowed(args: Arrays) -> list[np.ndarray]:
-    return [x.astype({"d": np.float32, "D": np.complex64}.get(x.dtype.char, x.dtype)) for x in args]
-
-
 def single_precision(trial: Trial) -> None:
     """The same gradient from single-precision arguments, where a stray constant would widen it."""
     if trial.eps > 1e-10:
         raise Concluded(Verdict.NOT_APPLICABLE, "The other checks ran in single precision.")
-    single = replace(trial, args=narrowed(trial.args))
+    single = trial.narrowed()
     arrays.require_alike(single, *single.run)
+    if trial.adapter.counting() is not None:
+        costs.stays_single(single)
     for name, found, double in zip(trial.chosen(trial.names), single.gradients, trial.gradients):
         what = f"The single-precision gradient for {name}"
         require_close(what, found, "double precision", double, single.noise, single.eps)

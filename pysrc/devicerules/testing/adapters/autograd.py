@@ -15,7 +15,7 @@ class Autograd(Adapter):
     version = metadata.version("autograd")
     modules = (anp, anp.linalg, autograd.scipy.special)
     spellings = {"astype": lambda x, dtype: x.astype(dtype)}
-    refusals = (TypeError, AssertionError)
+    refusals = (TypeError, AssertionError, KeyError)  # the last for an argument without a rule
     conjugated = True
 
     def gradient(self, f: Function, args: Sequence[Array]) -> Sequence[Array]:

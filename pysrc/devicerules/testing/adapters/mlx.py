@@ -14,7 +14,7 @@ class Mlx(Adapter):
     version = mx.__version__
     devices = ("cpu", "gpu")
     modules = (mx, mx.linalg, mlx.nn)
-    spellings = {"rint": mx.round, "copy": mx.array, "astype": mx.array.astype}
+    spellings = {"expit": mx.sigmoid, "rint": mx.round, "copy": mx.array, "astype": mx.array.astype}
     refusals = (ValueError, RuntimeError)
 
     def __init__(self, device: str = "cpu") -> None:
@@ -30,8 +30,10 @@ class Mlx(Adapter):
     def jvp(self, f: Function, args: Sequence[Array], tangents: Sequence[Array]) -> Sequence[Array]:
         return mx.jvp(f, list(args), list(tangents))[1]
 
-    def compile(self, f: Function) -> Function:
-        return mx.compile(f)
+    def compile(self, f: Function) -> Function | None:
+        return (
+            mx.compile(f) if self.device == "gpu" else None
+        )  # on a CPU, each kernel would start a C++ compiler
 
     def update(self, how: str, x: Array, index: Any, value: Any) -> Array:
         if isinstance(index, mx.array):

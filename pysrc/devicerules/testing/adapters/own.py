@@ -1,5 +1,6 @@
 """devicerules itself."""
 
+import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -14,12 +15,15 @@ from devicerules_gpu import devices
 from devicerules_gpu.devices import strict
 from devicerules_gpu.errors import DeviceError, NoRuleError, TracerError
 
+# devicerules raises where other systems would return an array of the wrong shape or on the wrong device.
+_MISPLACED = re.compile("must be an array of shape|different devices|host array|on the host|Metal")
+
 
 class DeviceRules(Adapter):
     version = dr.__version__
     devices = ("cpu", "strict", "strict-metal", "mlx", "cuda")
     modules = (dr.numpy, dr.numpy.linalg, dr.special, dr.nn)
-    refusals = (NoRuleError, TracerError)
+    refusals = (DeviceError, NoRuleError, TracerError)
 
     def array(self, host: np.ndarray) -> Array:
         return dr.to_device(np.array(host, devices.named(self.device).nearest(host.dtype)), self.device)
@@ -47,4 +51,6 @@ class DeviceRules(Adapter):
         return strict.counting() if self.device.startswith("strict") else None
 
     def verdict_on(self, error: Exception) -> Verdict:
-        return Verdict.WRONG_TYPE if isinstance(error, DeviceError) else super().verdict_on(error)
+        if isinstance(error, dr.Error) and _MISPLACED.search(str(error).partition("\n")[0]):
+            return Verdict.WRONG_TYPE
+        return super().verdict_on(error)

@@ -22,15 +22,16 @@ class Torch(Adapter):
     version = torch.__version__
     devices = ("cpu", "cuda", "mps")
     modules = (torch, torch.linalg, torch.special, torch.nn.functional)
-    refusals = (RuntimeError,)
+    refusals = (RuntimeError, ValueError)
 
     def __init__(self, device: str = "cpu") -> None:
         super().__init__(device)
         self.spellings = {
             **{name: partial(getattr(torch, name), device=device) for name in ("zeros", "ones", "full")},
             **{"max": torch.amax, "min": torch.amin, "prod": _prod, "std": partial(torch.std, correction=0)},
-            **{"power": torch.pow, "rint": torch.round, "sign": torch.sgn, "copy": torch.clone},
-            **{"transpose": torch.permute, "astype": torch.Tensor.to},
+            **{"power": torch.pow, "rint": torch.round, "copy": torch.clone},
+            **{"transpose": torch.permute, "astype": torch.Tensor.to, "solve": torch.linalg.solve},
+            "sign": lambda x: x.sgn() if x.is_complex() else x.sign(),
         }
 
     def array(self, host: np.ndarray) -> Array:

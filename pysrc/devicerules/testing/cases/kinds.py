@@ -47,15 +47,25 @@ class Sample(Case):
     fn: Function | None
     """The same operation as `fn(xp, *args)`, for other systems."""
     args: tuple[np.ndarray, ...]
+    left_open: str = ""
+    """What other systems leave undefined here, so that another value is no fault of theirs."""
+    unique: bool = True
+    """False if each library picks its own signs, so that differences must be taken on the device."""
 
     def findings(self, adapter: Adapter) -> list[Finding]:
         if isinstance(adapter, DeviceRules):
-            f = _listed(self.primitive)
-        elif self.fn is not None:
-            f = _listed(self.fn, Namespace(adapter))
-        else:
-            return [Finding("value", Verdict.NOT_APPLICABLE, "NumPy and SciPy have no such function.")]
-        trial = Trial(adapter, f, self.args, reference=_listed(self.primitive))
+            return self._checked(adapter, _listed(self.primitive))
+        if self.fn is None:
+            return [Finding("value", Verdict.NOT_APPLICABLE, "The rule has no spelling for other systems.")]
+        return [
+            Finding(finding.check, Verdict.CONVENTION, self.left_open)
+            if self.left_open and finding.verdict is Verdict.WRONG_VALUE
+            else finding
+            for finding in self._checked(adapter, _listed(self.fn, Namespace(adapter)))
+        ]
+
+    def _checked(self, adapter: Adapter, f: Function) -> list[Finding]:
+        trial = Trial(adapter, f, self.args, reference=_listed(self.primitive) if self.unique else None)
         return checks.run(trial, checks.CHECKS, adapter.verdict_on)
 
 

@@ -108,4 +108,4 @@ def untraced_buffer(xp: Any, x: Array) -> Array:
     out = np.zeros(2)  # deliberately plain NumPy, whatever xp is
     out[0] = x[0] * x[1]
     out[1] = 5.0 * x[1]
-    return out[0] + out[1]
+    return 0 * x[0] + float(out[0] + out[1])

@@ -41,9 +41,7 @@ def _update(how: str) -> Function:
     return lambda xp, x, value, index, *_: xp.update(how, x * 1, _key(index), value)
 
 
-SPELLINGS: dict[str, Function] = {
-    **{name: _reduction(name) for name in ("sum", "mean", "prod", "max", "min", "logsumexp")},
-    **{name: _normalisation(name) for name in ("softmax", "log_softmax")},
+SPELLINGS: dict[str, Any] = {
     "getindex": lambda xp, x, index: x[_key(index)],
     "setindex": _update("set"),
     "addindex": _update("add"),
@@ -57,9 +55,13 @@ SPELLINGS: dict[str, Function] = {
     "flip": lambda xp, x, axis: xp.flip(x, (axis,)),
     "cumsum": lambda xp, x, axis: xp.cumsum(x, axis=axis),
     "concatenate": lambda xp, *rest: xp.concatenate(list(rest[:-2]), axis=rest[-2]),
+    "det": lambda xp, x: xp.det(x)[..., None, None],
     "diagonal": lambda xp, x, offset: xp.diagonal(x, offset, -2, -1),
 }
-_SAME_NAME = "where clip real imag copy trace relu".split()
+SPELLINGS |= {name: _reduction(name) for name in ("sum", "mean", "prod", "max", "min", "logsumexp")}
+SPELLINGS |= {name: _normalisation(name) for name in ("softmax", "log_softmax")}
+_UP_TO_SIGNS = ("eigvecs", "eigvecsh", "svdvecs", "qr")
+_SAME_NAME = "where clip real imag copy trace relu inv solve".split()
 
 
 def _spelling(name: str, statics: tuple[Any, ...]) -> Function | None:
@@ -93,7 +95,9 @@ def _case(name: str, number: int, operands: tuple[np.ndarray, ...], statics: tup
 
     fn = (lambda xp, *arrays: spelling(xp, *arguments(arrays))) if spelling else None
     group = "complex samples" if any(map(np.iscomplexobj, operands)) else "real samples"
-    return Sample(f"{name}-{number}", "", group, primitive, fn, (*operands, *[leaves[k] for k in places]))
+    args = (*operands, *[leaves[k] for k in places])
+    left_open = "A write to a repeated index is undefined." if name == "setindex" and places else ""
+    return Sample(f"{name}-{number}", "", group, primitive, fn, args, left_open, name not in _UP_TO_SIGNS)
 
 
 def _cases() -> Iterator[Sample]:
