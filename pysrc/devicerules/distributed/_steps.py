@@ -8,6 +8,7 @@ import uuid
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ class Steps:
             try:
                 return attempt()
             except Exception as error:
-                if not isinstance(error, _WorkerLost) and before <= self._workers():
+                if not isinstance(error, (_WorkerLost, CancelledError)) and before <= self._workers():
                     raise
             time.sleep(_SECONDS_BETWEEN_CHECKS)  # for the client to hear what was lost
         raise ClusterError(
@@ -107,7 +108,10 @@ class Steps:
                     beside = next(filter(None, self._holders(shard.sources)), "")
                     homes[k] = beside or min(workers, key=load.__getitem__)
                     load[homes[k]] += 1
-                    shard.place(self.client, homes[k])
+                    try:
+                        shard.place(self.client, homes[k])
+                    except OSError as error:  # a broken connection, which the scheduler may yet notice
+                        raise _WorkerLost from error
             futures = [shard.future for shard in self.shards]
             self._wait(futures, homes)
             if not all(homes := self._holders(futures)):
