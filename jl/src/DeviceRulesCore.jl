@@ -37,4 +37,6 @@ include("tracing/transforms.jl")
 include("tracing/byrule.jl")
 include("tracing/warm.jl")
 
+include("testing/Testing.jl")
+
 end

@@ -8,9 +8,12 @@ module DeviceRules
 using DeviceRulesCore
 using DeviceRulesCore: op, rrule, frule, NoTangent, ZeroTangent, AbstractZero, Thunk, InplaceableThunk,
     AbstractThunk, @thunk, unthunk, ProjectTo, add!!, TracedArray, TracedReal, translate
+using DeviceRulesCore: Testing
+using DeviceRulesCore.Testing: test_rule, test_gradient
 using LinearAlgebra: tr
 
 export gradient, withgradient, pullback, byrule, tr, @elementwise, @linear, @general, @samples
+export test_rule, test_gradient
 
 include("arithmetic.jl")
 include("exponential.jl")

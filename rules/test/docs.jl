@@ -2,7 +2,7 @@
 
 const DOCS = joinpath(@__DIR__, "..", "..", "docs")
 
-@testset "$page" for page in ("julia.md", "writing-rules.md")
+@testset "$page" for page in ("julia.md", "writing-rules.md", "regression-suite.md")
     sandbox = Module()
     blocks = [m[1] for m in eachmatch(r"```julia\n(.*?)```"s, read(joinpath(DOCS, page), String))]
     # These need a network or other packages, and are run by the installation and ecosystem tests.

@@ -1,11 +1,11 @@
 @testset "survey on the strict array" begin
-    @test length(Survey.ENTRIES) == 102
-    @testset "$(entry.text)" for entry in Survey.ENTRIES
-        x, f = Survey.on(Strict, entry)
+    function exactly_typed(f, x)
         (g,) = gradient(f, x)
-        @test typeof(g) === typeof(x)
-        @test Array(g) ≈ Survey.expected(entry) rtol = 1e-4
+        return typeof(g) === typeof(x) ? (g,) : error("the gradient is a $(typeof(g))")
     end
+    report = test_gradient(exactly_typed)
+    passed(report) == 102 || println(report)
+    @test passed(report) == length(report.findings) == 102
 end
 
 s(y) = sum(abs2, y)

@@ -3,37 +3,12 @@
 using DeviceRules: op, rrule, frule, unthunk, AbstractZero, NoTangent, ZeroTangent
 using DeviceRulesCore: definition, pullbacks, registry
 
-strict(x) = x isa Array ? Strict(x) : x
-
-function check_sample(sample, strict)
-    (; f, operands, statics) = sample
-    value, back = rrule(f, map(strict, operands)..., statics...)
-    @test agrees(value, f(operands..., statics...))
-    Δ = direction(host(value))
-    cotangents = back(strict(Δ))
-    @test length(cotangents) == 1 + length(operands) + length(statics)
-    for (i, x) in enumerate(operands)
-        eltype(x) === Bool && (@test cotangents[i+1] === NoTangent(); continue)
-        at(x) = f(setindex!(copy(operands), x, i)..., statics...)
-        dense(tangent, like) = tangent isa AbstractZero ? strict(zero(host(like))) : tangent
-
-        cotangent = dense(unthunk(cotangents[i+1]), x)
-        @test typeof(cotangent) === typeof(strict(x))
-        @test agrees(cotangent, numeric_gradient(x -> real(dot(Δ, at(x))), x))
-
-        ẋ = direction(x, 2)
-        tangents = setindex!(Any[ZeroTangent() for _ in cotangents], strict(ẋ), i + 1)
-        tangent = dense(frule(tangents, f, map(strict, operands)..., statics...)[2], value)
-        @test agrees(tangent, slope(t -> at(x + t * ẋ)))
-    end
-end
-
 @testset "samples" begin
     (; rules, samples) = registry(DeviceRules)
     @test Set(rule.name for rule in rules) == Set(definition(sample.f).name for sample in samples)
     @testset "$(sample.f)" for sample in samples
         # A number broadcast to a shape has no device to go to.
-        check_sample(sample, sample.f === op.broadcast && sample.operands[1] isa Number ? identity : strict)
+        @test test_rule(sample; upload = sample.f === op.broadcast && sample.operands[1] isa Number ? identity : Strict)
     end
 end
 

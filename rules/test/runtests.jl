@@ -13,7 +13,7 @@ include("setup.jl")
 const NAMES = filter(!=("--compiled"), ARGS)
 
 @testset "DeviceRules" begin
-    @testset "$name" for name in (isempty(NAMES) ? ["language", "protocol", "rules", "gradient", "factorisations", "docs"] : NAMES)
+    @testset "$name" for name in (isempty(NAMES) ? ["language", "protocol", "rules", "gradient", "factorisations", "testing", "docs"] : NAMES)
         include("$name.jl")
     end
 end

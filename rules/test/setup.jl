@@ -1,8 +1,4 @@
 Base.identify_package("DeviceRules") === nothing && include("../load.jl")
 
 using DeviceRules, LinearAlgebra, Statistics, Test
-
-include("strict.jl")
-include("differences.jl")
-include("survey.jl")
-using .StrictArrays
+using DeviceRules.Testing: HostAccess, Strict, Survey, agrees, direction, host, numeric_gradient, passed, slope

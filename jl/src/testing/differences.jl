@@ -1,4 +1,4 @@
-# Central differences, the reference for every derivative in these tests.
+# Central differences, the reference for every derivative that is checked.
 
 "The derivative of `f(t)` at 0."
 slope(f; step = 1e-6) = (f(step) - f(-step)) / 2step

@@ -3,7 +3,7 @@ module StrictArrays
 
 using Base.Broadcast: AbstractArrayStyle, Broadcasted, BroadcastStyle
 using LinearAlgebra
-import DeviceRulesCore
+import ...DeviceRulesCore
 
 export Strict, HostAccess
 

@@ -1,0 +1,18 @@
+"Checks for rules, and expression cases for any `gradient` function. They need no GPU and no test framework."
+module Testing
+
+using LinearAlgebra
+using ..DeviceRulesCore: DeviceRulesCore, AbstractZero, NoTangent, Primitive, Sample, ZeroTangent, definition,
+    frule, registry, rrule, unthunk
+
+export test_rule, test_gradient, Strict
+
+include("strict.jl")
+using .StrictArrays
+
+include("differences.jl")
+include("reports.jl")
+include("rules.jl")
+include("survey.jl")
+
+end
