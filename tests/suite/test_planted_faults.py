@@ -62,7 +62,7 @@ def test_float64_widening():
 
 def test_host_side_diagonal():
     def trace(eye):
-        return dr.custom_rule(xp.trace, lambda g, y, x: (g * eye(len(x)),))
+        return dr.custom_rule(xp.trace, lambda g, y, x: (g * eye(len(x), dtype=x.dtype),))
 
     check_gradients(trace(xp.eye), normal(3, 3))
     message = failure(trace(np.eye), normal(3, 3))

@@ -41,7 +41,7 @@ def gradient(trial: Trial) -> str:
         what = f"The gradient for {name}"
         require_close(what, found, _DIFFERENCES, expected, doubt + trial.noise, trial.eps, hint)
         tried += count
-        doubtful += count - _decisive(doubt, max(largest(expected), largest(found)))
+        doubtful += count - _decisive(trial, doubt, max(largest(expected), largest(found)))
     if tried < sum(x.size for x in trial.gradients):
         slope, doubt = _weighted(trial.output_slope(trial.direction), flat(trial.weights))
         found = _inner(trial.gradients, trial.direction)
@@ -95,8 +95,10 @@ def _slack(trial: Trial, first: Arrays, second: Arrays) -> float:
     return relative_tolerance(trial.eps) * float(np.linalg.norm(terms)) + trial.noise * terms.size**0.5
 
 
-def _decisive(doubt: np.ndarray, scale: float) -> int:
-    return int(np.sum(doubt <= 0.25 * scale if scale else np.isfinite(doubt)))
+def _decisive(trial: Trial, doubt: np.ndarray, scale: float) -> int:
+    step = trial.eps ** (1 / 3)
+    around_zero = min(trial.noise / step, step)  # a gradient of zero is confirmed as far as rounding allows
+    return int(np.sum(doubt <= 0.25 * scale + around_zero))
 
 
 def _remark(doubtful: int, tried: int) -> str:
