@@ -5,7 +5,11 @@ import pytest
 def client():
     """Two worker processes of two threads each."""
     pytest.importorskip("dask.distributed", reason="Dask is not installed")
+    import dask
+
     from devicerules.distributed._steps import local_client
 
-    with local_client(n_workers=2, threads_per_worker=2) as client:
+    # A cluster retires for good a worker that is absent 15 seconds after a death, as one killed twice may be.
+    patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    with patient, local_client(n_workers=2, threads_per_worker=2) as client:
         yield client
