@@ -25,6 +25,8 @@ def users_line() -> Line:
     """The innermost line on the stack that belongs to no array library."""
     frame: FrameType = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        if "__users_code__" in frame.f_globals:  # a module of ours that stands in for a user's
+            break
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)
 

@@ -97,7 +97,7 @@ def _slack(trial: Trial, first: Arrays, second: Arrays) -> float:
 
 def _decisive(trial: Trial, doubt: np.ndarray, scale: float) -> int:
     step = trial.eps ** (1 / 3)
-    around_zero = min(trial.noise / step, step)  # a gradient of zero is confirmed as far as rounding allows
+    around_zero = min(16 * trial.noise / step, step)  # zero is confirmed as far as rounding allows
     return int(np.sum(doubt <= 0.25 * scale + around_zero))
 
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from devicerules.testing.adapter import Array
 
+__users_code__ = True  # so that an error names the line in here
+
 
 def scatter_product(xp: Any, x: Array, seg: Array) -> Array:
     out = xp.ones(2, dtype=x.dtype)
