@@ -34,9 +34,12 @@ class Accumulator:
         self._everywhere = self._inherited = False
         self._reach: Value = None
         self._regions: list[tuple[Value, Index]] = []
+        self.holes: list[Index] = []
+        """What later writes overwrote, as long as the sum is only what they passed back."""
 
     def add(self, value: Value, mask: Value = None, owned: bool = False) -> None:
         """Add a dense cotangent or a fill, which counts only where `mask` is true."""
+        self.holes = []
         if mask is None:
             self._everywhere = True
         elif not self._everywhere and self._reach is not mask:
@@ -68,15 +71,17 @@ class Accumulator:
         value, self.so_far, self._owned = self.so_far, None, False
         return value
 
-    def inherit(self, value: Value, mask: Value, owned: bool) -> None:
+    def inherit(self, value: Value, mask: Value, owned: bool, holes: list[Index]) -> None:
         """Add the cotangent of this array's next version, as a write to it passes it back."""
+        alone = self.so_far is None and not self._waiting
         self.add(value, mask, owned)
-        self._inherited = True
+        self._inherited, self.holes = True, holes if alone else []
 
     def place(self, value: Value, index: Index, mask: Value = None) -> None:
         """Add a cotangent of the slice, diagonal or rows that `index` selects."""
         if mask is not None:
             value = self.ops.where(mask, value, 0)
+        self.holes = []
         if not self._everywhere:
             self._regions.append((None if index.arrays else mask, index))
         self._waiting.append((value, index))

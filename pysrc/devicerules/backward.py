@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from devicerules.masks import Masked, unpacked
 from devicerules.primitive import NUMBERS, Formula, Rule, Traced, Value
 from devicerules.tape import STAGE, Edge, Record, settle
 from devicerules.tracer import TRACED_TYPES
-from devicerules.vocabulary import WRITES, Cleared, Fill, Placed, op
+from devicerules.vocabulary import WRITES, Cleared, Fill, Placed, op, sums_in_single, widened
 from devicerules_gpu.accumulator import Accumulator, Total
 from devicerules_gpu.devices.base import LazyDevice
 from devicerules_gpu.errors import Line
+from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Shape
 from devicerules_gpu.spec import Spec
 
@@ -100,11 +102,14 @@ class Backward:
 
     def _pull(self, like: Spec, rule: Rule | None, edges: Sequence[Edge], delta: Any) -> None:
         value, mask, owned = delta.total() if type(delta) is Accumulator else Total(delta, None, False)
+        if like.dtype.char == "e" and rule is not None and sums_in_single(rule):
+            value, edges = widened(value), [(to, f, tuple(map(widened, saved))) for to, f, saved in edges]
         if rule is None or rule.form != "linear":
             elementwise = rule is None or rule.elementwise
             for edge in edges:
                 self._pull_dense(edge, like, elementwise, value, mask)
             return
+        holes = delta.holes if type(delta) is Accumulator else []
         value = op.broadcast(value, like.shape)
         delta = value if mask is None else Masked(value, mask)
         hands_on = rule.pullbacks[0] if rule.name in WRITES else None
@@ -118,14 +123,33 @@ class Backward:
                 part, part_mask = unpacked(result.value)
                 self.accumulator(slot).place(part, result.at, part_mask)
             elif kind is Cleared:
-                cleared = (op.set_in_place if owned else op.setindex)(value, 0, result.at)
-                self.accumulator(slot).inherit(cleared, mask, owned=True)
+                if result.at.arrays or prod(result.at.selected(like.shape)) < like.size:
+                    holes.append(result.at)
+                    cleared = (op.set_in_place if owned else op.setindex)(value, 0, result.at)
+                    self._hand_back(slot, Total(cleared, mask, True), holes)
             elif pullback is hands_on:
-                self.accumulator(slot).inherit(value, mask, owned)
+                self._hand_back(slot, Total(value, mask, owned), holes)
             elif kind not in NUMBERS:
                 result = _fitted(result, result.shape, target)
                 fresh = _is_fresh(unpacked(result)[0], value, target)
                 self.add(slot, op.copy(result) if hands_on and owned and not fresh else result, fresh)
+
+    def _hand_back(self, slot: int, total: Total, holes: list[Index]) -> None:
+        """Pass a write's cotangent to the array's previous version.
+
+        What was overwritten contributes exactly zero, as if `where` had left it out. A mask for each write
+        would cost the whole array, so one is made for all of them, where the chain of writes begins.
+        """
+        like, rule, _ = self.records[slot]
+        if not holes or (type(rule) is Rule and rule.name in WRITES):
+            self.accumulator(slot).inherit(*total, holes)
+            return
+        mask = op.full(True, like.with_dtype(bool))
+        for hole in holes:
+            mask = op.set_in_place(mask, False, hole)
+        self.accumulator(slot).add(
+            total.value, mask if total.mask is None else mask & total.mask, total.owned
+        )
 
     def _pull_dense(self, edge: Edge, like: Spec, elementwise: bool, value: Value, mask: Value) -> None:
         slot, pullback, saved = edge

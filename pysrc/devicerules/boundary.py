@@ -40,6 +40,8 @@ class Entrance:
 
     def enter(self, leaf: Any, activate: Callable[[Value, Spec], Value] | None = None) -> Any:
         """The leaf as the function sees it. If it is floating, `activate` gives it a derivative."""
+        if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "SUTMm":  # text and times
+            return leaf
         if type(leaf) is np.ndarray and context.device is None:
             value = self._held(plain(leaf))
         elif scope.is_scalar(leaf):
@@ -107,8 +109,12 @@ def matching(what: str, tree: Any, structure: trees.Structure) -> list[Any]:
 
 def derivative_for(what: str, given: Any, like: Spec) -> Value:
     """A tangent or a cotangent that the user supplies, checked against the array that it is for."""
+    if like.dtype.kind != "c" and (
+        like_of(given).dtype.kind == "c" if is_array(given) else type(given) is complex
+    ):
+        raise ArgumentTypeError(f"{what} is complex, but belongs to a real array.", "Take xp.real of it.")
     if scope.is_scalar(given) and not like.shape:
-        return _scalar(given if like.dtype.kind == "c" else given.real, like)
+        return _scalar(given, like)
     if not is_array(given) or like_of(given).shape != like.shape:
         found = f"has shape {like_of(given).shape}" if is_array(given) else f"is a {type(given).__name__}"
         raise ArgumentError(

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ from devicerules import scope, trees
 from devicerules.backward import Backward
 from devicerules.context import context
 from devicerules.joint import record_jointly
-from devicerules.primitive import Value, detached
+from devicerules.primitive import NUMBERS, Value, detached
 from devicerules.tape import Record, Tape, Variable
-from devicerules.tracer import Number, Tracer, is_array, read
+from devicerules.tracer import Number, Tracer, is_array, next_time, read
 from devicerules_gpu.errors import Line, TracerError, users_line
 
 
@@ -20,7 +21,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, but a gradient keeps only its arguments and results, and runs it again going back.
 
     `f` must give the same result both times: pass random masks in as arguments, and write to no array
-    from outside.
+    from outside. Its results are new arrays, never views.
     """
 
     @functools.wraps(f, updated=())
@@ -73,7 +74,8 @@ class _Stretch:
 
     def first_run(self) -> Any:
         leaves, structure, records = self._record()
-        self.made, self.reads = self._made(leaves, records), _reads(records)
+        self.f, self.time, self.tape.checkpoints = _with_present_closure(self.f), next_time(), True
+        self.made, self.reads, self.numbers = self._made(leaves, records), _reads(records), _numbers(records)
         values = [leaves[k]._value.value for k in self.made]
         self.results = list(map(detached, values))
         escaped = functools.partial(_escaped, self.line)
@@ -85,10 +87,15 @@ class _Stretch:
     def _walk(self, backward: Backward, cotangents: dict[int, Value]) -> None:
         if context.graph is not None:
             context.graph.forget_duplicates()
-        leaves, _, records = self._record()
+        before, context.unreadable = context.unreadable, range(self.time, next_time())
+        try:
+            leaves, _, records = self._record()
+        finally:
+            context.unreadable = before
         made = self._made(leaves, records)
         again = [detached(leaves[k]._value.value) for k in made]
-        if made != self.made or _reads(records) != self.reads or not all(map(_agree, again, self.results)):
+        alike = (made, _reads(records), _numbers(records)) == (self.made, self.reads, self.numbers)
+        if not alike or not all(map(_agree, again, self.results)):
             raise TracerError(
                 "checkpoint: the function did something else when it ran again.",
                 "Pass everything that changes, such as loop variables and random masks, as arguments.",
@@ -121,8 +128,29 @@ def _reads(records: dict[int, Record]) -> set[int]:
     return {edge[0] for _, _, edges in records.values() for edge in edges} - records.keys()
 
 
+def _numbers(records: dict[int, Record]) -> int:
+    """A fingerprint of the Python numbers that the pullbacks saved."""
+    saved = [x for _, _, edges in records.values() for edge in edges for x in edge[2]]
+    return hash(repr([x for x in saved if type(x) in NUMBERS]))
+
+
+def _with_present_closure(f: Any) -> Callable[..., Any]:
+    """`f`, deaf to later assignments to the variables that it captures, such as a loop's."""
+    if not isinstance(f, FunctionType) or not f.__closure__:
+        return f
+    cells = []
+    for cell in f.__closure__:
+        try:
+            cells.append(CellType(cell.cell_contents))
+        except ValueError:  # not assigned yet
+            cells.append(cell)
+    frozen = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, tuple(cells))
+    frozen.__kwdefaults__ = f.__kwdefaults__
+    return frozen
+
+
 def _agree(a: Value, b: Value) -> bool:
     """Only the CPU can compare without a read from the device."""
     if isinstance(a, (np.ndarray, np.generic)):
-        return a.shape == b.shape and bool(np.allclose(a, b, equal_nan=True))
+        return a.shape == b.shape and bool(np.allclose(a, b, atol=0, equal_nan=True))
     return a.shape == b.shape

@@ -30,15 +30,18 @@ def custom_rule(f: Function, pullback: Function, pushforward: Function | None = 
     `pullback(cotangent, result, *args)` returns a tuple with one gradient for each argument.
     `pushforward(tangents, result, *args)` returns the result's tangent; without it, forward mode
     differentiates the pullback. Arguments and results may be trees, and None stands for zero.
+    Keyword arguments go to all three, and are not differentiated.
     All three get the device's own arrays where they can, and tracers under `compile` or at higher orders.
     """
 
     @functools.wraps(f, updated=())
-    def customised(*args: Any) -> Any:
+    def customised(*args: Any, **options: Any) -> Any:
         if context.device is None and not any(isinstance(x, Tracer) for x in trees.flatten(args)[0]):
-            return f(*args)
+            return f(*args, **options)
         name = getattr(f, "__name__", "the function")
-        call = _Call(name, f, pullback, pushforward, scope.device_of(trees.flatten(args)[0]))
+        forward = pushforward and functools.partial(pushforward, **options)
+        rules = functools.partial(f, **options), functools.partial(pullback, **options), forward
+        call = _Call(name, *rules, scope.device_of(trees.flatten(args)[0]))
         return call.apply(_Values.of(args)).tree(wrap)
 
     return customised

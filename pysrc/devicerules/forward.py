@@ -9,7 +9,7 @@ from devicerules import boundary, scope, trees
 from devicerules.boundary import Entrance, Result
 from devicerules.primitive import NUMBERS, Differentiated, Rule, Value, ended, next_depth, spec_of
 from devicerules.tracer import is_array, like_of, wrap
-from devicerules.vocabulary import IN_PLACE, WRITES, op
+from devicerules.vocabulary import IN_PLACE, WRITES, op, sums_in_single, widened
 from devicerules_gpu.errors import ArgumentTypeError, NoRuleError
 from devicerules_gpu.spec import Spec
 
@@ -65,7 +65,8 @@ def _summed(rule: Rule, values: list[Any], tangents: dict[int, Value], result: V
     for k, tangent in tangents.items():
         if not formulas or (formula := formulas[0 if rule.variadic else k]) is None:
             raise NoRuleError(f"{rule.name} has no forward rule.", "Use reverse mode: dr.vjp or dr.grad.")
-        term = formula(tangent, *rule.saver(formula)(values, result, k))
+        arguments = (tangent, *rule.saver(formula)(values, result, k))
+        term = formula(*map(widened, arguments) if sums_in_single(rule) else arguments)
         if type(term) not in NUMBERS:
             total = term if total is None else total + term
     return total

@@ -106,7 +106,7 @@ def _value_and_gradients(
     if has_aux and not paired:
         raise ArgumentTypeError("With has_aux=True the function must return a pair: (loss, aux).")
     if not (structure.child(0) if has_aux else structure).is_leaf():
-        found = (structure.child(0) if has_aux else structure).type
+        found: Any = (structure.child(0) if has_aux else structure).type
         raise ArgumentTypeError(
             f"The loss must be a real scalar, but it is a {found.__name__}.",
             "To return more than the loss, return (loss, aux) and pass has_aux=True.",

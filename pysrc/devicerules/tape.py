@@ -48,6 +48,7 @@ class Tape:
         self.next_slot: Callable[[], int] = itertools.count().__next__  # atomic, should f use threads
         self.records: dict[int, Record] = {}
         self.open = True
+        self.checkpoints = False
         self.lines: dict[int, Line] | None = {} if context.debugging else None
         self.recorder = context.recorder
         self.quick = self.lines is None and self.recorder is None

@@ -5,6 +5,7 @@ the whole of it is read, since from then on a tape may have saved it. Reading a 
 `devicerules.numpy` supplies the operators and methods.
 """
 
+import itertools
 from math import prod
 from typing import Any
 
@@ -18,6 +19,8 @@ from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError
 from devicerules_gpu.indexing import Index, Step, shape_after
 from devicerules_gpu.spec import Spec
 
+next_time = itertools.count(1).__next__
+
 
 class Store:
     """The contents of an array, shared with its views."""
@@ -25,17 +28,24 @@ class Store:
     __slots__ = ("borrowed", "private", "value", "version")
 
     def __init__(self, value: Value, borrowed: bool = False) -> None:
-        self.value, self.private, self.version = value, False, 0
+        self.value, self.private = value, False
+        self.version = 0
+        """The time of the last write, if there was one."""
         self.borrowed = borrowed
         """The value is the user's plain array, which they may overwrite at any time."""
 
     def current(self) -> Value:
         """The value, for an operation that keeps no reference to it."""
+        if self.version in context.unreadable:
+            raise TracerError(
+                "checkpoint: the function reads an array that was written to after its first run.",
+                "Pass the array as an argument.",
+            )
         return context.graph.capture(self.value) if self.borrowed and context.graph else self.value
 
     def replace(self, value: Value, private: bool) -> None:
         self.value, self.private = value, private
-        self.version += 1
+        self.version = next_time()
 
 
 class Window(Store):
@@ -51,7 +61,7 @@ class Window(Store):
         return self.whole._shared().version
 
     @property
-    def value(self) -> Value:  # type: ignore[override]
+    def value(self) -> Value:
         if context.forgetting or self.whole._shared().borrowed:
             return select(self.whole, self.index)
         if self._cached[1] != self.version:
@@ -80,9 +90,11 @@ class Tracer:
         store = self._shared()
         if store.borrowed:
             return _secured(store.value)
-        if type(store) is not Window:
-            self._value, store.private = store.value, False
-        return store.value
+        store.private = False
+        # A checkpoint that runs again must come through here, to notice a write since its first run.
+        if type(store) is not Window and not (context.tape and context.tape.checkpoints):
+            self._value = store.value
+        return store.current()
 
     def _shared(self) -> Store:
         if self._store is None:
@@ -256,7 +268,7 @@ def concrete(x: Any, use: str) -> Value:
     if carries_gradient(value):
         raise TracerError(
             f"{use} would drop the gradient of a traced array ({spec_of(value)}).",
-            "Use devicerules.numpy for the work, and xp.zeros(...) for a buffer that is assigned to. "
+            "Use devicerules.numpy: its functions take lists too, and xp.zeros(...) gives a buffer. "
             "If no gradient is wanted, pass dr.stop_gradient(x).",
         )
     if isinstance(value, Traced):

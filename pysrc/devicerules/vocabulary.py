@@ -1,18 +1,21 @@
 """Completes `op`: the generated rules, and the words that have no derivative."""
 
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 import devicerules.rules  # noqa: F401  (registers the rules)
 from devicerules.context import context
-from devicerules.primitive import COMPARISONS, NUMBERS, Rule, Value, op, spec_of
+from devicerules.primitive import COMPARISONS, NUMBERS, Rule, Traced, Value, op, spec_of
 from devicerules_gpu import numerics, shapes
+from devicerules_gpu.devices import device_of_type
 from devicerules_gpu.devices.guarded import POSITION
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Axes, Shape
 from devicerules_gpu.spec import DType, Spec, spec
 
-__all__ = ["IN_PLACE", "WRITES", "Cleared", "Fill", "Placed", "aligned", "op"]
+__all__ = ["IN_PLACE", "WRITES", "Cleared", "Fill", "Placed", "aligned", "op", "sums_in_single", "widened"]
 
 for _name in ["logical_not", "invert", "isfinite", "isinf", "isnan"]:
     op.define(Rule(_name, "elementwise", ("x",)))
@@ -162,3 +165,16 @@ def aligned(x: Value, rank: int) -> Value:
     """`x` as the primitives take it: a scalar, or of this rank."""
     shape: Shape = () if type(x) in NUMBERS else x.shape
     return op.reshape(x, shapes.padded(shape, rank)) if 0 < len(shape) < rank else x
+
+
+def sums_in_single(rule: Rule) -> bool:
+    """Whether the rule's formulas count or add up elements, which half precision is too narrow for."""
+    return rule.form == "general" or rule.name in ("mean", "cumsum")
+
+
+def widened(x: Any) -> Any:
+    """A formula's argument, in single precision if it was in half."""
+    if type(x) is Spec:
+        return x.with_dtype("f") if x.dtype.char == "e" else x
+    is_array = isinstance(x, Traced) or device_of_type(type(x))
+    return op.cast(x, np.dtype("f")) if is_array and spec_of(x).dtype.char == "e" else x

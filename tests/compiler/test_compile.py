@@ -1,5 +1,7 @@
 """What `compile` promises: when it traces, what it reads and writes, and what it shares."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -57,6 +59,27 @@ def test_writes_reach_the_caller(device):
     for _ in range(2):
         assert step(params, 0.25) is params[0]
     assert [p.tolist() for p in host(params)] == [[0.25, 0.25], [[-0.5, -0.5]]]
+
+
+def test_assignments_to_items_reach_the_caller():
+    @dataclasses.dataclass
+    class State:
+        mean: np.ndarray
+        layers: list
+
+    @dr.compile
+    def step(params, state, g):
+        params["b"] -= 0.5
+        state.mean = 0.5 * state.mean + g
+        state.layers[0] = (state.layers[0][0] * 2, "name")
+
+    first = np.zeros(2)
+    params, state = {"b": 1.0}, State(first, [(np.ones(1), "name")])
+    assert [step(params, state, np.ones(2)) for _ in range(2)] == [None, None]
+    assert params == {"b": 0} and state.mean.tolist() == [1.5, 1.5] and state.layers == [(4, "name")]
+    assert not first.any()
+    with pytest.raises(ValueError, match="adds to a list"):
+        dr.compile(lambda log, x: log.append(x))([], first)
 
 
 def test_a_write_that_cannot_be_honoured_changes_nothing():

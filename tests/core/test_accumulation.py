@@ -139,3 +139,27 @@ def test_masks_pass_through_row_writes(device, mode):
         [0, 0.25],
         [0, 0.5],
     ]
+
+
+def test_what_a_write_replaces_contributes_exactly_zero(device, mode):
+    def masked(x):
+        y = xp.log(x)
+        y[x <= 0] = 0
+        return xp.sum(y)
+
+    def distances(x):
+        d = xp.sqrt((x[:, None] - x) ** 2)
+        d[0, 0] = d[[1], [1]] = d[2, 2] = 1
+        return xp.sum(d)
+
+    x = dr.to_device(np.array([0.0, 1, 2]), device)
+    assert host(mode(dr.grad(masked))(x)).tolist() == [0, 1, 0.5]
+    assert host(mode(dr.grad(distances))(x)).tolist() == [-4, 0, 4]
+    assert host(mode(dr.hessian(distances))(x)).tolist() == [[0] * 3] * 3
+
+
+def test_half_precision_counts_in_single(device, mode):
+    x = dr.to_device(np.ones(70_000, np.float16), device)
+    for reduction in (xp.mean, xp.max):
+        assert_close(mode(dr.grad(lambda x, f=reduction: 1024 * f(x)))(x)[:1], [1024 / 70_000], rtol=2e-3)
+    assert host(mode(dr.grad(lambda x: xp.sum(xp.cumsum(x[:5000] * 0 + x[:5000]))))(x))[0] == 5000

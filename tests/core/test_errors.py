@@ -23,12 +23,12 @@ def raises(kind, call, *words):
 def test_a_function_with_no_rule(mode):
     raises(
         TypeError,
-        lambda: mode(dr.grad(lambda x: np.histogram(x)[1][0]))(X),
-        "numpy.histogram",
+        lambda: mode(dr.grad(lambda x: np.roots(x)[0]))(X),
+        "numpy.roots",
         "stop_gradient",
     )
     raises(TypeError, lambda: mode(dr.grad(lambda x: np.spacing(x)[0]))(X), "spacing", "no rule")
-    raises(AttributeError, lambda: xp.histogram2d, "histogram2d", "no rule")
+    raises(AttributeError, lambda: xp.roots, "roots", "no rule")
 
 
 def test_an_unsupported_argument_is_not_ignored():

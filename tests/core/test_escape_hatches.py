@@ -104,9 +104,18 @@ def test_checkpoint_notices_a_function_that_does_not_repeat():
     rng = np.random.default_rng(0)
 
     def late_binding(x):
-        for w in (x[0], x[1]):
-            x = dr.checkpoint(lambda y: y * w)(x)  # noqa: B023
+        def scaled(y):
+            return y * k
+
+        for k in (2.0, 3.0):  # noqa: B007
+            x = dr.checkpoint(lambda y: scaled(y))(x * 0)
         return xp.sum(x)
+
+    def overwriting(x):
+        m = xp.ones(2)
+        y = dr.checkpoint(lambda y: y * m)(x * 0)
+        m[0] = 5
+        return xp.sum(y) + xp.sum(m)
 
     def writing(x):
         out = xp.zeros(2)
@@ -115,12 +124,22 @@ def test_checkpoint_notices_a_function_that_does_not_repeat():
 
     for loss in (
         late_binding,
+        overwriting,
         writing,
         dr.checkpoint(lambda x: xp.sum(x * rng.random(2))),
         dr.checkpoint(lambda x: x.__imul__(2)[0]),
     ):
         with pytest.raises(dr.Error, match="checkpoint"):
             dr.grad(loss)(np.ones(2))
+
+
+def test_checkpoint_keeps_the_loop_variable_that_it_saw(mode):
+    def loss(x):
+        for k in (2.0, 3.0):
+            x = dr.checkpoint(lambda y: y * k)(x)  # noqa: B023
+        return xp.sum(x)
+
+    assert mode(dr.grad(loss))(np.zeros(2)).tolist() == [6, 6]
 
 
 def test_debug_names_the_forward_line(device, mode):

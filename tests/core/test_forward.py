@@ -49,6 +49,7 @@ def test_jvp_checks_its_tangents():
     for tangents, words in (
         ((np.ones(3),), r"shape \(3,\)"),
         ((x, x), "structure"),
+        ((x * 1j,), "complex"),
         (x, "tuples"),
         (dr.to_device((x,), "strict"), "devices"),
     ):

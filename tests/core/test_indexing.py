@@ -61,6 +61,9 @@ x[:, :, ::2].reshape(9, 2)[1] = v[:2]; return x
 xp.flip(x, 1)[0, 0] = v; return x
 row = x[xp.argmax(v[:3])]; row *= v; x[:, 0] += v; row[1][::2] = v[:2]; return x * row
 x[0] = v; k = xp.argmin(v) * 0; y = x[:, k, k] * x[k, k, 1]; x[0] *= 2; x[k] += y[:, None]; return x
+r = xp.take(x, 0, axis=0); r *= v; return x
+xp.einsum('iij->ji', x)[1] = v[:3]; xp.real(x)[0, 1] = v; x.conj()[2] *= v; return x
+x[0, x[1] > 0] = v[0]; x[..., 1, v > 0] = 0; x[1, :, v < 0] = 2; return x * x
 y = x.copy(); y[0] = v; return x + y
 y = x[i]; y[0] = v; return x
 a = x[0, 0, 0]; x[0] = v; a += 1; return x * a

@@ -209,3 +209,22 @@ def test_to_device_keeps_dtypes_and_structure(device):
 def test_importing_loads_nothing_heavy():
     loaded = run_python("import sys, devicerules; print(*sys.modules)").split()
     assert not {"scipy", "llvmlite", "juliacall", "juliapkg", "cupy", "mlx", "dask"} & set(loaded)
+
+
+def test_integers_compare_exactly(mode):
+    large, small = np.array([2**64 - 1, 3], np.uint64), np.array([-1, 3])
+
+    def comparisons(xp, u, i):
+        byte = i.astype(xp.uint8)
+        return (
+            xp.greater(u, 0),
+            xp.less(u, -1),
+            xp.equal(u, i),
+            xp.less(i, u),
+            xp.less(byte, 300),
+            xp.clip(byte, 0, 300),
+        )
+
+    np.testing.assert_equal(
+        mode(lambda u, i: comparisons(xp, u, i))(large, small), comparisons(np, large, small)
+    )

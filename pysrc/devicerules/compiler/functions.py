@@ -56,7 +56,11 @@ class _Trace:
 
     def _record(self, f: Callable[..., Any], structure: trees.Structure, arguments: list[Any]) -> None:
         args, kwargs = structure.unflatten(arguments)
-        results, self.structure = trees.flatten(f(*args, **kwargs))
+        before = list(trees.containers((args, kwargs)))
+        result = f(*args, **kwargs)
+        assigned = _assignments(before)
+        self.assigned = list(assigned)
+        results, self.structure = trees.flatten((result, list(assigned.values())) if assigned else result)
         self.written = [
             k for k, x in enumerate(arguments) if isinstance(x, Tracer) and x._store and x._store.version
         ]
@@ -83,6 +87,19 @@ class _Trace:
         return lambda outputs, leaves: outputs[k]
 
 
+def _assignments(before: list[tuple[trees.Path, Any, dict[Any, Any]]]) -> dict[tuple[trees.Path, Any], Any]:
+    """What the function has assigned to the items of its arguments, as in `state["mean"] = ...`."""
+    assigned: dict[tuple[trees.Path, Any], Any] = {}
+    for path, container, old in before:
+        if list(new := trees.children(container)) != list(old):
+            raise ArgumentError(
+                f"compile: the function adds to a {type(container).__name__} argument, or removes from it.",
+                "Return a new one instead.",
+            )
+        assigned |= {(path, key): new[key] for key in old if new[key] is not old[key]}
+    return assigned
+
+
 def _varies(leaf: Any) -> bool:
     """Whether a leaf is a run-time value. Any other is part of a plan's key."""
     return isinstance(leaf, (float, np.inexact)) if scope.is_scalar(leaf) else is_array(leaf)
@@ -100,7 +117,7 @@ class _Compiled:
 
     def __init__(self, trace: _Trace, workspaces: Workspaces) -> None:
         self.device, self.captured, self.written = trace.device, trace.captured, trace.written
-        self.results, self.structure = trace.results, trace.structure
+        self.results, self.structure, self.assigned = trace.results, trace.structure, trace.assigned
         self.run = runnable(trace.computation, workspaces)
 
     def __call__(self, leaves: list[Any], arrays: list[Value]) -> Any:
@@ -140,8 +157,8 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, traced to a graph and fused into kernels at its first call with each kind of arguments.
 
     Shapes, dtypes, ints, bools and strings select a plan; floats are run-time values. Arrays that `f`
-    captures are read at each call. Writes to an argument reach the caller. Inside another transform, `f`
-    simply runs, so put `compile` outermost.
+    captures are read at each call. Writes to an argument, and assignments to its items, reach the caller.
+    Inside another transform, `f` simply runs, so put `compile` outermost.
     """
     plans: dict[Any, _Compiled] = {}
     workspaces, lock = Workspaces(), threading.Lock()
@@ -182,7 +199,13 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
                 plans[key] = plan
                 if len(plans) > _MOST_PLANS:
                     del plans[next(iter(plans))]
-        return plan(leaves, arrays)
+        if not plan.assigned:
+            return plan(leaves, arrays)
+        setters = [trees.setter((args, kwargs), path, key) for path, key in plan.assigned]
+        result, values = plan(leaves, arrays)
+        for assign, value in zip(setters, values):
+            assign(value)
+        return result
 
     return compiled
 

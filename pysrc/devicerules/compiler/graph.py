@@ -126,7 +126,8 @@ class Graph:
             return ended("a compiled function")
         return TracerError(
             f"{use} needs the data of an array ({node.like}), which is not known under compile.",
-            "Select with xp.where(condition, a, b), or decide outside. Floats are run-time values too; "
+            "Branch with xp.where(condition, a, b), and index a plain array with xp.asarray(plain)[i]. "
+            "Floats are run-time values too; "
             "pass a bool, an int or a string to compile one version for each value.",
         )
 
@@ -225,7 +226,7 @@ class Graph:
         node = self._node("update", (x, value, *self._indices(x.shape, index)), (kind, index.steps), x.like)
         node.line = users_line() if index.arrays else None
         if (row := row_of(index.steps)) is not None and not index.arrays and node not in self._row_writes:
-            chain = self._row_writes[node] = self._row_writes.pop(x, None) or RowWrites(x)
+            chain = self._row_writes[node] = self._row_writes.pop(x, RowWrites(x))
             chain.latest[row] = node
         return node
 

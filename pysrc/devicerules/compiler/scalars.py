@@ -27,12 +27,15 @@ def _logaddexp(e: Expressions, x: Expression, y: Expression) -> Expression:
 
 def _power(e: Expressions, x: Expression, y: Expression) -> Expression:
     exponent = y.detail if y.name == "number" else None
+    if exponent == 0.5:
+        return e.apply("sqrt", x)
     if exponent not in range(-4, 9):
         return e.apply("power", x, y)
     result = e.number(1, x.dtype)
+    x = e.apply("divide", result, x) if y.detail < 0 else x
     for k in range(abs(int(y.detail))):
         result = e.apply("multiply", result, x) if k else x
-    return e.apply("divide", e.number(1, x.dtype), result) if y.detail < 0 else result
+    return result
 
 
 def _magnitude(comparison: str, otherwise: bool) -> Callable[[Expressions, Expression], Expression]:

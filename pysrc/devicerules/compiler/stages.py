@@ -31,7 +31,8 @@ class Stages:
         groups = list(_grouped(list(_operations(nodes, outputs, device))))
         last_use = {x: k for k, group in enumerate(groups) for _, _, parents in group for x in parents}
         last_use |= dict.fromkeys(outputs, len(groups))
-        self.stages, self._description = [], []
+        self.stages: list[Any] = []
+        self._description: list[str] = []
         for k, group in enumerate(groups):
             made = {node: None for node, _, _ in group}
             takes = list({x: None for _, _, parents in group for x in parents if x not in made})

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from functools import lru_cache
-from math import pi
+from math import inf, pi
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from devicerules.numpy._indexing import deliver, nonzero
 from devicerules.numpy._operands import (
     BOOL,
-    INTP,
     Kind,
     Operands,
     array_of,
@@ -53,8 +52,16 @@ def evaluate(name: str, compute: Formula, arguments: tuple[Any, ...], dtype: Any
     given = operands(name, arguments)
     kinds = given.kinds if dtype is None else (dtype_for(dtype, given.device),) * len(arguments)
     loop = _loop(name, given.device, *kinds)
-    if any(kind is int for kind in kinds) and loop[0].kind in "iu" and name in COMPARISONS.values():
-        loop = [INTP, INTP]  # the array's dtype may not hold the Python integer
+    if loop[0].kind in "iu" and name in COMPARISONS.values():
+        low, high = identity("max", loop[0]), identity("min", loop[0])
+        if any(type(x) is int and not low <= x <= high for x in given.values):  # beyond all of the array
+            values = [(inf if x > 0 else -inf) if type(x) is int else x for x in given.values]
+            given, loop = given._replace(values=values), [np.dtype(np.float32)] * 2
+        elif loop[0] != loop[1]:  # uint64 against int64: below zero the sign decides
+            x, y = conformed(name, given, loop)
+            alike = compute(op.cast(x, np.dtype(np.uint64)), op.cast(y, np.dtype(np.uint64)))
+            signed, order = (x, (0, 1)) if loop[0].kind == "i" else (y, (1, 0))
+            return op.where(signed < 0, compute(*order), alike)
     return compute(*conformed(name, given, loop))
 
 
@@ -225,14 +232,20 @@ def clip(
     low, high = a_min if min is None else min, a_max if max is None else max
     given = operands("clip", [a, *(bound for bound in (low, high) if bound is not None)])
     dtype = promoted(given)
-    x, *bounds = conformed("clip", given, [dtype] * len(given.values))
     lowest, highest = identity("max", dtype), identity("min", dtype)
+    if dtype.kind in "iu":  # a Python bound may lie outside the dtype
+        given.values[1:] = [
+            sorted([lowest, x, highest])[1] if type(x) is int else x for x in given.values[1:]
+        ]
+    x, *bounds = conformed("clip", given, [dtype] * len(given.values))
     return deliver(
         wrap(op.clip(x, lowest if low is None else bounds[0], highest if high is None else bounds[-1])), out
     )
 
 
 def real(val: Any) -> Any:
+    if isinstance(val, Tracer) and val._like.dtype.kind != "c":
+        return val
     return wrap(op.real(array_of("real", val)))
 
 

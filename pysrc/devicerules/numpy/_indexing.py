@@ -20,6 +20,7 @@ from devicerules.tracer import (
     read,
     select,
     wrap,
+    wrap_array,
     write,
 )
 from devicerules.vocabulary import aligned, op
@@ -215,15 +216,17 @@ def setitem(x: Any, key: Any, value: Any) -> None:
 def _set_where(x: Any, key: Any, value: Any) -> bool:
     """`x[mask] = value` as a select, if the value is the same for each point. That needs no count."""
     items = list(key if type(key) is tuple else (key,))
+    basic = (slice, type(...)) if shape(value) else (slice, type(...), int)
     masks = [k for k, item in enumerate(items) if is_array(item) and like_of(item).dtype.kind == "b"]
-    if len(masks) != 1 or sum(type(item) in (slice, type(...)) for item in items) != len(items) - 1:
+    if len(masks) != 1 or sum(type(item) in basic for item in items) != len(items) - 1:
         return False
     (place,) = masks
     mask, rank = items[place], len(shape(items[place]))
     items[place : place + 1] = [slice(None)] * rank
-    target = getitem(x, tuple(items) or ...)
-    spare = len(target.shape) - len(items) + 1
-    before = place + (spare - 1 if any(item is ... for item in items[:place]) else 0)
+    ellipsis = [k for k, item in enumerate(items) if item is ...]
+    target = getitem(x, tuple(items) if ellipsis else (*items, ...))
+    spare = len(shape(x)) - len(items) + 1 if ellipsis and ellipsis[0] < place else 0
+    before = sum(type(item) is slice for item in items[:place]) + spare
     after = len(target.shape) - before - rank
     if len(shape(value)) > after or shape(mask) != target.shape[before : before + rank]:
         return False
@@ -317,7 +320,7 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: s
             value = op.remainder(value, a.shape[axis])
         elif mode == "clip":
             value = op.clip(value, 0, a.shape[axis] - 1)
-        indices = wrap(value)
+        indices = wrap_array(value)  # as a scalar it would give a view
     return deliver(getitem(a, (slice(None),) * axis + (indices,)), out)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import array_of, arrays, axes_of, dtype_for
 from devicerules.numpy._reductions import sum as total
-from devicerules.numpy._views import diagonal, ndim
+from devicerules.numpy._views import diagonal, ndim, shape, transpose
 from devicerules.primitive import Value, spec_of
 from devicerules.tracer import wrap
 from devicerules.vocabulary import aligned, op
@@ -114,6 +114,8 @@ def einsum(
                 raise ArgumentError(
                     f"einsum: {label!r} has the lengths {lengths[label]} and {n} in {subscripts!r}."
                 )
+    if len(inputs) == 1 and set(inputs[0]) == set(output) and dtype is None:
+        return deliver(_viewed(operands[0], inputs[0], output, lengths), out)
     terms = [_distinct(labels, x, lengths) for labels, x in zip(inputs, values)]
 
     def needed(*taken: int) -> set[str]:
@@ -128,6 +130,17 @@ def einsum(
         del terms[j]
     labels, x = _summed(terms[0], set(output))
     return deliver(wrap(op.copy(_permuted(x, [labels.index(label) for label in output]))), out)
+
+
+def _viewed(a: Any, labels: str, output: str, lengths: dict[str, int]) -> Any:
+    """With nothing to sum, the result is a view."""
+    if shape(a) != tuple(lengths[label] for label in labels):
+        raise ArgumentError(f"einsum: {labels!r} has no diagonal in shape {shape(a)}.")
+    while repeated := next((label for label in labels if labels.count(label) > 1), None):
+        first, last = labels.index(repeated), labels.rindex(repeated)
+        a = diagonal(a, 0, first, last)
+        labels = labels[:first] + labels[first + 1 : last] + labels[last + 1 :] + repeated
+    return transpose(a, [labels.index(label) for label in output])
 
 
 Term = tuple[str, Value]

@@ -119,7 +119,10 @@ for _module, _names in {
 }.items():
     for _name in _names.split():
         _method(_name)(getattr(_module, _name))
-_method("conj")(_method("conjugate")(UFUNCS["conjugate"]))
+_method("conj")(_method("conjugate")(lambda x: UFUNCS["conjugate"](x) if x._like.dtype.kind == "c" else x))
+_method("__round__")(lambda x, ndigits=0: _elementwise.round(x, ndigits))
+_method("__divmod__")(lambda x, y: (x // y, x % y))
+_method("__rdivmod__")(lambda x, y: (y // x, y % x))
 _method("flatten")(lambda x, order="C": _creation.copy(_views.ravel(x, order)))
 _method("fill")(lambda x, value: _indexing.setitem(x, ..., value))
 _method("sort")(lambda x, axis=-1, **options: _indexing.setitem(x, ..., _reductions.sort(x, axis, **options)))
@@ -171,7 +174,9 @@ def _formatted(x: Tracer, format_spec: str) -> str:
 
 @_method("__array__")
 def _to_numpy(x: Tracer, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-    value = unwritable(concrete(x, "np.asarray(x), or assigning to a plain array,"))
+    value = unwritable(
+        concrete(x, "Converting to NumPy, by np.asarray or by indexing or assigning to a plain array,")
+    )
     return np.array(value, dtype, copy=copy or None)
 
 
