@@ -40,9 +40,15 @@ for _module in (
     _arranging, _creation, _elementwise, _indexing, _joining, _pointwise, _polynomials, _products,
     _reductions, _sampled, _scans, _searching, _statistics, _vectors, _views,
 ):  # fmt: skip
-    for _name in _module.__all__:
-        _exports[_name] = getattr(_module, _name)
-        _exports[_name].__doc__ = _exports[_name].__doc__ or f"`numpy.{_name}`, on any device."
+    _exports |= {name: getattr(_module, name) for name in _module.__all__}
+for _prefix, _functions in {
+    "numpy": {name: x for name, x in _exports.items() if name not in _SHARED},
+    "numpy.fft": {name: getattr(fft, name) for name in fft.__all__},
+    "numpy.linalg": {name: getattr(linalg, name) for name in linalg.__all__},
+}.items():
+    for _name, _function in _functions.items():
+        if not _function.__doc__:
+            _function.__doc__ = f"`{_prefix}.{_name}`, on any device."
 __all__ = sorted(_exports)
 
 
