@@ -24,7 +24,7 @@ class Accumulator:
     """`ops` holds the primitives. They may be traced, which is what makes higher orders work."""
 
     def __init__(self, ops: Any, like: Spec) -> None:
-        self.ops, self.like = ops, like
+        self.ops, self.like, self._half = ops, like, like.dtype.char == "e"
         self.so_far: Value = None
         self._owned = False
         self._mask: Value = None  # still to be applied to the value
@@ -54,7 +54,7 @@ class Accumulator:
         self._widen()
         if self._owned:
             self.so_far = self.ops.add_in_place(self.so_far, value, WHOLE)
-        elif owned and self.like.dtype != np.float16:
+        elif owned and not self._half:
             self.so_far, self._owned = self.ops.add_in_place(value, self.so_far, WHOLE), True
         else:
             self.so_far = self.so_far + value
@@ -66,7 +66,7 @@ class Accumulator:
 
     def withdraw(self) -> Value:
         """Take out the dense sum so far, if there is a plain one, for a kernel to add to and give back."""
-        if self._mask is not None or self.like.dtype == np.float16:
+        if self._mask is not None or self._half:
             return None
         value, self.so_far, self._owned = self.so_far, None, False
         return value
@@ -94,7 +94,7 @@ class Accumulator:
             self._flush()
             # Joining masks at each step of a loop that reads the buffer it fills would cost n^2.
             self._everywhere |= self._inherited
-        if self.like.dtype == np.float16:
+        if self._half:
             self.so_far = self.ops.cast(self.so_far, self.like.dtype)
         return Total(
             self.so_far, None if self._everywhere and self._mask is None else self._reached(), self._owned
@@ -113,7 +113,7 @@ class Accumulator:
             self._owned = self.so_far.shape == self.like.shape
 
     def _widen(self) -> None:
-        if self.like.dtype == np.float16:
+        if self._half:
             self.so_far = self.ops.cast(self.so_far, np.dtype(np.float32))
 
     def _own(self) -> None:

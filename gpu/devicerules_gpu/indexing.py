@@ -36,6 +36,15 @@ class Index(NamedTuple):
         return self.points + shape[len(self.arrays) :] if self.arrays else shape
 
     @property
+    def row(self) -> int | None:
+        """The row, if the index is just one integer on the first axis."""
+        if len(self.steps) == 1 and not self.arrays:
+            kind, key = self.steps[0]
+            if kind == "slice" and len(key) == 1 and type(key[0]) is int:
+                return key[0]
+        return None
+
+    @property
     def points(self) -> Shape:
         """The shape that the integer arrays broadcast to."""
         return shapes.broadcast("indexing", [array.shape for array in self.arrays])

@@ -19,11 +19,12 @@ _SMALL = 1 << 14
 class Spec:
     """A shape, a dtype and a device: all that `similar` needs. Make one with `spec`."""
 
-    __slots__ = ("device", "dtype", "light", "shape", "size")
+    __slots__ = ("device", "dtype", "light", "scalar", "shape", "size")
 
     def __init__(self, shape: Shape, dtype: DType, device: "Device") -> None:
         self.shape, self.dtype, self.device = shape, dtype, device
         self.size = prod(shape)
+        self.scalar: Spec = spec((), dtype, device) if shape else self
         self.light = dtype.char in "fd" and self.size <= _SMALL and device.name == "cpu"
         """Real, on the CPU and so small that allocating costs less than tracking who owns a buffer."""
 

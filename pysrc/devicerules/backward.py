@@ -21,6 +21,8 @@ from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Shape
 from devicerules_gpu.spec import Spec
 
+_STRUCTURED = frozenset({"sum", "mean", "trace", "diagonal", "getindex"})
+
 
 class Backward:
     """One backward pass. It consumes `records`, freeing each one's saved values as it goes."""
@@ -66,6 +68,8 @@ class Backward:
             elif rule is not None and type(rule) is not Rule:
                 rule(self, delta)  # a record that walks itself, such as a checkpoint's
             elif self.lines is None or rule is None:
+                if type(delta) is not Accumulator and self._pulled_lightly(like, rule, edges, delta):
+                    continue
                 self._pull(like, rule, edges, delta)
                 if isinstance(like.device, LazyDevice) and next(self._pulled) % STAGE == 0:
                     sums = [x for x in cotangents.values() if type(x) is Accumulator]
@@ -84,11 +88,11 @@ class Backward:
         return accumulator
 
     def add(self, slot: int, cotangent: Value, owned: bool = False) -> None:
-        like, so_far = self.records[slot][0], self.cotangents.get(slot)
+        like = self.records[slot][0]
         if type(cotangent) is Masked:
             self.accumulator(slot).add(cotangent.value, cotangent.mask, owned)
-        elif like.light and type(so_far) is not Accumulator and cotangent.shape == like.shape:
-            self.cotangents[slot] = cotangent if so_far is None else so_far + cotangent
+        elif like.light and cotangent.shape == like.shape:
+            self._add_dense(slot, cotangent)
         else:
             self.accumulator(slot).add(cotangent, None, owned)
 
@@ -99,6 +103,38 @@ class Backward:
             return cotangent
         value, mask, _ = cotangent.total()
         return value if mask is None else Masked(value, mask)
+
+    def _pulled_lightly(self, like: Spec, rule: Any, edges: Sequence[Edge], delta: Value) -> bool:
+        """A short cut for a small dense cotangent: a scalar operand, a total, or a part of an array."""
+        records = self.records
+        if rule.elementwise:
+            for slot, _, _ in edges:
+                if records[slot][0] is not like and records[slot][0] is not like.scalar:
+                    return False
+            for slot, pullback, saved in edges:
+                if type(result := pullback(delta, *saved)) is not int:
+                    self._add_dense(slot, result if records[slot][0] is like else op.sum(result, None))
+            return True
+        if rule.name not in _STRUCTURED:
+            return False
+        ((slot, pullback, saved),) = edges
+        result = pullback(delta, *saved)
+        if type(result) is Placed:
+            self.accumulator(slot).place(result.value, result.at)
+        elif slot in self.cotangents and type(self.cotangents[slot]) is not Accumulator:
+            self.cotangents[slot] = self.cotangents[slot] + result.value
+        elif records[slot][0].light and isinstance(result.value, np.floating):
+            self._add_dense(slot, like.device.full(records[slot][0].shape, like.dtype, float(result.value)))
+        else:
+            self.add(slot, result.value)
+        return True
+
+    def _add_dense(self, slot: int, cotangent: Value) -> None:
+        so_far = self.cotangents.get(slot)
+        if type(so_far) is Accumulator:
+            so_far.add(cotangent)
+        else:
+            self.cotangents[slot] = cotangent if so_far is None else so_far + cotangent
 
     def _pull(self, like: Spec, rule: Rule | None, edges: Sequence[Edge], delta: Any) -> None:
         value, mask, owned = delta.total() if type(delta) is Accumulator else Total(delta, None, False)

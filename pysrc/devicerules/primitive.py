@@ -109,8 +109,11 @@ for _method, _word in COMPARISONS.items():
     _define_operator(_method, _word)
 
 
+_HOST_TYPES = frozenset({np.ndarray, np.float32, np.float64})
+
+
 def spec_of(x: Value) -> Spec:
-    if type(x) is np.ndarray:
+    if type(x) in _HOST_TYPES:
         return spec(x.shape, x.dtype, CPU)
     if isinstance(x, Traced):
         return x.like

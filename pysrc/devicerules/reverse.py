@@ -9,6 +9,7 @@ import numpy as np
 from devicerules import boundary, scope, trees
 from devicerules.backward import Backward
 from devicerules.boundary import Entrance, Result
+from devicerules.context import context
 from devicerules.primitive import Traced, Value, detached, spec_of
 from devicerules.tape import Tape, Variable
 from devicerules.tracer import Number, Tracer, is_array, read
@@ -88,6 +89,8 @@ class Recording:
 
 
 def chosen_arguments(argnums: int | Sequence[int], args: Sequence[Any]) -> list[int]:
+    if type(argnums) is int and 0 <= argnums < len(args):
+        return [argnums]
     positions = (argnums,) if isinstance(argnums, (int, np.integer)) else argnums
     chosen = [k % len(args) for k in positions if -len(args) <= k < len(args)]
     if len(set(chosen)) < len(positions):
@@ -102,8 +105,7 @@ def _value_and_gradients(
 ) -> tuple[Any, Any]:
     recording = Recording()
     leaves, structure = recording.run(f, args, kwargs, chosen)
-    paired = structure.type in (tuple, list) and structure.num_children == 2
-    if has_aux and not paired:
+    if has_aux and not (structure.type in (tuple, list) and structure.num_children == 2):
         raise ArgumentTypeError("With has_aux=True the function must return a pair: (loss, aux).")
     if not (structure.child(0) if has_aux else structure).is_leaf():
         found: Any = (structure.child(0) if has_aux else structure).type
@@ -112,10 +114,16 @@ def _value_and_gradients(
             "To return more than the loss, return (loss, aux) and pass has_aux=True.",
         )
     loss = leaves[0].value if type(leaves[0]) is Result else leaves[0]
-    _require_real_scalar(loss)
+    if type(loss) is not Variable or loss.like.shape or loss.like.dtype.kind != "f":
+        _require_real_scalar(loss)
     result = structure.unflatten(map(recording.leave, leaves))
-    seeds = [(loss, op.full(1, loss.like))] if type(loss) is Variable else []
+    seeds = [(loss, _one(loss.like))] if type(loss) is Variable else []
     return result, recording.as_arguments(recording.pull(seeds, once=True))
+
+
+def _one(like: Spec) -> Value:
+    """Arithmetic on NumPy's scalars is many times faster than on its 0-d arrays."""
+    return like.dtype.type(1) if like.light and context.graph is None else op.full(1, like)
 
 
 def _require_real_scalar(loss: Any) -> None:

@@ -20,6 +20,8 @@ def is_scalar(leaf: Any) -> bool:
 def device_of(leaves: Iterable[Any]) -> Device:
     """The first array's device; without one, that of the enclosing transform."""
     for leaf in leaves:
+        if type(leaf) is np.ndarray:
+            return CPU
         if is_array(leaf) and not is_scalar(leaf):
             return like_of(leaf).device
     return context.device or CPU

@@ -84,7 +84,8 @@ class Tracer:
 
     @property
     def _like(self) -> Spec:
-        return spec_of(self._value if self._store is None else self._store.value)
+        value = self._value if self._store is None else self._store.value
+        return value.like if isinstance(value, Traced) else spec_of(value)
 
     def _read(self) -> Value:
         store = self._shared()
@@ -176,6 +177,8 @@ def borrow(x: Any) -> Tracer:
 
 def plain(x: Any) -> Value:
     """A device's array as the primitives can take it."""
+    if type(x) is np.ndarray and x.dtype.isbuiltin and x.dtype.kind in "biufc":
+        return x
     if isinstance(x, np.ndarray):
         if isinstance(x, np.matrix) or hasattr(x, "mask") or x.dtype.kind not in "biufc":
             raise ArgumentTypeError(
@@ -204,7 +207,7 @@ def select(x: Tracer, index: Index) -> Value:
     base, steps = x._path()
     steps += index.steps
     store = base._shared()
-    if any(kind == "broadcast" for kind, _ in steps):  # repeats elements, so no index can stand for it
+    if _repeats(steps):  # repeats elements, so no index can stand for it
         value = _follow(read(base), steps)
         return op.getindex(value, Index((), index.arrays)) if index.arrays else value
     value = store.current()
@@ -217,6 +220,10 @@ def select(x: Tracer, index: Index) -> Value:
     if store.borrowed and context.graph is None:
         return _secured(value)
     return op.copy(value) if store.private else value
+
+
+def _repeats(steps: tuple[Step, ...]) -> bool:
+    return "broadcast" in dict(steps)
 
 
 def _follow(value: Value, steps: tuple[Step, ...]) -> Value:
@@ -232,7 +239,7 @@ def write(x: Tracer, word: str, value: Value, index: Index) -> None:
     store, index = base._shared(), Index(steps + index.steps, index.arrays)
     if store.borrowed:
         raise plain_target()
-    if any(kind == "broadcast" for kind, _ in index.steps):
+    if _repeats(index.steps):
         raise ArgumentError("assignment: a broadcast view is read-only.", "Write to its copy().")
     old = store.value
     if word == "setindex" and not index.steps and not index.arrays and hasattr(value, "shape"):

@@ -109,6 +109,13 @@ def test_results_are_separate_and_never_overwritten(device):
     assert host(x).tolist() == [[1, 1], [1, 1]]
 
 
+def test_a_large_result_is_reused_only_when_nothing_refers_to_it():
+    f, x = dr.compile(lambda x, k: x + k), np.zeros(100_000)
+    kept = [f(x, 1.0), f(x, 2.0)[::2], memoryview(f(x, 3.0))]
+    assert len({f(x, 4.0).ctypes.data for _ in range(5)}) == 1
+    assert [each[0] for each in kept] == [1, 2, 3]
+
+
 def test_it_nests_in_other_transforms():
     cube = dr.compile(lambda x: x**3)
     assert dr.grad(cube)(2.0) == 12 and dr.compile(lambda x: cube(x) + 1)(2.0) == 9

@@ -26,6 +26,7 @@ UPDATES = {"setindex": "set", "addindex": "add", "mulindex": "mul", "maxindex": 
 COMBINERS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 """For each kind of update but "set", the elementwise operation that joins the old value and the new."""
 
+_NOTHING = nullcontext()
 _OPERATORS: dict[str, Callable[..., Array]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -66,7 +67,7 @@ class Device:
 
     def tracing(self, foreign: tuple[type, ...]) -> AbstractContextManager[None]:
         """While this lasts, the operators of our arrays defer to operands of the `foreign` types."""
-        return nullcontext()
+        return _NOTHING
 
     def beside(self, arrays: Sequence[Any]) -> AbstractContextManager[Any]:
         """While this lasts, work goes to the GPU that holds these arrays, if there are several GPUs."""

@@ -26,8 +26,11 @@ class Cpu(Device):
         return np.asarray(x)
 
     def full(self, shape: Shape, dtype: DType, number: complex) -> Array:
-        is_zero = number == 0 and str(number)[0] != "-"
-        return np.zeros(shape, dtype) if is_zero else np.full(shape, number, dtype)
+        if number == 0 and str(number)[0] != "-":
+            return np.zeros(shape, dtype)
+        x = np.empty(shape, dtype)
+        x[...] = number
+        return x
 
     def copy(self, x: Array) -> Array:
         return np.array(x, order="C")
@@ -59,6 +62,18 @@ class Cpu(Device):
             return super().sum(x, axes)
         return self.lib.add.reduce(x, axes, None, None, axes is not None)
 
+    def mean(self, x: Array, axes: Axes) -> Array:
+        if x.dtype.char == "e" or not x.size:
+            return super().mean(x, axes)
+        total = self.sum(x, axes)
+        return total / (x.size // total.size)
+
+    def trace(self, x: Array) -> Array:
+        return self.sum(x.diagonal(), None)
+
+    def getindex(self, x: Array, index: Index) -> Array:
+        return super().getindex(x, index) if index.row is None else x[index.row, ...]
+
     def matmul(self, a: Array, b: Array) -> Array:
         return _for_blas(a) @ _for_blas(b)
 
@@ -84,7 +99,13 @@ class Cpu(Device):
         return x
 
     def update(self, kind: str, x: Array, value: Array, index: Index) -> Array:
-        return super().update(kind, np.asarray(x), value, index)
+        if (row := index.row) is None or kind not in ("set", "add"):
+            return super().update(kind, np.asarray(x), value, index)
+        if kind == "set":
+            x[row] = value
+        else:
+            x[row] += value
+        return x
 
 
 def _row_major(value: Array) -> Array:
@@ -92,6 +113,8 @@ def _row_major(value: Array) -> Array:
 
 
 def _for_blas(x: Array) -> Array:
+    if x.flags.forc:
+        return x
     return x if x.itemsize in x.strides[-2:] and min(x.strides[-2:]) > 0 else np.ascontiguousarray(x)
 
 

@@ -1,5 +1,6 @@
 """Merges loops over the same extents, where that saves a pass over memory."""
 
+from collections import defaultdict
 from math import prod
 
 from devicerules_gpu.kernels.ir import Buffer, Expression, Loop
@@ -15,8 +16,13 @@ def merged(program: Program) -> list[Step]:
     written: dict[Buffer, int] = {}  # the last step that did
     read: dict[Buffer, int] = {}
     loaded: dict[Expression, int] = {}
+    fills: dict[Buffer, Step] = {}  # put off until they are needed, so that they keep no loops apart
+    before: dict[int, list[Step]] = defaultdict(list)
     for step in program.steps:
         sources, targets, place = reads(step), writes(step), len(steps)
+        if _is_fill(step) and targets[0] not in written and targets[0] not in fills:
+            fills[targets[0]] = step
+            continue
         if isinstance(step, Loop):
             loads = step.loads()
             producer = max([written.get(buffer, -1) for buffer in sources], default=-1)
@@ -32,10 +38,24 @@ def merged(program: Program) -> list[Step]:
                 loaded[load] = max(place, loaded.get(load, -1))
         if place == len(steps):
             steps.append(step)
+        for buffer in fills.keys() & {*sources, *targets} if fills else ():
+            before[place].append(fills.pop(buffer))
+            written[buffer] = place
         for buffer in sources:
             read[buffer] = max(place, read.get(buffer, -1))
         written.update(dict.fromkeys(targets, place))
-    return _without_dead_stores(steps, program)
+    ordered = [each for k, step in enumerate(steps) for each in (*before.get(k, ()), step)]
+    return _without_dead_stores([*ordered, *fills.values()], program)
+
+
+def _is_fill(step: Step) -> bool:
+    """Whether the step only sets a buffer to one number."""
+    return (
+        isinstance(step, Loop)
+        and len(step.sinks) == len(step.expressions) == 1
+        and step.sinks[0].kind == "set"
+        and step.sinks[0].value.name == "number"
+    )
 
 
 def _absorb(host: Step, guest: Loop) -> bool:

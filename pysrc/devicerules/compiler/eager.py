@@ -17,7 +17,7 @@ from devicerules.compiler.graph import Graph, Node
 from devicerules.compiler.inference import REDUCTIONS
 from devicerules.compiler.targets import Computation, runnable
 from devicerules.context import context
-from devicerules.primitive import Formula, Rule, Value, spec_of
+from devicerules.primitive import NUMBERS, Formula, Rule, Value, spec_of
 from devicerules.tracer import is_array
 from devicerules.vocabulary import IN_PLACE
 from devicerules_gpu import shapes
@@ -36,17 +36,19 @@ _workspaces = Workspaces()
 def fused(function: Callable[..., Any], device: Device, *arguments: Any) -> Any:
     """`function(*arguments)`, fused. The function returns a value, or a tuple of values and None."""
     arrays: list[Value] = []
+    descriptions = tuple([_described(x, device, arrays) for x in arguments])
+    return _compiled(function, device, descriptions)(arrays, arguments)
 
-    def described(x: Any) -> Any:
-        if type(x) is Index:
-            return (Index, x.steps, tuple(map(described, x.arrays)))
-        if not is_array(x):
-            return (None, x, repr(x))  # 1 == 1.0, and 0.0 == -0.0
-        array, steps = _compact(np.asarray(x) if device is CPU else x) if _has_kernels(device) else (x, ())
-        arrays.append(array)
-        return (Node, spec_of(array), steps)
 
-    return _compiled(function, device, tuple(map(described, arguments)))(arrays, arguments)
+def _described(x: Any, device: Device, arrays: list[Value]) -> Any:
+    """What a plan depends on in this argument. Its arrays are appended to `arrays`."""
+    if type(x) is Index:
+        return (Index, x.steps, tuple([_described(array, device, arrays) for array in x.arrays]))
+    if not is_array(x):
+        return (None, x, type(x) in NUMBERS and repr(x))  # 1 == 1.0, and 0.0 == -0.0
+    array, steps = _compact(np.asarray(x) if device is CPU else x) if _has_kernels(device) else (x, ())
+    arrays.append(array)
+    return (Node, spec_of(array), steps)
 
 
 def _has_kernels(device: Device) -> bool:

@@ -23,7 +23,7 @@ from devicerules.numpy._operands import (
 )
 from devicerules.primitive import COMPARISONS, NUMBERS, Formula, Value, spec_of
 from devicerules.tape import Variable
-from devicerules.tracer import Number, Tracer, wrap
+from devicerules.tracer import Number, Tracer, View, wrap
 from devicerules.vocabulary import op
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.guarded import identity
@@ -89,18 +89,38 @@ def ufunc(name: str, compute: Formula | None = None) -> Function:
     return function
 
 
-# The two functions below are `Tape.apply` written out for light arrays, where Python's overhead is the cost.
+# The three functions below are `Tape.apply` written out for light arrays, where overhead is the cost.
+
+
+def quick_total(rule: Any, x: Any) -> Tracer | None:
+    """A reduction of a light array to a scalar, or None if `x` is not one."""
+    a = x._value if type(x) is Tracer else x._read() if type(x) is View and not x._shared().borrowed else None
+    if type(a) is not Variable or not a.like.light or not (tape := a.level).quick:
+        return None
+    arguments = (a.value, None) if rule.statics else (a.value,)
+    result, slot, like = rule.apply(*arguments), tape.next_slot(), a.like.scalar
+    tape.records[slot] = (like, rule, ((a.slot, rule.pullbacks[0], rule.savers[0](arguments, result, 0)),))
+    return Tracer(Variable(result, tape, slot, like))
 
 
 def _quick_unary(rule: Any, general: Function) -> Function:
     compute, (pullback,), (save,) = rule.apply, rule.pullbacks, rule.savers
+    native = getattr(np, rule.name)
 
     def function(x: Any, /, *rest: Any, **options: Any) -> Any:
-        if type(x) is Tracer and type(a := x._value) is Variable and not rest and not options:
+        a = (
+            x._value
+            if type(x) is Tracer
+            else x._read()
+            if type(x) is View and not x._shared().borrowed
+            else None
+        )
+        if type(a) is Variable and not rest and not options:
             like, tape = a.like, a.level
             if like.light and tape.quick:
-                result, slot = compute(a.value), tape.next_slot()
-                tape.records[slot] = (like, None, ((a.slot, pullback, save((a.value,), result, 0)),))
+                value, slot = a.value, tape.next_slot()
+                result = native(value) if type(value) is np.ndarray else compute(value)
+                tape.records[slot] = (like, None, ((a.slot, pullback, save((value,), result, 0)),))
                 return Tracer(Variable(result, tape, slot, like))
         return general(x, *rest, **options)
 
@@ -117,24 +137,30 @@ def binary_operator(name: str, reflected: bool = False) -> Function:
     )  # fmt: skip
 
     def method(x: Tracer, y: Any) -> Any:
-        if type(a := x._value) is not Variable or not (like := a.like).light or not (tape := a.level).quick:
+        a = x._read() if type(x) is View and not x._shared().borrowed else x._value
+        if type(a) is not Variable or not (like := a.like).light or not (tape := a.level).quick:
             return general(x, y)
         edges: Any
-        if type(y) is Tracer and type(b := y._value) is Variable and b.like is like and b.level is tape:
+        kind = None
+        if type(y) is float or type(y) is int:
+            pair = (float(y), a.value) if reflected else (a.value, float(y))
+            result = compute(*pair)
+            edges = ((a.slot, pull_own, save_own(pair, result, 0)),)
+        elif type(y) is Tracer and type(b := y._value) is Variable and b.level is tape:
+            if b.like is not like:
+                if b.like is not like.scalar:
+                    return general(x, y)
+                kind = rule  # its cotangent needs summing
             pair = (b.value, a.value) if reflected else (a.value, b.value)
             result = compute(*pair)
             edges = (
                 (a.slot, pull_own, save_own(pair, result, 0)),
                 (b.slot, pull_other, save_other(pair, result, 0)),
             )
-        elif type(y) is float or type(y) is int:
-            pair = (float(y), a.value) if reflected else (a.value, float(y))
-            result = compute(*pair)
-            edges = ((a.slot, pull_own, save_own(pair, result, 0)),)
         else:
             return general(x, y)
         slot = tape.next_slot()
-        tape.records[slot] = (like, None, edges)
+        tape.records[slot] = (like, kind, edges)
         return Tracer(Variable(result, tape, slot, like))
 
     return method

@@ -183,7 +183,7 @@ def nonzero(a: Any) -> tuple[Any, ...]:
 def getitem(x: Any, key: Any) -> Any:
     """`x[key]`."""
     if type(key) is int and isinstance(x, Tracer) and len(lengths := x._like.shape) > 1:
-        return View(x, ("slice", resolve(lengths, (key,))))
+        return View(x, ("slice", (key,) if 0 <= key < lengths[0] else resolve(lengths, (key,))))
     x = viewable("indexing", x)
     index, order, scalar = _selection(like_of(x), key)
     if not index.arrays and not scalar:
@@ -205,6 +205,14 @@ def _all_integers(key: Any) -> bool:
 
 def setitem(x: Any, key: Any, value: Any) -> None:
     """`x[key] = value`."""
+    if type(key) is int and type(x) is type(value) is Tracer and (like := x._like).shape:
+        row = value._like
+        if 0 <= key < like.shape[0] and (row.shape, row.dtype, row.device) == (
+            like.shape[1:],
+            like.dtype,
+            like.device,
+        ):
+            return write(x, "setindex", read(value), Index((("slice", (key,)),)))  # nothing to convert
     if isinstance(x, Tracer) and viewable("assignment", x) is not x:
         raise ArgumentTypeError(
             "assignment: a scalar cannot be written to.", "Make it an array: xp.array(x)."

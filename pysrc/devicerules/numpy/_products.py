@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.numpy._elementwise import quick_total
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import array_of, arrays, axes_of, dtype_for
 from devicerules.numpy._reductions import sum as total
 from devicerules.numpy._views import diagonal, ndim, shape, transpose
 from devicerules.primitive import Value, spec_of
-from devicerules.tracer import wrap
+from devicerules.tracer import Tracer, wrap
 from devicerules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError
@@ -85,6 +86,9 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
 
 
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Any:
+    is_plain = (offset, axis1, axis2) == (0, 0, 1) and dtype is out is None and type(a) is Tracer
+    if is_plain and len(a._like.shape) == 2 and (quick := quick_total(op.rules["trace"], a)) is not None:
+        return quick
     x = array_of("trace", a)
     if (
         len(x.shape) == 2

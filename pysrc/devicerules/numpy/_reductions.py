@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.numpy._elementwise import UFUNCS
+from devicerules.numpy._elementwise import UFUNCS, quick_total
 from devicerules.numpy._elementwise import where as select
 from devicerules.numpy._indexing import deliver, take_along_axis
 from devicerules.numpy._operands import (
@@ -45,6 +45,8 @@ __all__ = [
     "sum",
     "var",
 ]
+
+_SUM, _MEAN = op.rules["sum"], op.rules["mean"]
 
 
 def reduced(name: str, word: Formula, x: Value, axis: Any, keepdims: bool) -> Value:
@@ -167,6 +169,13 @@ def _floating(name: str, a: Any, dtype: Any) -> Value:
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Any:
+    if (
+        axis is dtype is out is None
+        and where is True
+        and not keepdims
+        and (total := quick_total(_MEAN, a)) is not None
+    ):
+        return total
     x = _floating("mean", a, dtype)
     if where is True:
         result = reduced("mean", op.mean, x, axis, keepdims)

@@ -9,7 +9,7 @@ from devicerules_gpu.kernels import memory
 from devicerules_gpu.kernels.cpu import blas, jit, threads
 from devicerules_gpu.kernels.cpu.parallel import launches
 from devicerules_gpu.kernels.cpu.render import render
-from devicerules_gpu.kernels.cpu.workspace import Workspaces
+from devicerules_gpu.kernels.cpu.workspace import WORTH_REUSING, Workspaces, results
 from devicerules_gpu.kernels.ir import Buffer, Loop
 from devicerules_gpu.kernels.kernel import Kernel, Site
 from devicerules_gpu.kernels.merging import merged
@@ -33,7 +33,14 @@ class Plan:
     def __init__(self, program: Program, workspaces: Workspaces) -> None:
         self._workspaces = workspaces
         self._steps = self._fitted(program)
-        self._outputs = [(place.layout.shape, place.buffer.dtype) for place in program.outputs]
+        self._outputs = [
+            (
+                results.take if buffer.size * buffer.dtype.itemsize >= WORTH_REUSING else np.empty,
+                layout.shape,
+                buffer.dtype,
+            )
+            for buffer, layout in program.outputs
+        ]
         given = [*program.inputs, *(place.buffer for place in program.outputs)]
         self._slots = {buffer: slot for slot, buffer in enumerate(given, start=1)}
         uses = [[x for x in _buffers(step) if x not in self._slots] for step in self._steps]
@@ -125,7 +132,7 @@ class Plan:
 
     def __call__(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         workspace = self._workspaces.take(self.workspace_bytes)
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        outputs = [new(shape, dtype) for new, shape, dtype in self._outputs]
         buffers = [
             workspace,
             *[x if x.flags.c_contiguous else np.ascontiguousarray(x) for x in inputs],
@@ -149,8 +156,8 @@ class Plan:
 
     def _call(self, call: Call, buffers: list[np.ndarray]) -> None:
         with np.errstate(all="ignore"):
-            results = call.function(*[self._array(place, buffers) for place in call.operands])
-        for place, result in zip(call.results, results):
+            made = call.function(*[self._array(place, buffers) for place in call.operands])
+        for place, result in zip(call.results, made):
             np.copyto(self._array(place, buffers), result, casting="unsafe")
 
     def _array(self, place: Place, buffers: list[np.ndarray]) -> np.ndarray:

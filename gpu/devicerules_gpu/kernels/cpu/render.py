@@ -8,6 +8,7 @@ spacing of the private copies that chunks other than the first write to.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from devicerules_gpu.kernels.ir import BOOL, INT64, MATH
 from devicerules_gpu.kernels.kernel import Address, Instruction, Kernel, Number, Write
 from devicerules_gpu.spec import DType
 
+_AHEAD = 6  # turns of a loop
 _BYTE = np.dtype(np.uint8)
 
 
@@ -54,7 +56,8 @@ class _Renderer:
             own = self._depth(instruction.detail) if type(instruction.detail) is Address else -1
             self.depths.append(max([own, *[self.depths[k] for k in instruction.operands]]))
         reads = [x for x in kernel.instructions if type(x.detail) is Address]
-        for address in [x.detail for x in reads] + [write.address for write in kernel.writes]:
+        self.addresses: list[Address] = [x.detail for x in reads] + [write.address for write in kernel.writes]
+        for address in self.addresses:
             self._fetch(address)
         self.pointers = {x.detail.pointer: self._pointer(x.detail.pointer) for x in reads if x.name == "load"}
         self.pointers |= {write.address.pointer: self._target(write) for write in kernel.writes}
@@ -102,6 +105,8 @@ class _Renderer:
         """Emit what is inside the first `axis` loops."""
         b = self.b
         self._compute(axis - 1)
+        if axis == 1:
+            self._prefetch()
         reductions = [write for write in self.kernel.writes if self._write_depth(write) == axis - 1]
         passes = self._passes()
         for write in reductions:
@@ -143,7 +148,11 @@ class _Renderer:
             return [0]
         if isinstance(extent, int):
             return [extent]
-        return [self.vectors.lanes] if self.vectors.masked else [self.vectors.lanes, 0]
+        lanes = self.vectors.lanes
+        if not self.vectors.masked:
+            return [lanes, 0]
+        # Spreading a mask over a strided access is slow, so then only the last vector has one.
+        return [lanes, lanes] if any(a.strides[-1] in (2, 3, 4) for a in self.addresses) else [lanes]
 
     def _range(self, axis: int) -> tuple[Value, Value]:
         b, extent = self.b, self._number(self.kernel.extents[axis])
@@ -167,20 +176,19 @@ class _Renderer:
         b = self.b
         if passes[0] == self.kernel.extents[-1]:
             self._body(start, passes[0], None, 0)
-        elif len(passes) == 2:
+            return
+        if len(passes) == 2:
             middle = start + ((stop - start) & -passes[0])
             with b.loop(start, middle, passes[0]) as counter:
                 self._body(counter, passes[0], None, 0)
-            with b.loop(middle, stop) as counter:
-                self._body(counter, 0, None, 1)
-        else:
-            (lanes,) = passes
-            with b.loop(start, stop, lanes or 1) as counter:
-                mask = None
-                if lanes:
-                    left = b.cast(b.apply("minimum", stop - counter, b.constant(lanes)), np.dtype("i4"))
-                    mask = b.vector(list(range(lanes)), left.dtype) < b.splat(left, lanes)
-                self._body(counter, lanes, mask, 0)
+            start = middle
+        lanes = passes[-1]
+        with b.loop(start, stop, lanes or 1) as counter:
+            mask = None
+            if lanes:
+                left = b.cast(b.apply("minimum", stop - counter, b.constant(lanes)), np.dtype("i4"))
+                mask = b.vector(list(range(lanes)), left.dtype) < b.splat(left, lanes)
+            self._body(counter, lanes, mask, len(passes) - 1)
 
     def _body(self, counter: Value, lanes: int, mask: Value | None, which: int) -> None:
         self.lanes, self.mask = lanes, mask
@@ -196,6 +204,25 @@ class _Renderer:
                     value = self.b.select(mask, value, identity(write.kind, value.dtype))
                 total.set(self._combiner(write)(total.get(), self.b.cast(value, total.like.dtype)))
         self.lanes, self.mask = 0, None
+
+    def _prefetch(self) -> None:
+        """Ask for the rows that a later turn of the outer loop will gather or scatter."""
+        b, now = self.b, self.counters[0]
+        for address in self.addresses:
+            if len(address.gathers) != 1 or address.strides[0] != 0 or address.strides[-1] != 1:
+                continue
+            ((k, argument),) = address.gathers
+            index = self.kernel.instructions[k]
+            if index.name != "load" or index.operands or self.depths[k] != 0:
+                continue
+            self.counters[0] = b.apply("minimum", now + _AHEAD, self._number(self.kernel.extents[0]) - 1)
+            row = b.cast(self._instruction(index), INT64) * self._number((argument,))
+            self.counters[0] = now
+            width = prod([n if isinstance(n, int) else 8 for n in self.kernel.extents[1:]])
+            width = width if isinstance(self.kernel.extents[-1], int) else 64  # a guess, for a long row
+            for start in range(0, width, 64 // address.dtype.itemsize)[:8]:
+                hints = [("i32", "0"), ("i32", "3"), ("i32", "1")]  # to read, into every cache, data
+                b.call("llvm.prefetch.p0", "void", [("ptr", self._element(address, row + start)), *hints])
 
     # Instructions
 
