@@ -166,3 +166,16 @@ end
     @test_throws "outlived" sum(leaked[])
     @test_throws "through a global" gradient(x -> (global hidden = sum(x); sum(y -> y * hidden, x)), x)
 end
+
+@testset "a constant that is overwritten after use" begin
+    function loss(x)
+        scratch, rows, total = zeros(1, 2), [1], 0.0
+        for k in (1, 2, 4)
+            scratch .= k
+            rows .= 1 + k ÷ 4
+            total += sum(scratch * x) + sum(scratch .* x') + 10 * sum(x[rows])
+        end
+        return total
+    end
+    @test gradient(loss, [1.0, -2.0]) == ([34.0, 24.0],)
+end

@@ -91,9 +91,14 @@ end
 
 const NESTED = "`gradient` is first order in Julia: it cannot run inside another `gradient`"
 
+"A constant as it is now: its owner may overwrite it before the pullback runs."
+snapshot(x) = x
+snapshot(x::Tuple) = map(snapshot, x)
+snapshot(x::AbstractArray{<:Number}) = isbits(x) ? x : evaluate(op.copy, x)
+
 function record(f::Operation, @nospecialize(args...))
     inputs = Variable[variable(x) for x in args]
-    values = Any[input.value for input in inputs]
+    values = Any[input.tape === nothing ? snapshot(input.value) : input.value for input in inputs]
     result = rrule(f, values...)
     result === nothing && throw(ArgumentError("`$f` has no rule; is DeviceRules loaded?"))
     return record(result[1], inputs, result[2])
