@@ -95,7 +95,7 @@ INTRODUCTION = textwrap.dedent("""
     |---|---|
     | Shapes and dtypes | None depends on data unless the table says so. `eig` is always complex, and `polymul` keeps leading zeros |
     | Ties | `max` and `min` share the gradient evenly. `sort`, `median` and `quantile` follow the stable order |
-    | Unsupported arguments | Fortran memory order, a ufunc's `casting`, quantile `weights`, the methods `closest_observation` and `averaged_inverted_cdf`, odd reflection or a function in `pad`, named `bins`, `qr`'s mode `raw` |
+    | Unsupported arguments | Memory orders other than C, a ufunc's `casting` and `reduceat`, `logsumexp`'s `b`, quantile `weights`, the methods `closest_observation` and `averaged_inverted_cdf`, odd reflection or a function in `pad`, named `bins`, `qr`'s mode `raw` |
     | Special functions | Real arguments only |
     | MLX | Complex numbers, and so `fft` and `eig`, are single precision. Factorisations run on its CPU stream |
 

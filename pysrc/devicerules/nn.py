@@ -7,7 +7,7 @@ import numpy as np
 
 from devicerules.numpy._composing import composition, floating, one_of, xp
 from devicerules.numpy._operands import conformed, operands, promoted
-from devicerules.special import erfc, expit
+from devicerules.special import erfc, expit, require_real
 from devicerules.tracer import wrap
 from devicerules.vocabulary import op
 
@@ -17,6 +17,7 @@ __all__ = ["elu", "gelu", "leaky_relu", "relu", "silu", "softplus"]
 def _activation(name: str, *arguments: Any) -> Any:
     given = operands(name, arguments)
     dtype = given.device.nearest(np.result_type(promoted(given), 1.0))
+    require_real(name, dtype)
     return wrap(getattr(op, name)(*conformed(name, given, [dtype] * len(arguments))))
 
 

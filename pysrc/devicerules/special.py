@@ -1,4 +1,4 @@
-"""Special functions, with the names and arguments that `scipy.special` gives them."""
+"""Special functions, with the names that `scipy.special` gives them."""
 
 from typing import Any
 
@@ -28,11 +28,15 @@ __all__ = [
 ]
 
 
+def require_real(name: str, dtype: np.dtype[Any]) -> None:
+    if dtype.kind == "c":
+        raise ArgumentTypeError(f"{name} is defined here for real numbers only, not {dtype}.")
+
+
 def _of_reals(name: str, *arguments: Any, out: Any = None) -> Any:
     given = operands(name, arguments)
     dtype = promoted(given)
-    if dtype.kind == "c":
-        raise ArgumentTypeError(f"{name} is defined here for real numbers only, not {dtype}.")
+    require_real(name, dtype)
     dtype = dtype if dtype.kind == "f" else given.device.nearest(np.dtype(float))
     wide = np.promote_types(dtype, np.float32)
     values = [as_array(x, given.device, wide) for x in conformed(name, given, [wide] * len(arguments))]
@@ -78,21 +82,31 @@ def xlogy(x: Any, y: Any, /, out: Any = None) -> Any:
 SCIPY_UFUNCS.update(expit=expit, logit=logit, erf=erf, erfc=erfc, gammaln=gammaln, psi=digamma, xlogy=xlogy)
 
 
+def _real_and_wide(name: str, a: Any) -> tuple[Any, np.dtype[Any]]:
+    """`a` in at least single precision, and the dtype of the result."""
+    x = inexact(array_of(name, a))
+    dtype = spec_of(x).dtype
+    require_real(name, dtype)
+    return op.cast(x, np.promote_types(dtype, np.float32)), dtype
+
+
 def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """`log(sum(exp(a)))` without overflow. If all of `a` is -inf, so is the result, and its gradient is 0."""
-    x = inexact(array_of("logsumexp", a))
+    x, dtype = _real_and_wide("logsumexp", a)
     like = spec_of(x)
 
     def of_nothing(x: Any, axes: shapes.Axes) -> Any:
         return op.full(-float("inf"), like.with_shape(shapes.reduced(x.shape, axes)))
 
-    return wrap(reduced("logsumexp", op.logsumexp if like.size else of_nothing, x, axis, keepdims))
+    return wrap(
+        op.cast(reduced("logsumexp", op.logsumexp if like.size else of_nothing, x, axis, keepdims), dtype)
+    )
 
 
 def _normalised(name: str, word: Formula, a: Any, axis: Any) -> Any:
-    x = inexact(array_of(name, a))
+    x, dtype = _real_and_wide(name, a)
     axes = tuple(sorted(axes_of(name, axis, len(x.shape))))
-    return wrap(word(x, axes if x.shape else None) if spec_of(x).size else op.copy(x))
+    return wrap(op.cast(word(x, axes if x.shape else None) if spec_of(x).size else op.copy(x), dtype))
 
 
 def softmax(x: Any, axis: Any = None) -> Any:

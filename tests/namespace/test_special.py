@@ -120,3 +120,35 @@ def test_bessel_and_sinc_over_their_range(device):
     np.testing.assert_allclose(host(slopes(xp.i0)(there)), scipy.special.i1(x), rtol=1e-13)
     expected = -np.pi * scipy.special.spherical_jn(1, np.pi * np.abs(x)) * np.sign(x)
     np.testing.assert_allclose(host(slopes(xp.sinc)(there)), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("f", [dr.special.logsumexp, dr.special.softmax, dr.special.log_softmax, dr.nn.relu])
+def test_complex_arguments_are_refused(f):
+    with pytest.raises(dr.Error, match="real numbers only"):
+        f(np.array([1j, 0]))
+
+
+def test_half_precision_is_summed_in_single():
+    x = np.full(70_000, 0.5, np.float16)
+    found = [
+        xp.mean(x, where=x > 0),
+        dr.special.logsumexp(x),
+        dr.special.log_softmax(x)[0],
+        xp.median(x[:2] * 4e4 * 2),
+    ]
+    assert all(each.dtype == np.float16 for each in found)
+    np.testing.assert_allclose(np.array(found, float), [0.5, 0.5 + np.log(7e4), -np.log(7e4), 4e4], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda xp: xp.interp([0.0, 1, 2.5], [0.0, 1, 2, 3], [1, 2, -np.inf, -np.inf]),
+        lambda xp: xp.gradient(np.array([1, np.nan, 3])),
+        lambda xp: xp.var(np.array([1j, -1j]), dtype=float),
+        lambda xp: xp.polysub([3.0, 3.0], np.ones(2, np.uint8)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+def test_awkward_values_give_numpys_result(call):
+    np.testing.assert_array_equal(call(xp), call(np))

@@ -140,3 +140,13 @@ def test_the_suite_is_imported_on_first_use():
         print(early, dr.testing.check_gradients.__name__, "tqdm" in sys.modules)
     """
     assert run_python(code) == "False check_gradients False"
+
+
+def test_a_function_that_gives_only_nan_does_not_pass():
+    with pytest.raises(AssertionError, match="Every result is NaN"):
+        dr.testing.check_gradients(xp.log, np.array([-1.0, -2.0]))
+
+
+@pytest.mark.parametrize("x", [np.array([8, 0, 1], np.float32), np.array([20.0, 0, 1])])
+def test_cancellation_inside_the_function_is_no_fault(x):
+    assert not dr.testing.check_gradients(lambda x: dr.special.logsumexp(x) - x[0], x).faults

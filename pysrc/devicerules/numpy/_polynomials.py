@@ -22,8 +22,10 @@ def polyadd(a1: Any, a2: Any) -> Any:
     return xp.pad(x, (max(len(y) - len(x), 0), 0)) + xp.pad(y, (max(len(x) - len(y), 0), 0))
 
 
+@composition
 def polysub(a1: Any, a2: Any) -> Any:
-    return polyadd(a1, xp.negative(a2))
+    x, y = common(a1, a2)
+    return polyadd(x, xp.negative(y))
 
 
 def polymul(a1: Any, a2: Any) -> Any:

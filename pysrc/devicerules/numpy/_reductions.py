@@ -22,7 +22,7 @@ from devicerules.numpy._operands import (
 from devicerules.numpy._views import ravel
 from devicerules.primitive import Formula, Value, spec_of
 from devicerules.tracer import read, wrap
-from devicerules.vocabulary import op
+from devicerules.vocabulary import op, widened
 from devicerules_gpu.errors import ArgumentError
 
 __all__ = [
@@ -180,7 +180,11 @@ def mean(
     if where is True:
         result = reduced("mean", op.mean, x, axis, keepdims)
     else:
-        result = read(sum(wrap(x), axis, keepdims=keepdims, where=where)) / _count(x, axis, keepdims, where)
+        wide = widened(x)
+        result = read(sum(wrap(wide), axis, keepdims=keepdims, where=where)) / _count(
+            wide, axis, keepdims, where
+        )
+        result = op.cast(result, spec_of(x).dtype)
     return deliver(wrap(result if dtype is None else accumulating(result, dtype)), out)
 
 
@@ -197,6 +201,8 @@ def var(
 ) -> Any:  # fmt: skip
     if correction is not None and ddof:
         raise ArgumentError("var: ddof and correction are two names of one argument; pass one.")
+    if dtype is not None and spec_of(array_of("var", a)).dtype.kind == "c":
+        dtype = np.promote_types(dtype_for(dtype, spec_of(array_of("var", a)).device), np.complex64)
     x = _floating("var", a, dtype)
     dtype = spec_of(op.real(x)).dtype
     x = op.cast(x, np.dtype(np.float32)) if dtype == np.float16 else x

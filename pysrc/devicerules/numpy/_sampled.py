@@ -105,7 +105,9 @@ def _slope(y: Any, spacing: Any, edge_order: int) -> Any:
     if edge_order == 2:
         bend = (right - left) / span
         first, last = first - bend[..., :1] * h[:1], last + bend[..., -1:] * h[-1:]
-    return xp.concatenate([first, (left * h[1:] + right * h[:-1]) / span, last], -1, dtype=y.dtype)
+    # Evenly spaced, the sample itself has no weight, and must not bring in its NaN or its rounding.
+    middle = left * h[1:] + right * h[:-1] if xp.ndim(spacing) else y[..., 2:] - y[..., :-2]
+    return xp.concatenate([first, middle / span, last], -1, dtype=y.dtype)
 
 
 @composition
@@ -157,6 +159,10 @@ def _interpolated(x: Any, knots: Any, values: Any, left: Any, right: Any, period
     width = knots[above] - knots[below]
     slope = (values[above] - values[below]) / xp.where(width == 0, 1, width)
     inside = xp.where(width == 0, values[above], values[below] + slope * (x - knots[below]))
+    # Beside an infinite or missing value, a knot keeps its own, and so does a level interval.
+    level = (x == knots[below]) | (values[above] == values[below])
+    inside = xp.where(xp.isnan(inside) & (x == knots[above]), values[above], inside)
+    inside = xp.where(xp.isnan(inside) & level & (x == x), values[below], inside)
     inside = xp.where(x > knots[-1], values[-1] if right is None else right, inside)
     return xp.where(x < knots[0], values[0] if left is None else left, inside)
 

@@ -63,7 +63,7 @@ def _quantiles(name: str, a: Any, q: Any, axis: Any, method: str, keepdims: bool
     if method in _PICKING:
         result = low
     elif method == "midpoint":
-        result = xp.where(above == below, low, (low + high) / 2)
+        result = xp.where(above == below, low, low / 2 + high / 2)
     else:
         share = (place - below).astype(x.dtype)
         result = xp.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))

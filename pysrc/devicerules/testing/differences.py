@@ -59,7 +59,11 @@ def _slope(
     far, near = (far_up - far_down) / (2 * step), (up - down) / step
     kink = np.abs(4 * (up + down) - (far_up + far_down)) / step
     rounding = 4 * eps * (np.abs(centre) + size * np.abs(near)) / step
-    doubt = 3 * np.abs(far - near) + kink + rounding
+    # Cancellation inside `f` makes more noise than its result's size explains, so the noise is measured too.
+    noise = [
+        np.abs(f(t * step) - centre - t * step * near - 2 * t * t * (up + down)) for t in (0.3125, -0.6875)
+    ]
+    doubt = 3 * np.abs(far - near) + kink + rounding + 4 * np.maximum(*noise) / step
     known = np.isfinite(doubt)
     return Estimate(np.where(known, (4 * near - far) / 3, 0), np.where(known, doubt, np.inf))
 

@@ -15,6 +15,7 @@ from devicerules.numpy import asarray
 from devicerules.testing import checks, costs
 from devicerules.testing.adapter import Array, Function
 from devicerules.testing.adapters.own import DeviceRules
+from devicerules.testing.differences import flat
 from devicerules.testing.findings import Concluded, Finding, Report, Verdict, described
 from devicerules.testing.trial import Trial
 from devicerules.tracer import is_array, like_of
@@ -40,6 +41,8 @@ def check_gradients(
         trial, judge
     ):  # a function with no gradient must not pass, whatever the reason
         findings = [blocked if blocked.verdict.is_fault else replace(blocked, verdict=Verdict.CRASHED)]
+    elif flat(trial.outputs).size and np.isnan(flat(trial.outputs)).all():
+        findings = [Finding("value", Verdict.WRONG_VALUE, "Every result is NaN, so nothing can be checked.")]
     else:
         findings = checks.run(trial, [name for name in names if name not in _ON_STRICT], judge)
         findings += [_on_strict(trial, name) for name in names if name in _ON_STRICT]
