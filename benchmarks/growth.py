@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""How costs grow: loops at n and 10 n, a new edge count, and the import."""
+"""How costs grow: loops at n and 10 n, the workloads at scale 10, a new edge count, and the import."""
 
 import statistics
 import subprocess
@@ -14,7 +14,7 @@ import numpy as np
 import devicerules as dr
 import devicerules.numpy as xp
 from engines import DeviceRules
-from workloads import gatv2
+from workloads import WORKLOADS, gatv2
 
 
 def reads(x: Any) -> Any:
@@ -42,7 +42,7 @@ def milliseconds(f: Callable[..., Any], *args: Any) -> float:
 
 
 def typical(f: Callable[..., Any], *args: Any) -> float:
-    return statistics.median(milliseconds(f, *args) for _ in range(7))
+    return statistics.median(milliseconds(f, *args) for _ in range(5))
 
 
 def peak_mb(f: Callable[..., Any], *args: Any) -> float:
@@ -51,6 +51,13 @@ def peak_mb(f: Callable[..., Any], *args: Any) -> float:
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak / 1e6
+
+
+def compiled_cost(workload: str, scale: int) -> str:
+    loss, params, data = WORKLOADS[workload](np.random.default_rng(0), scale)
+    step = DeviceRules(compiled=False, gpu=False).step(loss)
+    workspace = dr.explain(step, params, *data).workspace
+    return f"{typical(dr.compile(step), params, *data):.4g} ms, {workspace / 1e6:.1f} MB"
 
 
 def main() -> None:
@@ -62,6 +69,10 @@ def main() -> None:
             + " | ".join(f"{typical(f, x):.0f} ms, {peak_mb(f, x):.0f} MB" for x in arrays)
             + " |"
         )
+
+    print("\n| Compiled: time, workspace | Scale 1 | Scale 10 |\n|---|---|---|")
+    for name in list(WORKLOADS)[1:]:
+        print(f"| {name} | {compiled_cost(name, 1)} | {compiled_cost(name, 10)} |")
 
     loss, params, (x, source, target) = gatv2(np.random.default_rng(0), 1)
     step, extra = DeviceRules(compiled=True, gpu=False).step(loss), []

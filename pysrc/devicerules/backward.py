@@ -105,7 +105,7 @@ class Backward:
         return value if mask is None else Masked(value, mask)
 
     def _pulled_lightly(self, like: Spec, rule: Any, edges: Sequence[Edge], delta: Value) -> bool:
-        """A short cut for a small dense cotangent: a scalar operand, a total, or a part of an array."""
+        """A short cut for a small dense cotangent: scalar operands, matrices, totals and parts."""
         records = self.records
         if rule.elementwise:
             for slot, _, _ in edges:
@@ -114,6 +114,10 @@ class Backward:
             for slot, pullback, saved in edges:
                 if type(result := pullback(delta, *saved)) is not int:
                     self._add_dense(slot, result if records[slot][0] is like else op.sum(result, None))
+            return True
+        if rule.name in ("matmul", "concatenate") and len(like.shape) == 2:
+            for slot, pullback, saved in edges:  # each result has its operand's shape already
+                self.add(slot, pullback(delta, *saved))
             return True
         if rule.name not in _STRUCTURED:
             return False

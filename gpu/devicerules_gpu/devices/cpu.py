@@ -72,7 +72,7 @@ class Cpu(Device):
         return self.sum(x.diagonal(), None)
 
     def getindex(self, x: Array, index: Index) -> Array:
-        return super().getindex(x, index) if index.row is None else x[index.row, ...]
+        return super().getindex(x, index) if (row := index.row) is None else x[row, ...]
 
     def matmul(self, a: Array, b: Array) -> Array:
         return _for_blas(a) @ _for_blas(b)

@@ -13,7 +13,7 @@ from devicerules.numpy._operands import array_of, arrays, axes_of, dtype_for
 from devicerules.numpy._reductions import sum as total
 from devicerules.numpy._views import diagonal, ndim, shape, transpose
 from devicerules.primitive import Value, spec_of
-from devicerules.tracer import Tracer, wrap
+from devicerules.tracer import Tracer, read, wrap
 from devicerules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError
@@ -22,6 +22,11 @@ __all__ = ["dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "v
 
 
 def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
+    if type(x1) is type(x2) is Tracer and out is None:
+        left, right = x1._like, x2._like
+        fit = len(left.shape) == len(right.shape) == 2 and left.shape[1] == right.shape[0]
+        if fit and left.scalar is right.scalar:  # two matrices of one dtype and device need no preparing
+            return wrap(op.matmul(read(x1), read(x2)))
     a, b = arrays("matmul", x1, x2)
     if not a.shape or not b.shape or a.shape[-1] != b.shape[-min(2, len(b.shape))]:
         raise ArgumentError(

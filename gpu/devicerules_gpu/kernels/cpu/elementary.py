@@ -108,21 +108,30 @@ def tanh(x: Value) -> Value:
     return b.intrinsic("copysign", grown / (grown + 2), x)
 
 
-def log(x: Value) -> Value:
+def _normal_log(x: Value, halvings: Value | int = 0) -> Value:
+    """The logarithm of x / 2^halvings, for a positive x that is neither subnormal nor infinite."""
     form, b = _FORMATS[x.dtype.char], x.builder
-    subnormal = x < float(np.finfo(x.dtype).tiny)
-    bits = b.bitcast(b.select(subnormal, x * 2.0**form.mantissa, x), form.integer)
+    bits = b.bitcast(x, form.integer)
     # x = 2^k (1 + f), with 1 + f between the square roots of a half and of two
     k = (bits - b.bitcast(x.like(math.sqrt(0.5)), form.integer)) >> form.mantissa
     f = b.bitcast(bits - (k << form.mantissa), x.dtype) - 1
-    k = b.cast(b.cast(k - b.select(subnormal, k.like(form.mantissa), 0), np.dtype("i4")), x.dtype)
+    k = b.cast(b.cast(k - halvings, np.dtype("i4")), x.dtype)
     # log(1 + f) = 2 atanh(s), arranged so that the large terms are exact
     s, half_square = f / (f + 2), f * f * 0.5
     series = s * s * _horner(s * s, [2 / (2 * n + 3) for n in range(form.log_terms)])
     head, rest = _split(_LN2, form.mantissa - 11)
-    result = _fma(k, head, f - (half_square - _fma(s, half_square + series, k * rest)))
-    edge = b.select(x.equals(0), -math.inf, b.select(x < 0, math.nan, x))
-    return b.select((x > 0) & (x < math.inf), result, edge)
+    return _fma(k, head, f - (half_square - _fma(s, half_square + series, k * rest)))
+
+
+def log(x: Value) -> Value:
+    form, b = _FORMATS[x.dtype.char], x.builder
+    result, small = b.variable(_normal_log(x)), x < float(np.finfo(x.dtype).tiny)
+    with b.rarely(b.any(small | ~(x < math.inf))):
+        halvings = b.select(small, b.constant(form.mantissa, form.integer, x.lanes), 0)
+        finite = _normal_log(b.select(small, x * 2.0**form.mantissa, x), halvings)
+        edge = b.select(x.equals(0), -math.inf, b.select(x < 0, math.nan, x))
+        result.set(b.select((x > 0) & (x < math.inf), finite, edge))
+    return result.get()
 
 
 def log1p(x: Value) -> Value:
