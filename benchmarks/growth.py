@@ -1,9 +1,11 @@
 #!/usr/bin/env python3
 """How costs grow: loops at n and 10 n, the workloads at scale 10, a new edge count, and the import."""
 
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -74,19 +76,24 @@ def main() -> None:
     for name in list(WORKLOADS)[1:]:
         print(f"| {name} | {compiled_cost(name, 1)} | {compiled_cost(name, 10)} |")
 
+    fixed_costs()
+
+
+def fixed_costs() -> None:
     loss, params, (x, source, target) = gatv2(np.random.default_rng(0), 1)
-    step, extra = DeviceRules(compiled=True, gpu=False).step(loss), []
+    step = DeviceRules(compiled=True, gpu=False).step(loss)
     step(params, x, source, target)
-    for dropped in range(1, 16):
-        arguments = params, x, source[dropped:], target[dropped:]
-        extra.append(milliseconds(step, *arguments) - milliseconds(step, *arguments))
-    print(f"\nA new edge count costs compiled gatv2 {statistics.median(extra):.0f} ms extra.")
+    calls = [(params, x, source[dropped:], target[dropped:]) for dropped in range(1, 16)]
+    first, again = np.min([[milliseconds(step, *call) for _ in range(2)] for call in calls], axis=0)
+    print(f"\nA new edge count costs compiled gatv2 {first - again:.0f} ms extra.")
 
     code = "import time; start = time.perf_counter(); import devicerules; print(time.perf_counter() - start)"
-    seconds = statistics.median(
-        float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7)
-    )
-    print(f"import devicerules takes {seconds:.2f} s.")
+    with tempfile.TemporaryDirectory() as folder:  # with bytecode cached, as after an installation
+        variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+        times = [
+            float(subprocess.check_output([sys.executable, "-c", code], env=variables)) for _ in range(7)
+        ]
+    print(f"import devicerules takes {statistics.median(times):.2f} s.")
 
 
 if __name__ == "__main__":
