@@ -15,6 +15,8 @@ import numpy as np
 
 import devicerules as dr
 import devicerules.numpy as xp
+from devicerules.compiler.functions import _Compiled, _Trace
+from devicerules_gpu.kernels.cpu.workspace import Workspaces
 from engines import DeviceRules
 from workloads import WORKLOADS, gatv2
 
@@ -81,11 +83,13 @@ def main() -> None:
 
 def fixed_costs() -> None:
     loss, params, (x, source, target) = gatv2(np.random.default_rng(0), 1)
-    step = DeviceRules(compiled=True, gpu=False).step(loss)
-    step(params, x, source, target)
-    calls = [(params, x, source[dropped:], target[dropped:]) for dropped in range(1, 16)]
-    first, again = np.min([[milliseconds(step, *call) for _ in range(2)] for call in calls], axis=0)
-    print(f"\nA new edge count costs compiled gatv2 {first - again:.0f} ms extra.")
+    step = DeviceRules(compiled=False, gpu=False).step(loss)
+
+    def plan(dropped: int) -> None:  # timed alone, because a whole call varies by more than this takes
+        _Compiled(_Trace(step, (params, x, source[dropped:], target[dropped:]), {}), Workspaces())
+
+    extra = statistics.median(milliseconds(plan, dropped) for dropped in range(9))
+    print(f"\nA new edge count costs compiled gatv2 {extra:.0f} ms extra.")
 
     code = "import time; start = time.perf_counter(); import devicerules; print(time.perf_counter() - start)"
     with tempfile.TemporaryDirectory() as folder:  # with bytecode cached, as after an installation

@@ -47,7 +47,7 @@ def draw(report: dict[str, Any], ours: list[str], path: Path) -> None:
     axes.margins(x=0.1)
     axes.axvline(1, color="black", linewidth=1)
     axes.invert_yaxis()
-    axes.legend(loc="lower right", frameon=False)
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False)
     figure.savefig(path, dpi=110)
 
 
