@@ -89,12 +89,17 @@ def ufunc(name: str, compute: Formula | None = None) -> Function:
     return function
 
 
+def _viewed(x: Any) -> Value:
+    """The value of a view, or None. That of a plain array's view is a copy, so it is not read in vain."""
+    return x._read() if type(x) is View and not x._shared().borrowed else None
+
+
 # The three functions below are `Tape.apply` written out for light arrays, where overhead is the cost.
 
 
 def quick_total(rule: Any, x: Any) -> Tracer | None:
     """A reduction of a light array to a scalar, or None if `x` is not one."""
-    a = x._value if type(x) is Tracer else x._read() if type(x) is View and not x._shared().borrowed else None
+    a = x._value if type(x) is Tracer else _viewed(x)
     if type(a) is not Variable or not a.like.light or not (tape := a.level).quick:
         return None
     arguments = (a.value, None) if rule.statics else (a.value,)
@@ -108,13 +113,7 @@ def _quick_unary(rule: Any, general: Function) -> Function:
     native = getattr(np, rule.name)
 
     def function(x: Any, /, *rest: Any, **options: Any) -> Any:
-        a = (
-            x._value
-            if type(x) is Tracer
-            else x._read()
-            if type(x) is View and not x._shared().borrowed
-            else None
-        )
+        a = x._value if type(x) is Tracer else _viewed(x)
         if type(a) is Variable and not rest and not options:
             like, tape = a.like, a.level
             if like.light and tape.quick:
@@ -137,7 +136,7 @@ def binary_operator(name: str, reflected: bool = False) -> Function:
     )  # fmt: skip
 
     def method(x: Tracer, y: Any) -> Any:
-        a = x._read() if type(x) is View and not x._shared().borrowed else x._value
+        a = x._value if type(x) is Tracer else _viewed(x)
         if type(a) is not Variable or not (like := a.like).light or not (tape := a.level).quick:
             return general(x, y)
         edges: Any

@@ -183,14 +183,17 @@ def nanmean(
     return xp.mean(a, axis, dtype, out, keepdims, where=_numbers(a, where))
 
 
+def _nan_if_too_few(result: Any, where: Any, axis: Any, keepdims: bool, ddof: float) -> Any:
+    return xp.where(xp.greater(xp.sum(where, axis, keepdims=keepdims), ddof), result, nan)
+
+
 def nanvar(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: float = 0, keepdims: bool = False,
     *, where: Any = True, mean: Any = None, correction: float | None = None,
 ) -> Any:  # fmt: skip
     where = _numbers(a, where)
     result = xp.var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
-    enough = xp.greater(xp.sum(where, axis, keepdims=keepdims), correction or ddof)
-    return deliver(xp.where(enough, result, nan), out)
+    return deliver(_nan_if_too_few(result, where, axis, keepdims, correction or ddof), out)
 
 
 def nanstd(
@@ -199,8 +202,7 @@ def nanstd(
 ) -> Any:  # fmt: skip
     where = _numbers(a, where)
     result = xp.std(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
-    enough = xp.greater(xp.sum(where, axis, keepdims=keepdims), correction or ddof)
-    return deliver(xp.where(enough, result, nan), out)
+    return deliver(_nan_if_too_few(result, where, axis, keepdims, correction or ddof), out)
 
 
 def _extreme(extreme: Any, worst: float, a: Any, axis: Any, keepdims: bool, initial: Any, where: Any) -> Any:
