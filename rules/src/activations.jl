@@ -42,10 +42,9 @@ end
 @general function logsumexp(x; axes)
     top = maximum(x, axes)
     shift = ifelse(isfinite(top), top, 0)
-    Ω = log(sum(exp(x - shift), axes)) + shift
-    # The weights are normalised again because, for large x, Ω has rounded the logarithm away.
-    weights = exp(x - ifelse(isfinite(Ω), Ω, 0))
+    weights = exp(x - shift)  # not exp(x - Ω): for large x, Ω has rounded the logarithm away
     total = sum(weights, axes)
+    Ω = log(total) + shift
     divisor = ifelse(total == 0, 1, total)
     pullback = weights * (Δ / divisor)
     pushforward = sum(weights * Δ, axes) / divisor

@@ -28,7 +28,7 @@ def test_a_step_is_compiled_by_mlx_on_each_side_of_a_callback(device, monkeypatc
 
 
 def long_loop(x):
-    for _ in range(4000):
+    for _ in range(10_000):
         x = xp.sin(x) + 0.001
     return xp.sum(x)
 
@@ -46,6 +46,18 @@ def test_a_long_loop_is_evaluated_in_stages_and_kept_in_few_buffers(device, mode
     arrays, buffers = np.sum(stages, axis=0)
     assert len(stages) >= 2 and arrays > 2000 and buffers < arrays / 40
     assert_close(found, dr.grad(long_loop)(np.array([0.1, 2.0], np.float32)), rtol=1e-2, atol=1e-30)
+
+
+def test_a_deep_graph_does_not_overflow_the_stack_of_mlx(device):
+    code = """
+        import mlx.core as mx, devicerules as dr
+        def diagonal(x):
+            for _ in range(125**2):
+                x = dr.numpy.hypot(x, 1.0)
+            return x
+        print(dr.compile(diagonal)(mx.array(0.0)).item())
+    """
+    assert float(run_python(code)) == pytest.approx(125, rel=1e-3)
 
 
 @pytest.mark.parametrize("engine", ["dr.mlx", "dr.mlx.compile"])

@@ -53,7 +53,7 @@ class Device:
 
     def native(self, name: str) -> Callable[..., Array] | None:
         if name in UPDATES:
-            return lambda x, value, index, *_: self.update(UPDATES[name], self.copy(x), value, index)
+            return lambda x, value, index, *_: self.update(UPDATES[name], self.writable(x), value, index)
         if name in numerics.NAMES:
             return numerics.native(self, name)
         return getattr(self, name, None) or _OPERATORS.get(name) or getattr(self.lib, name, None)
@@ -71,7 +71,7 @@ class Device:
 
     def beside(self, arrays: Sequence[Any]) -> AbstractContextManager[Any]:
         """While this lasts, work goes to the GPU that holds these arrays, if there are several GPUs."""
-        return nullcontext()
+        return _NOTHING
 
     # Making and moving
 
@@ -93,6 +93,10 @@ class Device:
 
     def copy(self, x: Array) -> Array:
         return x.copy(order="C")
+
+    def writable(self, x: Array) -> Array:
+        """What to give `update`, for `x` to stay as it is."""
+        return self.copy(x)
 
     def snapshot(self, x: Array) -> Array:
         """`x` as it is now, whatever its owner writes to it later.

@@ -35,15 +35,18 @@ class Guarded(Device):
         dtype, selected = self.spec(x).dtype, Index((), arrays).selected(x.shape)
         if prod(selected) == 0:
             return self.empty(selected, dtype)
-        valid, arrays = self._guard(x.shape, arrays)
-        missing = self.full((), dtype, np.nan if dtype.kind in "fc" else 0)
-        return self.lib.where(_per_row(valid, len(selected)), x[arrays], missing)
+        valid, arrays = self.guard(x.shape, arrays)
+        return self.lib.where(_per_row(valid, len(selected)), x[arrays], self.missing((), dtype))
+
+    def missing(self, shape: Shape, dtype: DType) -> Array:
+        """What a read out of range gives."""
+        return self.full(shape, dtype, np.nan if dtype.kind in "fc" else 0)
 
     def put(self, kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
         dtype, selected = self.spec(x).dtype, Index((), arrays).selected(x.shape)
         if prod(selected) == 0:
             return x
-        valid, arrays = self._guard(x.shape, arrays)
+        valid, arrays = self.guard(x.shape, arrays)
         if isinstance(value, (int, float, complex)):
             value = self.full((), dtype, value)
         value = self.broadcast(self.cast(value, dtype), selected)
@@ -68,7 +71,7 @@ class Guarded(Device):
         won = value.reshape((count, *x.shape[len(arrays) :]))[self.lib.maximum(winner, 0)]
         return self.scatter("set", x, where(_per_row(winner >= 0, value.ndim), won, x[arrays]), arrays)
 
-    def _guard(self, shape: Shape, arrays: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
+    def guard(self, shape: Shape, arrays: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
         """Which points are in range, and non-negative indices that send the others to the first element."""
         if 0 in shape[: len(arrays)]:
             raise out_of_range("of any value", shape.index(0), 0)

@@ -1,5 +1,6 @@
 """MLX's arrays, on its default device. They are values: no slice is a view, and no update is in place."""
 
+import copy
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -97,7 +98,8 @@ class Mlx(Guarded, LazyDevice):
         return mx.zeros(shape, _TO_MLX[dtype])
 
     def full(self, shape: Shape, dtype: DType, number: complex) -> Array:
-        return mx.full(shape, self.upload(np.array(number, dtype)), _TO_MLX[dtype])
+        scalar = self.upload(np.array(number, dtype))
+        return mx.full(shape, scalar) if shape else scalar
 
     def positions(self, shape: Shape, dtype: DType) -> Array:
         return mx.arange(prod(shape)).astype(_TO_MLX[dtype]).reshape(shape)
@@ -105,8 +107,11 @@ class Mlx(Guarded, LazyDevice):
     def copy(self, x: Array) -> Array:
         return mx.contiguous(x)
 
+    def writable(self, x: Array) -> Array:
+        return self.snapshot(x)
+
     def snapshot(self, x: Array) -> Array:
-        return mx.array(x)
+        return copy.copy(x)  # a second handle, which costs no operation
 
     def cast(self, x: Array, dtype: DType) -> Array:
         return x.astype(_TO_MLX[dtype])
@@ -121,6 +126,9 @@ class Mlx(Guarded, LazyDevice):
 
     def sign(self, x: Array) -> Array:
         return mx.where(mx.isnan(x), x, mx.sign(x))
+
+    def isfinite(self, x: Array) -> Array:
+        return mx.abs(x) < mx.inf if mx.issubdtype(x.dtype, mx.floating) else mx.isfinite(x)
 
     def rint(self, x: Array) -> Array:
         return mx.round(x)
@@ -155,6 +163,9 @@ class Mlx(Guarded, LazyDevice):
     def transpose(self, x: Array, order: tuple[int, ...]) -> Array:
         return mx.transpose(x, order) if order else x
 
+    def diagonal(self, x: Array, offset: int) -> Array:
+        return self.view(x, _as_strided(x.shape, offset))  # MLX's own is a gather
+
     def reduce(self, name: str, x: Array, axes: Axes) -> Array:
         if x.size == 0 and name in ("max", "min"):
             return mx.zeros(reduced(x.shape, axes), x.dtype)
@@ -174,35 +185,54 @@ class Mlx(Guarded, LazyDevice):
             return a @ b
         return mx.sum(a[..., None] * b[..., None, :, :], axis=-2).astype(a.dtype)
 
-    # Writes
+    # Reading and writing at an index. When the points outnumber the table, as a graph's edges do its nodes,
+    # a spare row for those out of range costs less than a select over all of them.
+
+    def take(self, x: Array, arrays: tuple[Array, ...]) -> Array:
+        if not _outnumber(arrays, x):
+            return super().take(x, arrays)
+        padded, arrays = self._with_spare_row(x, arrays)
+        return padded[arrays]
+
+    def put(self, kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
+        if kind not in ("add", "mul") or not _outnumber(arrays, x):
+            return super().put(kind, x, value, arrays)
+        padded, arrays = self._with_spare_row(x, arrays)
+        return self.scatter(kind, padded, value, arrays)[:-1]
+
+    def _with_spare_row(self, x: Array, arrays: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
+        valid, (rows, *rest) = self.guard(x.shape, arrays)
+        spare = self.missing((1, *x.shape[1:]), self.spec(x).dtype)
+        return mx.concatenate([x, spare]), (mx.where(valid, rows, x.shape[0]), *rest)
 
     def scatter(self, kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
         # Metal scatters no 8-byte values; the CPU stream works on the same memory.
         with mx.stream(mx.cpu if x.itemsize == 8 else mx.default_device()):
             if kind != "set":
                 return getattr(x.at[arrays], COMBINERS[kind])(value)
-            x = mx.array(x)
+            x = self.snapshot(x)
             x[arrays] = value
             return x
 
     def update(self, kind: str, x: Array, value: Array, index: Index) -> Array:
-        nested = [x]
-        for step in index.steps:
-            nested.append(self.view(nested[-1], (step,)))
+        nested, steps = [x], list[Step]()
+        for given in index.steps:
+            for step in _as_strided(nested[-1].shape, given[1]) if given[0] == "diagonal" else (given,):
+                steps.append(step)
+                nested.append(self.view(nested[-1], (step,)))
         part, dtype = nested.pop(), self.spec(x).dtype
         if part.size == 0 and not index.arrays:
             return x
         value = value.astype(x.dtype) if isinstance(value, mx.array) else self.full((), dtype, value)
-        if kind != "set" and not index.arrays and [step[0] for step in index.steps] == ["slice"]:
-            # With no view of x alive, MLX can update it in place.
-            return getattr(x.at[as_slices(index.steps[0][1])], COMBINERS[kind])(value)
         if index.arrays:
             part = self.put(kind, part, value, index.arrays)
         elif kind == "set":
             part = mx.broadcast_to(value, part.shape)
+        elif steps and steps[-1][0] == "slice":  # with the part left unread, MLX can update in place
+            part = getattr(nested.pop().at[as_slices(steps.pop()[1])], COMBINERS[kind])(value)
         else:
             part = getattr(mx, COMBINERS[kind])(part, value)
-        for step in reversed(index.steps):
+        for step in reversed(steps):
             part = self._write_back(nested.pop(), step, part)
         return part
 
@@ -213,21 +243,27 @@ class Mlx(Guarded, LazyDevice):
             return part.reshape(whole.shape)
         if kind == "transpose":
             return self.transpose(part, inverse(argument))
-        if kind == "diagonal":
-            *batch, rows, columns = whole.shape
-            row, column, length = diagonal_span(rows, columns, argument)
-            start = row * columns + column
-            key = (*map(range, batch), range(start, start + length * (columns + 1) - columns, columns + 1))
-            flat = whole.reshape(*batch, rows * columns)
-            return self._write_back(flat, ("slice", key), part).reshape(whole.shape)
         spans = [
             range(item, item + 1) if type(item) is int else item for item in argument if item is not None
         ]
         if not spans:
             return part.reshape(whole.shape)
-        whole = mx.array(whole)
+        whole = self.snapshot(whole)
         whole[as_slices(tuple(spans))] = part.reshape(*map(len, spans), *whole.shape[len(spans) :])
         return whole
+
+
+def _as_strided(shape: Shape, offset: int) -> tuple[Step, Step]:
+    """A diagonal, as a slice of the flattened matrices."""
+    *batch, rows, columns = shape
+    row, column, length = diagonal_span(rows, columns, offset)
+    start = row * columns + column
+    span = range(start, start + length * (columns + 1) - columns, columns + 1)
+    return ("reshape", (*batch, rows * columns)), ("slice", (*map(range, batch), span))
+
+
+def _outnumber(arrays: tuple[Array, ...], x: Array) -> bool:
+    return 0 < 2 * x.size <= prod(Index((), arrays).selected(x.shape))
 
 
 def _deferring(method: Any, foreign: tuple[type, ...]) -> Callable[[Any, Any], Any]:

@@ -16,7 +16,7 @@ from devicerules.context import context
 from devicerules.numpy._views import is_immutable
 from devicerules.primitive import Value, mixed_devices, spec_of
 from devicerules.tracer import Number, Store, Tracer, concrete, is_array, like_of, plain, read
-from devicerules_gpu.devices import CPU, Device
+from devicerules_gpu.devices import CPU, Device, device_of_type
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 from devicerules_gpu.kernels.cpu.workspace import Workspaces
 from devicerules_gpu.spec import spec
@@ -174,6 +174,9 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
             if type(leaf) is np.ndarray:
                 parts += (leaf.shape, leaf.dtype)
                 arrays.append(leaf if leaf.dtype.isnative else plain(leaf))
+            elif (device := device_of_type(type(leaf))) and device is not CPU:
+                parts += (leaf.shape, leaf.dtype, device)
+                arrays.append(leaf)
             elif not _varies(leaf):
                 parts.append((type(leaf), leaf))
             elif scope.is_scalar(leaf):

@@ -12,7 +12,9 @@ from devicerules_gpu.spec import DType
 TINY = 4
 """An axis this short is unrolled."""
 
-_LARGE = 1 << 16  # elements: beyond the cache, a store and a load cost more than much arithmetic
+LARGE = 1 << 16
+"""From this many elements on, beyond the cache, a store and a load cost more than much arithmetic."""
+
 _RECOMPUTE_LARGE, _RECOMPUTE_SMALL = 128, 2  # the cost that a node with several uses may have
 _MOST_NODES = 40  # in one expression
 _LOAD = 12
@@ -142,7 +144,7 @@ class Fusion:
             return True  # unrolling within unrolling multiplies
         if reads[node] <= size:
             return False
-        large = size >= _LARGE and node not in spread
+        large = size >= LARGE and node not in spread
         load = _LOAD if large else 0
         cost = sum(_cost(x) if x in inlined or x is node else load * (x.like.size >= size) for x in parts)
         return cost > (_RECOMPUTE_LARGE if large else _RECOMPUTE_SMALL * (node not in spread))

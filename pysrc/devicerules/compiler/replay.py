@@ -28,7 +28,8 @@ def function_of(node: Node, device: Device, in_place: bool = False) -> Callable[
 
         def compute(x: Value, value: Value, *rest: Any) -> Value:
             *indices, kind, steps = rest
-            return device.update(kind, x if in_place else device.copy(x), value, Index(steps, tuple(indices)))
+            target = x if in_place else device.writable(x)
+            return device.update(kind, target, value, Index(steps, tuple(indices)))
 
     else:
         compute = getattr(device, name) if name in VIEWS else op.rules[name].native(device)

@@ -1,10 +1,11 @@
-"""Runs a graph on a lazy device: in stages, each compiled by the device and evaluated before the next."""
+"""Runs a graph on a lazy device, in stages that the device compiles."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from devicerules.compiler import scalars
+from devicerules.compiler.fusion import LARGE, TINY
 from devicerules.compiler.graph import VIEWS, Node
 from devicerules.compiler.inference import REDUCTIONS
 from devicerules.compiler.replay import function_of
@@ -13,7 +14,9 @@ from devicerules.primitive import Value
 from devicerules_gpu.devices.base import LazyDevice
 from devicerules_gpu.indexing import Index
 
-_MOST_NODES = 4096  # in one stage; Metal counts each one's buffer until the stage is evaluated
+_MOST_NODES = 1 << 14  # between evaluations; Metal counts their buffers against its limit
+_MOST_DEPTH = 1 << 13  # of one stage; mx.compile recurses, and overflows its stack at some 50,000 operations
+_COMPOSITE_DEPTH = 8  # a node that the device spells in several of its library's operations
 _TRACEABLE = frozenset(
     [*VIEWS, *REDUCTIONS, *"full empty positions gather update concatenate matmul cumsum argsort".split()]
 )
@@ -22,44 +25,62 @@ Operation = tuple[Node, Callable[..., Value], list[Node]]
 """A node, its function, and the nodes whose arrays that takes."""
 
 
+class _Stage(NamedTuple):
+    """Values are named by their nodes' positions."""
+
+    function: Callable[..., list[Value]]
+    takes: list[int]
+    gives: list[int]
+    frees: list[int]
+    settles: list[int]
+    """What to evaluate afterwards, if the lazy graph has grown long by then."""
+
+
 class Stages:
     def __init__(
         self, nodes: list[Node], inputs: list[Node], outputs: list[Node], device: LazyDevice
     ) -> None:
         self.device = device
-        self.inputs, self.outputs = [x.position for x in inputs], [x.position for x in outputs]
-        groups = list(_grouped(list(_operations(nodes, outputs, device))))
+        self.inputs, self.outputs = _positions(inputs), _positions(outputs)
+        groups = list(_grouped(_operations(nodes, outputs, device), device))
         last_use = {x: k for k, group in enumerate(groups) for _, _, parents in group for x in parents}
         last_use |= dict.fromkeys(outputs, len(groups))
-        self.stages: list[Any] = []
+        self.stages: list[_Stage] = []
         self._description: list[str] = []
+        lazy: list[Node] = []
         for k, group in enumerate(groups):
             made = {node: None for node, _, _ in group}
             takes = list({x: None for _, _, parents in group for x in parents if x not in made})
             gives = [x for x in made if last_use.get(x, k) > k]
-            function = _stage(group, takes, gives)
-            compiled = _traceable(group[0][0])
-            self._description.append(
-                f"{len(group)} operations, compiled" if compiled else f"{group[0][0].name}, unfused"
-            )
-            dead = [x.position for x in takes if last_use[x] == k]
-            positions = [[x.position for x in side] for side in (takes, gives)]
-            full = len(group) == _MOST_NODES
-            self.stages.append((device.compiled(function) if compiled else function, *positions, dead, full))
+            frees = [x for x in takes if last_use[x] == k]
+            lazy += made
+            settles = []
+            if len(lazy) >= _MOST_NODES:
+                lazy, settles = [], [x for x in lazy if last_use.get(x, k) > k and x.name != "callback"]
+            function = _function(group, takes, gives)
+            if _traceable(first := group[0][0]):
+                function = device.compiled(function)
+                self._description.append(f"{len(group)} operations, compiled")
+            else:
+                self._description.append(f"{first.name}, unfused")
+            self.stages.append(_Stage(function, *map(_positions, (takes, gives, frees, settles))))
 
     def describe(self) -> list[str]:
         return self._description
 
     def __call__(self, arrays: Sequence[Value]) -> list[Value]:
         values = dict(zip(self.inputs, arrays))
-        for function, takes, gives, dead, full in self.stages:
-            results = function(*[values[k] for k in takes])
-            values.update(zip(gives, results))
-            for k in dead:
+        for function, takes, gives, frees, settles in self.stages:
+            values.update(zip(gives, function(*[values[k] for k in takes])))
+            for k in frees:
                 del values[k]
-            if full:
-                self.device.settle(results)
+            if settles:
+                self.device.settle([values[k] for k in settles])
         return [self.device.snapshot(values[k]) for k in self.outputs]
+
+
+def _positions(nodes: list[Node]) -> list[int]:
+    return [x.position for x in nodes]
 
 
 def _traceable(node: Node) -> bool:
@@ -67,22 +88,26 @@ def _traceable(node: Node) -> bool:
     return scalars.supports(node) if node.elementwise else node.name in _TRACEABLE
 
 
-def _grouped(operations: list[Operation]) -> Iterator[list[Operation]]:
+def _grouped(operations: Iterable[Operation], device: LazyDevice) -> Iterator[list[Operation]]:
     group: list[Operation] = []
+    depths: dict[Node, int] = {}
     for operation in operations:
-        if group and (
-            len(group) == _MOST_NODES or not (_traceable(operation[0]) and _traceable(group[0][0]))
-        ):
+        node, _, parents = operation
+        own = 1 if node.elementwise and not hasattr(device, node.name) else _COMPOSITE_DEPTH
+        depth = own + max([depths.get(x, 0) for x in parents], default=0)
+        joins = group and _traceable(node) and _traceable(group[0][0])
+        if group and not (joins and len(group) < _MOST_NODES and depth <= _MOST_DEPTH):
             yield group
-            group = []
+            group, depths, depth = [], {}, own
         group.append(operation)
+        depths[node] = depth
     if group:
         yield group
 
 
-def _stage(group: list[Operation], takes: list[Node], gives: list[Node]) -> Callable[..., list[Value]]:
-    steps = [(node.position, function, [x.position for x in parents]) for node, function, parents in group]
-    inputs, outputs = [x.position for x in takes], [x.position for x in gives]
+def _function(group: list[Operation], takes: list[Node], gives: list[Node]) -> Callable[..., list[Value]]:
+    steps = [(node.position, function, _positions(parents)) for node, function, parents in group]
+    inputs, outputs = _positions(takes), _positions(gives)
 
     def run(*arrays: Value) -> list[Value]:
         values = dict(zip(inputs, arrays))
@@ -100,6 +125,7 @@ def _operations(nodes: list[Node], outputs: list[Node], device: LazyDevice) -> I
     loop's writes might copy the whole of it.
     """
     uses = Counter([*outputs, *(x for node in nodes for x in node.parents)])
+    spread = {x for node in nodes for x in node.parents if _spreads(node, x)}
     runs: dict[Node, list[Node]] = {}  # by their last write
     for node in nodes:
         if (row := _whole_row(node)) is not None:
@@ -112,7 +138,18 @@ def _operations(nodes: list[Node], outputs: list[Node], device: LazyDevice) -> I
         if len(run := runs.get(node, [])) > 1:
             yield node, _write_rows(run, device), [run[0].operands[0], *(write.operands[1] for write in run)]
         elif node.name != "input" and (node in runs or _whole_row(node) is None):
-            yield node, function_of(node, device), node.parents
+            function = function_of(node, device)
+            yield node, _kept_apart(function, device) if node in spread else function, node.parents
+
+
+def _spreads(user: Node, x: Node) -> bool:
+    """Whether fusing the two would compute each element of `x` many times over."""
+    return user.elementwise and x.elementwise and user.like.size >= max(LARGE, TINY * x.like.size)
+
+
+def _kept_apart(function: Callable[..., Value], device: LazyDevice) -> Callable[..., Value]:
+    """No fusion crosses a copy, and that of a dense array moves no data."""
+    return lambda *arrays: device.copy(function(*arrays))
 
 
 def _whole_row(node: Node) -> Any:

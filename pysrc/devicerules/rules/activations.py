@@ -110,18 +110,24 @@ log_softmax = Rule(
 def _logsumexp(x: Value, axes: Value) -> Value:
     top = op.max(x, axes)
     shift = op.where(op.isfinite(top), top, 0)
-    return op.log(op.sum(op.exp(x - shift), axes)) + shift
+    weights = op.exp(x - shift)
+    total = op.sum(weights, axes)
+    return op.log(total) + shift
 
 
-def _logsumexp_x(Δ: Value, Ω: Value, x: Value, axes: Value) -> Value:
-    weights = op.exp(x - op.where(op.isfinite(Ω), Ω, 0))
+def _logsumexp_x(Δ: Value, x: Value, axes: Value) -> Value:
+    top = op.max(x, axes)
+    shift = op.where(op.isfinite(top), top, 0)
+    weights = op.exp(x - shift)
     total = op.sum(weights, axes)
     divisor = op.where(total == 0, 1, total)
     return weights * (Δ / divisor)
 
 
-def _logsumexp_x_forward(Δ: Value, Ω: Value, x: Value, axes: Value) -> Value:
-    weights = op.exp(x - op.where(op.isfinite(Ω), Ω, 0))
+def _logsumexp_x_forward(Δ: Value, x: Value, axes: Value) -> Value:
+    top = op.max(x, axes)
+    shift = op.where(op.isfinite(top), top, 0)
+    weights = op.exp(x - shift)
     total = op.sum(weights, axes)
     divisor = op.where(total == 0, 1, total)
     return op.sum(weights * Δ, axes) / divisor
