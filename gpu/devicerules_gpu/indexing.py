@@ -1,6 +1,8 @@
 """The opaque index that rules pass around: a path of views, then integer arrays on the leading axes."""
 
 import operator
+from functools import lru_cache
+from math import prod
 from typing import Any, NamedTuple
 
 from devicerules_gpu import shapes
@@ -18,11 +20,26 @@ Step = tuple[str, Any]
 class Index(NamedTuple):
     steps: tuple[Step, ...] = ()
     arrays: tuple[Any, ...] = ()
+    row: int | None = None
+    """A hint from `of_row`: the index is just this integer on the first axis."""
+
+    @staticmethod
+    @lru_cache(maxsize=1 << 12)
+    def of_row(row: int) -> "Index":
+        return Index((("slice", (row,)),), (), row)
 
     @staticmethod
     def basic(shape: Shape, key: Any) -> "Index":
         """The index for NumPy's basic `key`."""
         return Index((("slice", resolve(shape, key if type(key) is tuple else (key,))),))
+
+    def then(self, index: "Index") -> "Index":
+        """`index`, applied to this view. Views of one kind merge, or `x = x[1:]` in a loop would cost n^2."""
+        if not self.steps:
+            return index
+        if not index.steps or (merged := _merged(self.steps[-1], index.steps[0])) is None:
+            return Index(self.steps + index.steps, index.arrays)
+        return Index((*self.steps[:-1], merged, *index.steps[1:]), index.arrays)
 
     def viewed(self, shape: Shape) -> Shape:
         """The shape that the steps lead to."""
@@ -35,14 +52,11 @@ class Index(NamedTuple):
         shape = self.viewed(shape)
         return self.points + shape[len(self.arrays) :] if self.arrays else shape
 
-    @property
-    def row(self) -> int | None:
-        """The row, if the index is just one integer on the first axis."""
-        if len(self.steps) == 1 and not self.arrays:
-            kind, key = self.steps[0]
-            if kind == "slice" and len(key) == 1 and type(key[0]) is int:
-                return key[0]
-        return None
+    def covers(self, shape: Shape) -> bool:
+        """Whether it is sure to select every element."""
+        if self.row is not None:
+            return shape[0] == 1
+        return not self.arrays and prod(self.viewed(shape)) >= prod(shape)
 
     @property
     def points(self) -> Shape:
@@ -51,6 +65,27 @@ class Index(NamedTuple):
 
 
 WHOLE = Index()
+
+
+def _merged(first: Step, second: Step) -> Step | None:
+    (kind, old), (next_kind, new) = first, second
+    if kind != next_kind or kind == "diagonal":
+        return None
+    if kind == "transpose":
+        return kind, tuple([old[axis] for axis in new])
+    if kind != "slice":
+        return second
+    if None in old or None in new:
+        return None
+    rest = iter(new)
+    key = [item if type(item) is int else _within(item, next(rest, None)) for item in old]
+    return kind, (*key, *rest)
+
+
+def _within(span: range, item: int | range | None) -> int | range:
+    if isinstance(item, range):
+        return span[_as_slice(item)] or range(0)
+    return span if item is None else span[item]
 
 
 def out_of_range(position: Any, axis: int, length: int) -> BadIndexError:

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,8 +19,6 @@ from devicerules_gpu.errors import Line
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Shape
 from devicerules_gpu.spec import Spec
-
-_STRUCTURED = frozenset({"sum", "mean", "trace", "diagonal", "getindex"})
 
 
 class Backward:
@@ -55,11 +52,11 @@ class Backward:
                 continue
             if rule is None and type(delta) is not Accumulator:
                 for parent, pullback, saved in edges:
-                    result = pullback(delta, *saved)
-                    so_far = cotangents.get(parent)
-                    if type(result) is int:
-                        pass
-                    elif so_far is None:
+                    if type(result := pullback(delta, *saved)) is int:
+                        continue
+                    if records[parent][0] is not like:
+                        result = op.sum(result, None)
+                    if (so_far := cotangents.get(parent)) is None:
                         cotangents[parent] = result
                     elif type(so_far) is Accumulator:
                         so_far.add(result)
@@ -68,15 +65,17 @@ class Backward:
             elif rule is not None and type(rule) is not Rule:
                 rule(self, delta)  # a record that walks itself, such as a checkpoint's
             elif self.lines is None or rule is None:
-                if type(delta) is not Accumulator and self._pulled_lightly(like, rule, edges, delta):
-                    continue
                 self._pull(like, rule, edges, delta)
-                if isinstance(like.device, LazyDevice) and next(self._pulled) % STAGE == 0:
-                    sums = [x for x in cotangents.values() if type(x) is Accumulator]
-                    settle(like.device, [value for x in sums for value in x.latest(STAGE)])
+                if not like.light and isinstance(like.device, LazyDevice):
+                    self._settle(like.device)
             else:
                 with debugging.pulling(rule.name, self.lines[slot]) as watch:
                     self._pull(like, rule, [(to, watch(f), saved) for to, f, saved in edges], delta)
+
+    def _settle(self, device: LazyDevice) -> None:
+        if next(self._pulled) % STAGE == 0:
+            sums = [x for x in self.cotangents.values() if type(x) is Accumulator]
+            settle(device, [value for x in sums for value in x.latest(STAGE)])
 
     def accumulator(self, slot: int) -> Accumulator:
         so_far = self.cotangents.get(slot)
@@ -88,13 +87,16 @@ class Backward:
         return accumulator
 
     def add(self, slot: int, cotangent: Value, owned: bool = False) -> None:
-        like = self.records[slot][0]
+        """Add a dense cotangent or a fill, either of which may be masked."""
+        like, so_far = self.records[slot][0], self.cotangents.get(slot)
         if type(cotangent) is Masked:
             self.accumulator(slot).add(cotangent.value, cotangent.mask, owned)
-        elif like.light and cotangent.shape == like.shape:
-            self._add_dense(slot, cotangent)
-        else:
+        elif not like.light or type(so_far) is Accumulator:
             self.accumulator(slot).add(cotangent, None, owned)
+        elif so_far is None:
+            self.cotangents[slot] = op.broadcast(cotangent, like.shape)
+        else:
+            self.cotangents[slot] = so_far + cotangent
 
     @staticmethod
     def resolved(cotangent: Any) -> Value:
@@ -104,75 +106,60 @@ class Backward:
         value, mask, _ = cotangent.total()
         return value if mask is None else Masked(value, mask)
 
-    def _pulled_lightly(self, like: Spec, rule: Any, edges: Sequence[Edge], delta: Value) -> bool:
-        """A short cut for a small dense cotangent: scalar operands, matrices, totals and parts."""
-        records = self.records
-        if rule.elementwise:
-            for slot, _, _ in edges:
-                if records[slot][0] is not like and records[slot][0] is not like.scalar:
-                    return False
-            for slot, pullback, saved in edges:
-                if type(result := pullback(delta, *saved)) is not int:
-                    self._add_dense(slot, result if records[slot][0] is like else op.sum(result, None))
-            return True
-        if rule.name in ("matmul", "concatenate") and len(like.shape) == 2:
-            for slot, pullback, saved in edges:  # each result has its operand's shape already
-                self.add(slot, pullback(delta, *saved))
-            return True
-        if rule.name not in _STRUCTURED:
-            return False
-        ((slot, pullback, saved),) = edges
-        result = pullback(delta, *saved)
-        if type(result) is Placed:
-            self.accumulator(slot).place(result.value, result.at)
-        elif slot in self.cotangents and type(self.cotangents[slot]) is not Accumulator:
-            self.cotangents[slot] = self.cotangents[slot] + result.value
-        elif records[slot][0].light and isinstance(result.value, np.floating):
-            self._add_dense(slot, like.device.full(records[slot][0].shape, like.dtype, float(result.value)))
-        else:
-            self.add(slot, result.value)
-        return True
-
-    def _add_dense(self, slot: int, cotangent: Value) -> None:
-        so_far = self.cotangents.get(slot)
-        if type(so_far) is Accumulator:
-            so_far.add(cotangent)
-        else:
-            self.cotangents[slot] = cotangent if so_far is None else so_far + cotangent
-
     def _pull(self, like: Spec, rule: Rule | None, edges: Sequence[Edge], delta: Any) -> None:
-        value, mask, owned = delta.total() if type(delta) is Accumulator else Total(delta, None, False)
-        if like.dtype.char == "e" and rule is not None and sums_in_single(rule):
-            value, edges = widened(value), [(to, f, tuple(map(widened, saved))) for to, f, saved in edges]
-        if rule is None or rule.form != "linear":
-            elementwise = rule is None or rule.elementwise
-            for edge in edges:
-                self._pull_dense(edge, like, elementwise, value, mask)
+        linear, elementwise = rule and rule.form == "linear", not rule or rule.elementwise
+        value, mask, owned, holes = delta, None, False, []
+        if type(delta) is Accumulator:
+            (value, mask, owned), holes = delta.total(), delta.holes
+            if like.dtype.char == "e" and rule and sums_in_single(rule):
+                value, edges = widened(value), [(to, f, tuple(map(widened, kept))) for to, f, kept in edges]
+            if linear:
+                value = op.broadcast(value, like.shape)
+        if rule and rule.name in WRITES:
+            self._pull_write(like, rule, edges, Total(value, mask, owned), holes)
             return
-        holes = delta.holes if type(delta) is Accumulator else []
-        value = op.broadcast(value, like.shape)
+        for slot, pullback, saved in edges:
+            if linear or (value is delta and not elementwise and self.records[slot][0].light):
+                self._route(slot, pullback(value if mask is None else Masked(value, mask), *saved), value)
+            else:
+                self._pull_dense((slot, pullback, saved), like, elementwise, value, mask)
+
+    def _route(self, slot: int, result: Any, source: Value, copy: bool = False) -> None:
+        """Add what a pullback made of `source`. With `copy`, the sum may keep no view of that."""
+        kind, target = type(result), self.records[slot][0]
+        if (
+            kind is np.ndarray
+            and target.light
+            and (result.shape, result.dtype) == (target.shape, target.dtype)
+        ):
+            self.add(slot, result.copy() if copy else result)
+        elif kind is Fill:
+            self.add(slot, result.value)
+        elif kind is Placed:
+            part, mask = unpacked(result.value)
+            self.accumulator(slot).place(part, result.at, mask)
+        elif kind not in NUMBERS:
+            result = _fitted(result, result.shape, target)
+            fresh = _is_fresh(unpacked(result)[0], source, target)
+            self.add(slot, op.copy(result) if copy and not fresh else result, fresh)
+
+    def _pull_write(
+        self, like: Spec, rule: Rule, edges: Sequence[Edge], total: Total, holes: list[Index]
+    ) -> None:
+        """The array comes last, so that it can take over the buffer when the value has had its part."""
+        value, mask, owned = total
         delta = value if mask is None else Masked(value, mask)
-        hands_on = rule.pullbacks[0] if rule.name in WRITES else None
-        # The first operand comes last, so that a write can hand its buffer on when the others are done.
         for slot, pullback, saved in reversed(edges):
-            target, result = self.records[slot][0], pullback(delta, *saved)
-            kind = type(result)
-            if kind is Fill:
-                self.add(slot, result.value)
-            elif kind is Placed:
-                part, part_mask = unpacked(result.value)
-                self.accumulator(slot).place(part, result.at, part_mask)
-            elif kind is Cleared:
-                if result.at.arrays or prod(result.at.selected(like.shape)) < like.size:
+            result = pullback(delta, *saved)
+            if type(result) is Cleared:
+                if not result.at.covers(like.shape):
                     holes.append(result.at)
                     cleared = (op.set_in_place if owned else op.setindex)(value, 0, result.at)
                     self._hand_back(slot, Total(cleared, mask, True), holes)
-            elif pullback is hands_on:
-                self._hand_back(slot, Total(value, mask, owned), holes)
-            elif kind not in NUMBERS:
-                result = _fitted(result, result.shape, target)
-                fresh = _is_fresh(unpacked(result)[0], value, target)
-                self.add(slot, op.copy(result) if hands_on and owned and not fresh else result, fresh)
+            elif pullback is rule.pullbacks[0]:
+                self._hand_back(slot, total, holes)
+            else:
+                self._route(slot, result, value, copy=owned)
 
     def _hand_back(self, slot: int, total: Total, holes: list[Index]) -> None:
         """Pass a write's cotangent to the array's previous version.

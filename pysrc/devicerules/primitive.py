@@ -202,7 +202,7 @@ class Rule:
 
 
 def _like(operand: Value, result: Value) -> Spec:
-    return spec_of(result).with_shape(()) if type(operand) in NUMBERS else spec_of(operand)
+    return spec_of(result).scalar if type(operand) in NUMBERS else spec_of(operand)
 
 
 interceptors: list[Callable[[Rule, Device, Formula], Formula]] = []
@@ -227,10 +227,15 @@ def _dispatcher(rule: Rule) -> Formula:
                 top = x.level
         return top.apply(rule, arguments)  # type: ignore[union-attr]
 
+    def through_its_level(*arguments: Any) -> Value:
+        return arguments[0].level.apply(rule, arguments)
+
+    traced = through_its_level if len(rule.operands) == 1 and not rule.variadic else through_levels
+
     class Routes(dict[Any, Formula]):
         def __missing__(self, key: Any) -> Formula:
             kinds = key if isinstance(key, (tuple, frozenset)) else (key,)
-            self[key] = through_levels if any(issubclass(k, Traced) for k in kinds) else _direct(rule, kinds)
+            self[key] = traced if any(issubclass(k, Traced) for k in kinds) else _direct(rule, kinds)
             return self[key]
 
     routes = Routes()

@@ -15,8 +15,8 @@ Edge = tuple[int, Formula, tuple[Any, ...]]
 """An operand's slot, its pullback, and what that pullback saved."""
 
 Record = tuple[Spec, Any, Sequence[Edge]]
-"""A result's spec, its rule and its edges. The rule is None if every edge is light: elementwise, between
-arrays of one light spec, so that a pullback's result needs no more than adding."""
+"""A result's spec, its rule and its edges. The rule is None if every edge is light: elementwise, from
+an operand of the result's own light spec or its scalar, so that a pullback's result needs only adding up."""
 
 
 STAGE = 256
@@ -88,5 +88,5 @@ class Tape:
             if (pullback := rule.pullbacks[k]) and (save := rule.savers[k]):
                 x = arguments[position]
                 edges.append((x.slot, pullback, save(values, result, position)))
-                light = light and x.like is like
+                light = light and (x.like is like or x.like is like.scalar)
         return self.variable(result, like, None if light else rule, edges) if edges else result

@@ -16,7 +16,8 @@ from devicerules.primitive import Traced, Value, carries_gradient, spec_of
 from devicerules.vocabulary import op
 from devicerules_gpu.devices import device_of_type
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError
-from devicerules_gpu.indexing import Index, Step, shape_after
+from devicerules_gpu.indexing import WHOLE, Index, Step
+from devicerules_gpu.shapes import Shape
 from devicerules_gpu.spec import Spec
 
 next_time = itertools.count(1).__next__
@@ -102,20 +103,19 @@ class Tracer:
             self._store = Store(self._value)
         return self._store
 
-    def _path(self) -> tuple["Tracer", tuple[Step, ...]]:
-        return self, ()
+    def _path(self) -> tuple["Tracer", Index]:
+        return self, WHOLE
 
 
 class View(Tracer):
     """A base and a path. It reads the base when it is used, so it sees every write."""
 
-    __slots__ = ("_base", "_cached", "_shape", "_steps", "_version")
+    __slots__ = ("_base", "_cached", "_index", "_shape", "_version")
 
-    def __init__(self, of: Tracer, step: Step) -> None:
-        self._base, steps = of._path()
-        self._value, self._store = None, self._base._shared()
-        self._steps, self._shape = (*steps, step), shape_after(of._like.shape, step)
-        self._version = -1
+    def __init__(self, of: Tracer, index: Index, shape: Shape) -> None:
+        base, path = of._path()
+        self._base, self._index, self._shape = base, path.then(index), shape
+        self._value, self._store, self._version = None, base._shared(), -1
         self._cached: Value = None
 
     @property
@@ -125,13 +125,13 @@ class View(Tracer):
     def _read(self) -> Value:
         store = self._shared()
         if store.borrowed or context.forgetting:
-            return select(self._base, Index(self._steps))
+            return _selected(self._base, self._index)
         if self._version != store.version:
-            self._cached, self._version = select(self._base, Index(self._steps)), store.version
+            self._cached, self._version = _selected(self._base, self._index), store.version
         return self._cached
 
-    def _path(self) -> tuple[Tracer, tuple[Step, ...]]:
-        return self._base, self._steps
+    def _path(self) -> tuple[Tracer, Index]:
+        return self._base, self._index
 
 
 class Number(Tracer):
@@ -204,17 +204,20 @@ def _secured(array: Value) -> Value:
 
 def select(x: Tracer, index: Index) -> Value:
     """The present value of `x` at `index`, at the cost of that part alone."""
-    base, steps = x._path()
-    steps += index.steps
-    store = base._shared()
-    if _repeats(steps):  # repeats elements, so no index can stand for it
+    base, path = x._path()
+    return _selected(base, path.then(index))
+
+
+def _selected(base: Tracer, index: Index) -> Value:
+    steps, store = index.steps, base._shared()
+    if _repeats(index):  # so no index can stand for it
         value = _follow(read(base), steps)
         return op.getindex(value, Index((), index.arrays)) if index.arrays else value
     value = store.current()
     if index.arrays:
-        return op.getindex(value, Index(steps, index.arrays))
-    if len(steps) > 1 and prod(Index(steps).viewed(value.shape)) < prod(value.shape):
-        value = op.getindex(value, Index(steps))
+        return op.getindex(value, index)
+    if index.row is not None or (len(steps) > 1 and prod(index.viewed(value.shape)) < prod(value.shape)):
+        value = op.getindex(value, index)
     else:
         value = _follow(value, steps)
     if store.borrowed and context.graph is None:
@@ -222,8 +225,8 @@ def select(x: Tracer, index: Index) -> Value:
     return op.copy(value) if store.private else value
 
 
-def _repeats(steps: tuple[Step, ...]) -> bool:
-    return "broadcast" in dict(steps)
+def _repeats(index: Index) -> bool:
+    return index.row is None and "broadcast" in dict(index.steps)
 
 
 def _follow(value: Value, steps: tuple[Step, ...]) -> Value:
@@ -235,11 +238,11 @@ def _follow(value: Value, steps: tuple[Step, ...]) -> Value:
 
 def write(x: Tracer, word: str, value: Value, index: Index) -> None:
     """Apply the update `word` to `x`. The value has the dtype of `x` and fits what `index` selects."""
-    base, steps = x._path()
-    store, index = base._shared(), Index(steps + index.steps, index.arrays)
+    base, path = x._path()
+    store, index = base._shared(), path.then(index)
     if store.borrowed:
         raise plain_target()
-    if _repeats(index.steps):
+    if _repeats(index):
         raise ArgumentError("assignment: a broadcast view is read-only.", "Write to its copy().")
     old = store.value
     if word == "setindex" and not index.steps and not index.arrays and hasattr(value, "shape"):

@@ -79,14 +79,18 @@ op.positions = lambda like: _make("positions", like)
 _apply = {name: rule.apply for name, rule in op.rules.items()}
 
 
+def dtype_of(x: Value) -> DType:
+    return x.dtype if type(x) is np.ndarray else spec_of(x).dtype
+
+
 def is_complex(x: Value) -> bool:
-    return type(x) is complex if type(x) in NUMBERS else spec_of(x).dtype.kind == "c"
+    return type(x) is complex if type(x) in NUMBERS else dtype_of(x).kind == "c"
 
 
 def cast(x: Value, dtype: DType) -> Value:
     if type(x) in NUMBERS:
         return dtype.type(x).item()
-    present = spec_of(x).dtype
+    present = dtype_of(x)
     if present == dtype:
         return x
     if present.kind == "c" and dtype.kind not in "cb":
@@ -113,6 +117,8 @@ def count(like: Spec, axes: Axes) -> int:
 
 
 def adjoint(a: Value) -> Value:
+    if type(a) is np.ndarray and a.dtype.kind == "f":
+        return a.mT
     rank = len(a.shape)
     return op.conj(op.transpose(a, (*range(rank - 2), rank - 1, rank - 2)))
 

@@ -263,3 +263,43 @@ def test_random_programs(device, mode, source):
         return xp.concatenate([xp.ravel(x) for x in scope["a"] + scope["reads"]])
 
     check_against_numpy(f, normal(3, 4), normal(2, 3, 2, seed=1), device=device, mode=mode)
+
+
+@st.composite
+def chains_of_views(draw):
+    x, views = np.empty((6, 5, 7)), ""
+    for _ in range(draw(st.integers(2, 5))):
+        if draw(st.integers(0, 3)):
+            key = [
+                draw(st.slices(n) | st.integers(-n, n - 1) if n else st.slices(n))
+                for n in x.shape[: draw(st.integers(0, x.ndim))]
+            ]
+            x, views = x[(*key, ...)], views + f"[{(*key, ...)}]"
+        else:
+            order = draw(st.permutations(range(x.ndim)))
+            x, views = x.transpose(order), views + f".transpose({order})"
+    return views
+
+
+@settings(max_examples=150)
+@given(chains_of_views())
+def test_a_view_of_a_view_reads_and_writes_the_same_elements_as_in_numpy(views):
+    f = program(f"y = x * x; part = y{views}; read = part * 2; part[...] = 3 * x{views}; return read, y")
+    x, weights = normal(6, 5, 7), normal(6, 5, 7, seed=1)
+    results, pullback = dr.vjp(lambda x: f(xp, x, 0, 0, 0), x)
+    for found, expected in zip(results, f(np, x, 0, 0, 0)):
+        assert_close(found, expected)
+    slope = 2 * x
+    eval(f"slope{views}")[...] = 3
+    assert_close(pullback((None, weights))[0], slope * weights)
+
+
+def test_peeling_an_array_in_a_loop_keeps_its_path_short():
+    def peeled(x):
+        total = 0
+        while len(x):
+            total, x = total + x[0] * len(x), x[1:]
+            assert len(x._index.steps) == 1
+        return total
+
+    assert_close(dr.grad(peeled)(np.ones(50)), np.arange(50.0, 0, -1))

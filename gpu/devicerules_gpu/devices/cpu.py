@@ -51,6 +51,11 @@ class Cpu(Device):
     def overlap(self, x: Array, y: Array) -> bool:
         return isinstance(y, np.ndarray) and np.shares_memory(x, y)
 
+    def broadcast(self, x: Array, shape: Shape) -> Array:
+        if isinstance(x, np.floating):  # `broadcast_to` takes ten times as long
+            return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
+        return super().broadcast(x, shape)
+
     def diagonal(self, x: Array, offset: int) -> Array:
         view = x.diagonal(offset, -2, -1)
         if x.flags.writeable:
@@ -65,7 +70,7 @@ class Cpu(Device):
     def mean(self, x: Array, axes: Axes) -> Array:
         if x.dtype.char == "e" or not x.size:
             return super().mean(x, axes)
-        total = self.sum(x, axes)
+        total = self.lib.add.reduce(x, axes, None, None, axes is not None)
         return total / (x.size // total.size)
 
     def trace(self, x: Array) -> Array:

@@ -19,7 +19,7 @@ from devicerules.compiler.targets import Computation, runnable
 from devicerules.context import context
 from devicerules.primitive import NUMBERS, Formula, Rule, Value, spec_of
 from devicerules.tracer import is_array
-from devicerules.vocabulary import IN_PLACE
+from devicerules.vocabulary import IN_PLACE, WRITES
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.devices.base import UPDATES
@@ -186,11 +186,21 @@ def _accelerated(rule: Rule, device: Device, compute: Formula) -> Formula:
     def suits(arguments: tuple[Any, ...]) -> bool:
         return context.fusing and all(x.dtype in DTYPES for x in arguments if type(x) is np.ndarray)
 
-    if rule.elementwise and len(rule.operands) == 1:  # the commonest call, so it skips a step
-        return lambda x: run(x) if type(x) is np.ndarray and x.size >= large and suits((x,)) else compute(x)
-    return lambda *arguments: (
-        run(*arguments) if work(*arguments) >= large and suits(arguments) else compute(*arguments)
-    )
+    def weighed(*arguments: Any) -> Value:
+        return run(*arguments) if work(*arguments) >= large and suits(arguments) else compute(*arguments)
+
+    # The commonest calls are turned away at a glance.
+    if rule.name == "getindex":
+        return lambda x, index: weighed(x, index) if index.arrays else compute(x, index)
+    if rule.name in WRITES:
+        return lambda x, v, index: weighed(x, v, index) if index.arrays else compute(x, v, index)
+    if rule.name == "matmul":
+        return lambda a, b: (
+            weighed(a, b) if a.size * b.size >= _LARGE_PRODUCT * b.shape[-2] else compute(a, b)
+        )
+    if len(rule.operands) == 1:
+        return lambda x, *rest: weighed(x, *rest) if x.size >= large else compute(x, *rest)
+    return weighed
 
 
 def install() -> None:

@@ -1,6 +1,5 @@
 """NumPy's ufuncs, with its rules for dtypes and broadcasting."""
 
-import operator
 from collections.abc import Callable
 from functools import lru_cache
 from math import inf, pi
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from devicerules import light
 from devicerules.numpy._indexing import deliver, nonzero
 from devicerules.numpy._operands import (
     BOOL,
@@ -21,9 +21,8 @@ from devicerules.numpy._operands import (
     promoted,
     unsupported,
 )
-from devicerules.primitive import COMPARISONS, NUMBERS, Formula, Value, spec_of
-from devicerules.tape import Variable
-from devicerules.tracer import Number, Tracer, View, wrap
+from devicerules.primitive import ARITHMETIC, COMPARISONS, NUMBERS, Formula, Value, spec_of
+from devicerules.tracer import Number, Tracer, wrap
 from devicerules.vocabulary import op
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.guarded import identity
@@ -83,93 +82,14 @@ def ufunc(name: str, compute: Formula | None = None) -> Function:
 
     rule = op.rules.get(name)
     quick = compute is None and count == 1 and rule is not None and rule.differentiable and rule.elementwise
-    function = UFUNCS[name] = _quick_unary(rule, general) if quick else general
+    function = UFUNCS[name] = light.unary(name, general) if quick else general
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"`numpy.{name}`, on any device."
     return function
 
 
-def _viewed(x: Any) -> Value:
-    """The value of a view, or None. That of a plain array's view is a copy, so it is not read in vain."""
-    return x._read() if type(x) is View and not x._shared().borrowed else None
-
-
-# The three functions below are `Tape.apply` written out for light arrays, where overhead is the cost.
-
-
-def quick_total(rule: Any, x: Any) -> Tracer | None:
-    """A reduction of a light array to a scalar, or None if `x` is not one."""
-    a = x._value if type(x) is Tracer else _viewed(x)
-    if type(a) is not Variable or not a.like.light or not (tape := a.level).quick:
-        return None
-    arguments = (a.value, None) if rule.statics else (a.value,)
-    result, slot, like = rule.apply(*arguments), tape.next_slot(), a.like.scalar
-    tape.records[slot] = (like, rule, ((a.slot, rule.pullbacks[0], rule.savers[0](arguments, result, 0)),))
-    return Tracer(Variable(result, tape, slot, like))
-
-
-def _quick_unary(rule: Any, general: Function) -> Function:
-    compute, (pullback,), (save,) = rule.apply, rule.pullbacks, rule.savers
-    native = getattr(np, rule.name)
-
-    def function(x: Any, /, *rest: Any, **options: Any) -> Any:
-        a = x._value if type(x) is Tracer else _viewed(x)
-        if type(a) is Variable and not rest and not options:
-            like, tape = a.like, a.level
-            if like.light and tape.quick:
-                value, slot = a.value, tape.next_slot()
-                result = native(value) if type(value) is np.ndarray else compute(value)
-                tape.records[slot] = (like, None, ((a.slot, pullback, save((value,), result, 0)),))
-                return Tracer(Variable(result, tape, slot, like))
-        return general(x, *rest, **options)
-
-    return function
-
-
-def binary_operator(name: str, reflected: bool = False) -> Function:
-    """The method for an arithmetic operator of tracers."""
-    general = plain_operator(name, reflected)
-    rule, compute = op.rules[name], getattr(operator, _OPERATORS[name])
-    own, other = (1, 0) if reflected else (0, 1)
-    pull_own, save_own, pull_other, save_other = (
-        rule.pullbacks[own], rule.savers[own], rule.pullbacks[other], rule.savers[other]
-    )  # fmt: skip
-
-    def method(x: Tracer, y: Any) -> Any:
-        a = x._value if type(x) is Tracer else _viewed(x)
-        if type(a) is not Variable or not (like := a.like).light or not (tape := a.level).quick:
-            return general(x, y)
-        edges: Any
-        kind = None
-        if type(y) is float or type(y) is int:
-            pair = (float(y), a.value) if reflected else (a.value, float(y))
-            result = compute(*pair)
-            edges = ((a.slot, pull_own, save_own(pair, result, 0)),)
-        elif type(y) is Tracer and type(b := y._value) is Variable and b.level is tape:
-            if b.like is not like:
-                if b.like is not like.scalar:
-                    return general(x, y)
-                kind = rule  # its cotangent needs summing
-            pair = (b.value, a.value) if reflected else (a.value, b.value)
-            result = compute(*pair)
-            edges = (
-                (a.slot, pull_own, save_own(pair, result, 0)),
-                (b.slot, pull_other, save_other(pair, result, 0)),
-            )
-        else:
-            return general(x, y)
-        slot = tape.next_slot()
-        tape.records[slot] = (like, kind, edges)
-        return Tracer(Variable(result, tape, slot, like))
-
-    return method
-
-
-_OPERATORS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv"}
-
-
-def plain_operator(name: str, reflected: bool = False) -> Function:
-    """The method for any operator. As in Python, arithmetic among floats alone gives a float."""
+def operator_method(name: str, reflected: bool = False) -> Function:
+    """The method for a tracer's operator. As in Python, arithmetic among floats alone gives a float."""
     function = UFUNCS[name]
 
     def method(x: Tracer, *others: Any) -> Any:
@@ -179,7 +99,7 @@ def plain_operator(name: str, reflected: bool = False) -> Function:
         weak = type(x) is Number and all(type(y) is Number or type(y) in NUMBERS for y in others)
         return Number(result._value) if weak and result._like.dtype.kind == "f" else result
 
-    return method
+    return light.arithmetic(name, method, reflected) if name in ARITHMETIC.values() else method
 
 
 def _power(x: Value, y: Value) -> Value:

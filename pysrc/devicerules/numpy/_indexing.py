@@ -45,6 +45,8 @@ class Selection(NamedTuple):
 
 
 def _selection(like: Spec, key: Any) -> Selection:
+    if type(key) is int and like.shape:
+        return Selection(_row(like.shape, key), scalar=len(like.shape) == 1)
     items = [_item(item, like.device) for item in (key if type(key) is tuple else (key,))]
     if all(type(item) in _BASIC for item in items):
         resolved = resolve(like.shape, tuple(items))
@@ -180,10 +182,16 @@ def nonzero(a: Any) -> tuple[Any, ...]:
     return tuple(map(wrap, _true_positions(array_of("nonzero", a) != 0, "nonzero")))
 
 
+def _row(lengths: Shape, key: int) -> Index:
+    if not -lengths[0] <= key < lengths[0]:
+        raise out_of_range(key, 0, lengths[0])
+    return Index.of_row(key % lengths[0])
+
+
 def getitem(x: Any, key: Any) -> Any:
     """`x[key]`."""
     if type(key) is int and isinstance(x, Tracer) and len(lengths := x._like.shape) > 1:
-        return View(x, ("slice", (key,) if 0 <= key < lengths[0] else resolve(lengths, (key,))))
+        return View(x, _row(lengths, key), lengths[1:])
     x = viewable("indexing", x)
     index, order, scalar = _selection(like_of(x), key)
     if not index.arrays and not scalar:
@@ -207,12 +215,8 @@ def setitem(x: Any, key: Any, value: Any) -> None:
     """`x[key] = value`."""
     if type(key) is int and type(x) is type(value) is Tracer and (like := x._like).shape:
         row = value._like
-        if 0 <= key < like.shape[0] and (row.shape, row.dtype, row.device) == (
-            like.shape[1:],
-            like.dtype,
-            like.device,
-        ):
-            return write(x, "setindex", read(value), Index((("slice", (key,)),)))  # nothing to convert
+        if row.scalar is like.scalar and row.shape == like.shape[1:]:  # nothing to convert
+            return write(x, "setindex", read(value), _row(like.shape, key))
     if isinstance(x, Tracer) and viewable("assignment", x) is not x:
         raise ArgumentTypeError(
             "assignment: a scalar cannot be written to.", "Make it an array: xp.array(x)."
@@ -252,8 +256,8 @@ def update(x: Any, word: str, key: Any, value: Any) -> None:
     like = like_of(x)
     index, order, _ = Selection(WHOLE) if key is ... else _selection(like, key)
     if word == "setindex" and type(value) is View and isinstance(x, Tracer) and not index.arrays:
-        base, steps = x._path()
-        if value._base is base and value._steps == steps + index.steps:
+        base, path = x._path()
+        if value._base is base and value._index.steps == path.then(index).steps:
             return  # the second half of `x[i] += v`, which the view has done already
     selected = index.selected(like.shape)
     seen = selected if order is None else tuple(selected[axis] for axis in order)

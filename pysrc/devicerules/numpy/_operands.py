@@ -1,6 +1,7 @@
 """From what a user passes to what primitives take: one device, NumPy's dtypes, equal ranks, plain axes."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 
 from devicerules.context import context
 from devicerules.primitive import NUMBERS, Value, mixed_devices, spec_of
-from devicerules.tracer import Number, is_array, like_of, read
+from devicerules.tracer import Number, Tracer, View, is_array, like_of, read
 from devicerules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import CPU, Device
@@ -87,13 +88,14 @@ def from_nested(name: str, nested: Any, device: Device, dtype: Any = None) -> Va
 
 
 def joined(parts: Sequence[Value], axis: int) -> Value:
-    places, start = [], 0
-    before = tuple(map(range, parts[0].shape[:axis]))
-    for part in parts:
-        stop = start + part.shape[axis]
-        places.append(Index((("slice", (*before, range(start, stop))),)))
-        start = stop
-    return op.concatenate(*parts, axis, tuple(places))
+    lengths = tuple([part.shape[axis] for part in parts])
+    return op.concatenate(*parts, axis, _places(parts[0].shape[:axis], lengths))
+
+
+@functools.lru_cache(maxsize=64)
+def _places(before: Shape, lengths: Shape) -> tuple[Index, ...]:
+    spans = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    return tuple([Index((("slice", (*map(range, before), range(*span))),)) for span in spans])
 
 
 def promoted(given: Operands, weak: bool = True) -> DType:
@@ -107,8 +109,16 @@ def as_array(value: Value, device: Device, dtype: DType) -> Value:
     return op.full(value, spec((), dtype, device)) if type(value) in NUMBERS else op.cast(value, dtype)
 
 
+def _alike(arguments: Sequence[Any]) -> bool:
+    """Whether all are traced arrays of one dtype and device, which need no converting."""
+    kinds = {x._like.scalar if type(x) is Tracer or type(x) is View else None for x in arguments}
+    return len(kinds) == 1 and None not in kinds
+
+
 def arrays(name: str, *arguments: Any) -> list[Value]:
     """The arguments as arrays of their common dtype."""
+    if _alike(arguments):
+        return list(map(read, arguments))
     given = operands(name, arguments)
     dtype = promoted(given)
     return [as_array(value, given.device, dtype) for value in given.values]

@@ -7,27 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.numpy._elementwise import quick_total
+from devicerules import light
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import array_of, arrays, axes_of, dtype_for
 from devicerules.numpy._reductions import sum as total
 from devicerules.numpy._views import diagonal, ndim, shape, transpose
 from devicerules.primitive import Value, spec_of
-from devicerules.tracer import Tracer, read, wrap
+from devicerules.tracer import Tracer, wrap
 from devicerules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError
 
 __all__ = ["dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "vdot"]
 
+_light_trace = light.total("trace")
+
 
 def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
-    if type(x1) is type(x2) is Tracer and out is None:
-        left, right = x1._like, x2._like
-        fit = len(left.shape) == len(right.shape) == 2 and left.shape[1] == right.shape[0]
-        if fit and left.scalar is right.scalar:  # two matrices of one dtype and device need no preparing
-            return wrap(op.matmul(read(x1), read(x2)))
     a, b = arrays("matmul", x1, x2)
+    if len(a.shape) == len(b.shape) == 2 and a.shape[1] == b.shape[0]:
+        return deliver(wrap(op.matmul(a, b)), out)
     if not a.shape or not b.shape or a.shape[-1] != b.shape[-min(2, len(b.shape))]:
         raise ArgumentError(
             f"matmul: shapes {a.shape} and {b.shape} do not fit.",
@@ -91,16 +90,12 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
 
 
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Any:
-    is_plain = (offset, axis1, axis2) == (0, 0, 1) and dtype is out is None and type(a) is Tracer
-    if is_plain and len(a._like.shape) == 2 and (quick := quick_total(op.rules["trace"], a)) is not None:
+    bare = (offset, axis1, axis2) == (0, 0, 1) and dtype is out is None
+    if bare and type(a) is Tracer and len(a._like.shape) == 2 and (quick := _light_trace(a)) is not None:
         return quick
     x = array_of("trace", a)
-    if (
-        len(x.shape) == 2
-        and (offset, axis1, axis2, dtype) == (0, 0, 1, None)
-        and spec_of(x).dtype.kind in "fc"
-    ):
-        return deliver(wrap(op.trace(x)), out)
+    if bare and len(x.shape) == 2 and spec_of(x).dtype.kind in "fc":
+        return wrap(op.trace(x))
     return total(diagonal(wrap(x), offset, axis1, axis2), -1, dtype, out)
 
 

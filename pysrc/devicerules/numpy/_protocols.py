@@ -21,7 +21,7 @@ from devicerules.numpy import (
     _searching,
     _views,
 )
-from devicerules.numpy._elementwise import UFUNCS, Function, binary_operator, plain_operator
+from devicerules.numpy._elementwise import UFUNCS, Function, operator_method
 from devicerules.numpy._operands import unsupported
 from devicerules.primitive import ARITHMETIC, COMPARISONS, Traced, carries_gradient, detached
 from devicerules.tracer import Tracer, concrete, is_array, plain_target, read, unwritable, wrap
@@ -56,13 +56,12 @@ _BINARY = ARITHMETIC | {"floordiv": "floor_divide", "mod": "remainder", "pow": "
 _BINARY |= {"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"}
 _BINARY |= {"lshift": "left_shift", "rshift": "right_shift"}
 for _operator, _name in _BINARY.items():
-    _make = binary_operator if _operator in ARITHMETIC else plain_operator
-    _method(f"__i{_operator}__")(_in_place(_method(f"__{_operator}__")(_make(_name))))
-    _method(f"__r{_operator}__")(_make(_name, reflected=True))
+    _method(f"__i{_operator}__")(_in_place(_method(f"__{_operator}__")(operator_method(_name))))
+    _method(f"__r{_operator}__")(operator_method(_name, reflected=True))
 for _operator, _name in (
     COMPARISONS | {"neg": "negative", "pos": "positive", "abs": "abs", "invert": "invert"}
 ).items():
-    _method(f"__{_operator}__")(plain_operator(_name))
+    _method(f"__{_operator}__")(operator_method(_name))
 _method("__imatmul__")(_in_place(_method("__matmul__")(_products.matmul)))
 _method("__rmatmul__")(lambda x, y: _products.matmul(y, x))
 _method("__hash__")(None)

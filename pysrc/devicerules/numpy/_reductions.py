@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.numpy._elementwise import UFUNCS, quick_total
+from devicerules import light
+from devicerules.numpy._elementwise import UFUNCS
 from devicerules.numpy._elementwise import where as select
 from devicerules.numpy._indexing import deliver, take_along_axis
 from devicerules.numpy._operands import (
@@ -46,7 +47,7 @@ __all__ = [
     "var",
 ]
 
-_SUM, _MEAN = op.rules["sum"], op.rules["mean"]
+_light_sum, _light_mean = light.total("sum", None), light.total("mean", None)
 
 
 def reduced(name: str, word: Formula, x: Value, axis: Any, keepdims: bool) -> Value:
@@ -91,6 +92,9 @@ def sum(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
     initial: Any = None, where: Any = True,
 ) -> Any:  # fmt: skip
+    bare = axis is dtype is out is initial is None and where is True and not keepdims
+    if bare and (total := _light_sum(a)) is not None:
+        return total
     x = accumulating(_among("sum", a, where, False), dtype)
     word = op.sum if dtype is None else _in_own_dtype(lambda x, axes: op.sum(accumulating(x, None), axes))
     return _finish(reduced("sum", word, x, axis, keepdims), "add", initial, out)
@@ -169,12 +173,8 @@ def _floating(name: str, a: Any, dtype: Any) -> Value:
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Any:
-    if (
-        axis is dtype is out is None
-        and where is True
-        and not keepdims
-        and (total := quick_total(_MEAN, a)) is not None
-    ):
+    bare = axis is dtype is out is None and where is True and not keepdims
+    if bare and (total := _light_mean(a)) is not None:
         return total
     x = _floating("mean", a, dtype)
     if where is True:

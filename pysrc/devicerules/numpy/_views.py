@@ -11,7 +11,7 @@ from devicerules.tracer import Number, Tracer, View, borrow, is_array, like_of, 
 from devicerules.vocabulary import op
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError
-from devicerules_gpu.indexing import Step, resolve
+from devicerules_gpu.indexing import Index, Step, resolve, shape_after
 from devicerules_gpu.layout import Layout
 
 __all__ = [
@@ -54,7 +54,9 @@ def viewable(name: str, x: Any) -> Any:
 
 
 def view(x: Any, step: Step) -> Any:
-    return View(x, step) if isinstance(x, Tracer) else like_of(x).device.view(x, (step,))
+    if isinstance(x, Tracer):
+        return View(x, Index((step,)), shape_after(x._like.shape, step))
+    return like_of(x).device.view(x, (step,))
 
 
 def sliced(x: Any, key: tuple[Any, ...]) -> Any:
@@ -84,7 +86,9 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
     if prod(wanted) != count or min(wanted, default=0) < 0:
         raise ArgumentError(f"reshape: an array of shape {a.shape} cannot take the shape {wanted}.")
     step = ("reshape", wanted)
-    if copy or (type(a) is View and Layout.dense(a._base._like.shape).follow((*a._steps, step)) is None):
+    if copy or (
+        type(a) is View and Layout.dense(a._base._like.shape).follow((*a._index.steps, step)) is None
+    ):
         if copy is False:
             raise ArgumentError(f"reshape: shape {wanted} needs a copy of this view, but copy=False.")
         return wrap_array(op.reshape(op.copy(read(a)), wanted))
@@ -93,7 +97,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
 
 def ravel(a: Any, order: str = "C") -> Any:
     a = viewable("ravel", a)
-    layout = Layout.dense(a._base._like.shape).follow(a._steps) if type(a) is View else None
+    layout = Layout.dense(a._base._like.shape).follow(a._index.steps) if type(a) is View else None
     return reshape(a, -1, order, copy=(layout is not None and not layout.contiguous) or None)
 
 
