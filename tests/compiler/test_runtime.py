@@ -150,3 +150,15 @@ def test_a_bad_index_among_many_raises_and_the_next_call_works(bad):
         with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
             compiled(x, spoilt)
         assert (compiled(x, index) == 1).all()
+
+
+def test_a_product_loads_only_the_blas_of_scipy_and_leaves_the_rest_importable():
+    code = """
+        import sys, numpy as np, devicerules as dr
+        square = dr.compile(lambda x: x @ x)
+        print(square(np.ones((20, 20)))[0, 0], "scipy.linalg" in sys.modules)
+        import scipy.linalg
+        print("dgemm" in scipy.linalg.cython_blas.__pyx_capi__, scipy.linalg.expm(np.zeros((2, 2)))[0, 0])
+        print(square(np.ones((30, 30)))[0, 0])
+    """
+    assert run_python(code).split() == ["20.0", "False", "True", "1.0", "30.0"]

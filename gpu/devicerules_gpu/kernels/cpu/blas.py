@@ -5,8 +5,11 @@ runs it is held to one thread, and our pool shares the product out. Another BLAS
 """
 
 import ctypes
+import importlib.machinery
+import importlib.util
 import itertools
 import os
+import sys
 import threading
 from functools import cache
 from math import prod
@@ -22,12 +25,25 @@ _WORTH_A_THREAD = 1 << 19  # multiplications
 _WORDS = 21  # of one run of calls
 
 
+def _scipys_blas() -> Any:
+    """`scipy.linalg.cython_blas` alone: the rest of its package would take 0.2 s and 16 MB."""
+    import scipy
+
+    name, folders = "scipy.linalg.cython_blas", [os.path.join(root, "linalg") for root in scipy.__path__]
+    found = importlib.machinery.PathFinder.find_spec(name, folders)
+    if "scipy.linalg" in sys.modules or found is None or found.loader is None:
+        return importlib.import_module(name)
+    module = importlib.util.module_from_spec(found)
+    found.loader.exec_module(module)
+    sys.modules.pop(name, None)  # or a later import would not bind it to its package
+    return module
+
+
 class _Library:
     _users = _before = 0
 
     def __init__(self) -> None:
-        from scipy.linalg import cython_blas
-
+        cython_blas = _scipys_blas()
         name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
             ("PyCapsule_GetName", ctypes.pythonapi)
         )
