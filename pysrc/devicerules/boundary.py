@@ -47,8 +47,8 @@ class Entrance:
         elif scope.is_scalar(leaf):
             if not activate or not isinstance(leaf, (float, complex, np.inexact)):
                 return leaf
-            like = spec((), self.device.nearest(np.result_type(leaf)), self.device)
-            return (Number if type(leaf) is float else Tracer)(activate(_scalar(leaf, like), like))
+            like = scalar_spec(leaf, self.device)
+            return (Number if type(leaf) is float else Tracer)(activate(scalar(leaf, like), like))
         elif is_array(leaf):
             value = read(leaf) if isinstance(leaf, Tracer) or context.device else self._held(plain(leaf))
             carries_gradient(value)  # raises if it has escaped from an earlier call
@@ -80,7 +80,11 @@ class Entrance:
             array.setflags(write=True)
 
 
-def _scalar(number: Any, like: Spec) -> Value:
+def scalar_spec(number: Any, device: Device) -> Spec:
+    return spec((), device.nearest(np.result_type(number)), device)
+
+
+def scalar(number: Any, like: Spec) -> Value:
     return op.full(number.item() if isinstance(number, np.generic) else number, like)
 
 
@@ -114,7 +118,7 @@ def derivative_for(what: str, given: Any, like: Spec) -> Value:
     ):
         raise ArgumentTypeError(f"{what} is complex, but belongs to a real array.", "Take xp.real of it.")
     if scope.is_scalar(given) and not like.shape:
-        return _scalar(given, like)
+        return scalar(given, like)
     if not is_array(given) or like_of(given).shape != like.shape:
         found = f"has shape {like_of(given).shape}" if is_array(given) else f"is a {type(given).__name__}"
         raise ArgumentError(

@@ -61,11 +61,11 @@ class _Stretch:
     def _results(self, arguments: list[Any]) -> tuple[list[Any], trees.Structure]:
         args, kwargs = self.structure.unflatten(arguments)
         leaves, structure = trees.flatten(self.f(*args, **kwargs))
-        return [Tracer(read(x)) if isinstance(x, Tracer) else x for x in leaves], structure
+        return [_kind(x)(read(x)) if isinstance(x, Tracer) else x for x in leaves], structure
 
     def _made(self, leaves: list[Any], records: dict[int, Record]) -> list[int]:
         """Which of the results this stretch made."""
-        values = [x._value if isinstance(x, Tracer) else None for x in leaves]
+        values = [read(x) if isinstance(x, Tracer) else None for x in leaves]
         return [
             k
             for k, x in enumerate(values)
@@ -76,12 +76,12 @@ class _Stretch:
         leaves, structure, records = self._record()
         self.f, self.time, self.tape.checkpoints = _with_present_closure(self.f), next_time(), True
         self.made, self.reads, self.numbers = self._made(leaves, records), _reads(records), _numbers(records)
-        values = [leaves[k]._value.value for k in self.made]
+        values = [read(leaves[k]).value for k in self.made]
         self.results = list(map(detached, values))
         escaped = functools.partial(_escaped, self.line)
         self.tape.records.update({slot: (record[0], escaped, ()) for slot, record in records.items()})
         for k, variable in zip(self.made, record_jointly(self.tape, values, self.reads, self._walk)):
-            leaves[k] = Tracer(variable)
+            leaves[k] = _kind(leaves[k])(variable)
         return structure.unflatten(leaves)
 
     def _walk(self, backward: Backward, cotangents: dict[int, Value]) -> None:
@@ -93,7 +93,7 @@ class _Stretch:
         finally:
             context.unreadable = before
         made = self._made(leaves, records)
-        again = [detached(leaves[k]._value.value) for k in made]
+        again = [detached(read(leaves[k]).value) for k in made]
         alike = (made, _reads(records), _numbers(records)) == (self.made, self.reads, self.numbers)
         if not alike or not all(map(_agree, again, self.results)):
             raise TracerError(
@@ -105,7 +105,7 @@ class _Stretch:
         backward.records.update(records)
         records.clear()
         for position, cotangent in cotangents.items():
-            backward.add(leaves[made[position]]._value.slot, cotangent)
+            backward.add(read(leaves[made[position]]).slot, cotangent)
         del leaves, again
         backward.run(until)
 

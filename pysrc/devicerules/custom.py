@@ -16,10 +16,10 @@ from devicerules.masks import settled
 from devicerules.primitive import Traced, Value, carries_gradient, spec_of
 from devicerules.reverse import vjp
 from devicerules.tape import Tape
-from devicerules.tracer import Tracer, is_array, read, unwritable, wrap
+from devicerules.tracer import Number, Tracer, is_array, read, unwritable, wrap
 from devicerules.vocabulary import op
-from devicerules_gpu.devices import Device
-from devicerules_gpu.errors import ArgumentError, TracerError
+from devicerules_gpu.devices import CPU, Device
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError
 
 Function = Callable[..., Any]
 
@@ -32,6 +32,7 @@ def custom_rule(f: Function, pullback: Function, pushforward: Function | None = 
     differentiates the pullback. Arguments and results may be trees, and None stands for zero.
     Keyword arguments go to all three, and are not differentiated.
     All three get the device's own arrays where they can, and tracers under `compile` or at higher orders.
+    A traced Python float arrives as a float on the CPU, and as a 0-d array on another device.
     """
 
     @functools.wraps(f, updated=())
@@ -42,9 +43,16 @@ def custom_rule(f: Function, pullback: Function, pushforward: Function | None = 
         forward = pushforward and functools.partial(pushforward, **options)
         rules = functools.partial(f, **options), functools.partial(pullback, **options), forward
         call = _Call(name, *rules, scope.device_of(trees.flatten(args)[0]))
-        return call.apply(_Values.of(args)).tree(wrap)
+        result = call.apply(_Values.of(args))
+        return result.tree(lambda value, weak: Number(value) if weak else wrap(value))
 
     return customised
+
+
+def _shown(value: Value, weak: bool) -> Any:
+    if isinstance(value, Traced):
+        return Number(value) if weak else Tracer(value)
+    return float(value) if weak and spec_of(value).device is CPU else unwritable(value)
 
 
 @dataclass(frozen=True)
@@ -54,28 +62,33 @@ class _Values:
     arrays: dict[int, Value]
     leaves: list[Any]
     structure: trees.Structure
+    weak: frozenset[int]
+    """Which of the arrays stand for Python floats."""
 
     @staticmethod
     def of(tree: Any) -> "_Values":
         leaves, structure = trees.flatten(tree)
         arrays = {k: read(x) for k, x in enumerate(leaves) if is_array(x) and not isinstance(x, np.integer)}
-        return _Values(arrays, [None if k in arrays else x for k, x in enumerate(leaves)], structure)
+        weak = frozenset(k for k, x in enumerate(leaves) if type(x) is Number)
+        return _Values(arrays, [None if k in arrays else x for k, x in enumerate(leaves)], structure, weak)
 
     def replaced(self, arrays: dict[int, Value]) -> "_Values":
-        return _Values(self.arrays | arrays, self.leaves, self.structure)
+        return _Values(self.arrays | arrays, self.leaves, self.structure, self.weak)
 
     def floating(self) -> dict[int, Value]:
         return {k: x for k, x in self.arrays.items() if spec_of(x).dtype.kind in "fc"}
 
-    def tree(self, present: Callable[[Value], Any]) -> Any:
-        leaves = [present(self.arrays[k]) if k in self.arrays else x for k, x in enumerate(self.leaves)]
+    def tree(self, present: Callable[[Value, bool], Any] = _shown) -> Any:
+        leaves = list(self.leaves)
+        for k, value in self.arrays.items():
+            leaves[k] = present(value, k in self.weak)
         return self.structure.unflatten(leaves)
 
     def derivatives(self, known: dict[int, Value]) -> Any:
         """A tree like this one: the known derivatives, zeros for the other floating arrays, and None."""
         dense = {k: known[k] if k in known else op.full(0, spec_of(x)) for k, x in self.floating().items()}
         return self.structure.unflatten(
-            [_shown(dense[k]) if k in dense else None for k in range(len(self.leaves))]
+            [_shown(dense[k], k in self.weak) if k in dense else None for k in range(len(self.leaves))]
         )
 
     def checked(self, what: str, tree: Any, wanted: Any) -> dict[int, Value]:
@@ -86,10 +99,6 @@ class _Values:
             for k in wanted
             if given[k] is not None
         }
-
-
-def _shown(value: Value) -> Any:
-    return Tracer(value) if isinstance(value, Traced) else unwritable(value)
 
 
 @dataclass(frozen=True)
@@ -104,15 +113,34 @@ class _Call:
         """Peel off the deepest derivative, apply the rest, and put it back on."""
         levels = [x.level for x in arguments.arrays.values() if carries_gradient(x)]
         if not levels:
-            result = self._run(lambda: _Values.of(self.f(*arguments.tree(_shown))))
+            result = self._run(
+                lambda: _Values.of(trees.map_leaves(self._as_array, self.f(*arguments.tree())))
+            )
             self._refuse_captured(result.arrays, 0)
             return result
         level = max(levels, key=lambda level: level.depth)
         active = {k: x for k, x in arguments.arrays.items() if isinstance(x, Traced) and x.level is level}
         arguments = arguments.replaced({k: x.value for k, x in active.items()})  # type: ignore[attr-defined]
         result = self.apply(arguments)
+        if not result.arrays:
+            raise ArgumentTypeError(
+                f"custom_rule: {self.name} returned nothing floating, so its rule would never run.",
+                "Return a float or a floating array.",
+            )
         differentiate = self._forward if isinstance(level, Forward) else self._reverse
         return result.replaced(differentiate(level, active, arguments, result))
+
+    def _as_array(self, leaf: Any) -> Any:
+        """A leaf of the result. A Python number or a foreign array, left as it is, gets no gradient."""
+        if isinstance(leaf, (float, complex, np.inexact)):
+            value = boundary.scalar(leaf, boundary.scalar_spec(leaf, self.device))
+            return Number(value) if type(leaf) is float else Tracer(value)
+        if hasattr(leaf, "shape") and not is_array(leaf):
+            raise ArgumentTypeError(
+                f"custom_rule: {self.name} returned a {type(leaf).__name__}, which can carry no gradient.",
+                "Convert it to an array of the arguments' kind.",
+            )
+        return leaf
 
     def _run(self, function: Callable[[], Any]) -> Any:
         return scope.call(function, (), {}, self.device)
@@ -125,8 +153,8 @@ class _Call:
             )
 
     def _pull(self, cotangent: Any, arguments: _Values, result: _Values) -> Any:
-        args = arguments.tree(_shown)
-        gradients = self.pullback(cotangent, result.tree(_shown), *args)
+        args = arguments.tree()
+        gradients = self.pullback(cotangent, result.tree(), *args)
         if type(gradients) is not tuple or len(gradients) != len(args):
             raise ArgumentError(
                 f"The pullback of {self.name} must return a tuple of {len(args)}, one for each argument.",
@@ -167,7 +195,7 @@ class _Call:
 
         def pushed() -> Any:
             if self.pushforward is not None:
-                return self.pushforward(tangents, result.tree(_shown), *arguments.tree(_shown))
+                return self.pushforward(tangents, result.tree(), *arguments.tree())
 
             # The pullback is linear, and the forward rule is its adjoint.
             def gradients(cotangent: Any) -> list[Any]:

@@ -54,12 +54,8 @@ def _block(recording: Recording, leaf: Any) -> Any:
         for k in range(like.size):
             # A mask, not zeros: an infinite derivative of another element must not reach this row as NaN.
             rows = recording.pull([(result, Masked(ones, positions == k))], once=False)
-            matrices = [_with_row(matrix, k, row) for matrix, row in zip(matrices, rows)]
+            matrices = [op.set_in_place(matrix, row, Index.of_row(k)) for matrix, row in zip(matrices, rows)]
     return recording.as_arguments([_shaped(matrix, like) for matrix in matrices], lambda x, leaf: wrap(x))
-
-
-def _with_row(matrix: Value, k: int, row: Value) -> Value:
-    return op.set_in_place(matrix, row, Index.basic(matrix.shape, k))
 
 
 def _shaped(matrix: Value, result: Spec) -> Value:

@@ -27,5 +27,5 @@ def linear_sum_assignment(cost: Any, maximize: bool = False) -> tuple[Any, Any]:
         raise ArgumentTypeError("linear_sum_assignment: the costs must be real.")
     value = op.cast(value, np.dtype(np.float32)) if spec_of(value).dtype == np.float16 else inexact(value)
     pairs = op.assignment(-value if maximize else value)
-    rows, columns = (wrap(op.getindex(pairs, Index.basic(pairs.shape, k))) for k in (0, 1))
+    rows, columns = (wrap(op.getindex(pairs, Index.of_row(k))) for k in (0, 1))
     return rows, columns

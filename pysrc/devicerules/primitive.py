@@ -221,7 +221,7 @@ def _dispatcher(rule: Rule) -> Formula:
     statics = len(rule.statics)
 
     def through_levels(*arguments: Any) -> Value:
-        top = None
+        top: Level | None = None
         for x in arguments[: len(arguments) - statics]:
             if isinstance(x, Traced) and (top is None or x.level.depth > top.depth):
                 top = x.level

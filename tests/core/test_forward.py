@@ -1,10 +1,12 @@
 """jvp, jacobian, hessian, hvp and custom_rule."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.sparse
 import scipy.special
 
 import devicerules as dr
@@ -120,6 +122,39 @@ def test_a_custom_rule_may_wrap_code_that_cannot_be_traced():
 def test_what_a_custom_rule_returns_is_checked(pullback, words):
     with pytest.raises(dr.Error, match=words):
         dr.grad(lambda x: xp.sum(dr.custom_rule(xp.exp, pullback)(x)))(dr.to_device(np.ones(2), "strict"))
+
+
+def test_a_custom_rule_may_return_a_python_number():
+    sine = dr.custom_rule(math.sin, lambda delta, y, x: (delta * math.cos(x),))
+    assert dr.grad(lambda x: sine(x) * x)(1.0) == pytest.approx(math.sin(1) + math.cos(1))
+    assert dr.jvp(sine, (1.0,), (2.0,))[1] == pytest.approx(2 * math.cos(1))
+    length = dr.custom_rule(lambda x: math.hypot(*x), lambda delta, y, x: (delta * x / y,))
+    assert_close(dr.grad(length)(np.array([3.0, 4.0])), [0.6, 0.8])
+    turned = dr.custom_rule(lambda x: complex(0, x), lambda delta, y, x: (delta.imag,))
+    assert dr.grad(lambda x: xp.imag(turned(x)) ** 2)(3.0) == 6
+
+
+def test_a_number_from_a_custom_rule_joins_the_device(device):
+    def total(x):
+        return float(host(x).sum())
+
+    summed = dr.custom_rule(total, lambda delta, y, x: (xp.ones_like(x) * delta,))
+    assert_close(dr.grad(lambda x: summed(x) ** 2)(dr.to_device(np.ones(2, np.float32), device)), [4, 4])
+
+
+@pytest.mark.parametrize("f", [round, lambda x: scipy.sparse.csr_array([[x]])])
+def test_a_result_that_can_carry_no_gradient_is_refused(f):
+    with pytest.raises(dr.Error, match="custom_rule: .* returned"):
+        dr.grad(lambda x: 1.0 * dr.custom_rule(f, lambda delta, y, x: (delta,))(x))(1.5)
+
+
+@pytest.mark.parametrize(
+    "wrap", [dr.checkpoint, lambda f: dr.custom_rule(f, lambda delta, y, s: (2 * delta,))]
+)
+def test_a_python_float_does_not_widen_the_arrays_that_it_meets(wrap, mode):
+    step = mode(dr.value_and_grad(lambda s, x: xp.sum(wrap(lambda s: 2 * s)(s) * x)))
+    value, slope = step(0.5, np.ones(3, np.float32))
+    assert (value.dtype, value, slope) == (np.float32, 3, 6)
 
 
 def test_a_custom_rule_cannot_capture_a_traced_array():

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from devicerules import scope, trees
+from devicerules.boundary import scalar_spec
 from devicerules.compiler.explanation import Explanation
 from devicerules.compiler.graph import Graph, Node
 from devicerules.compiler.targets import Computation, explained, runnable
@@ -19,7 +20,6 @@ from devicerules.tracer import Number, Store, Tracer, concrete, is_array, like_o
 from devicerules_gpu.devices import CPU, Device, device_of_type
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 from devicerules_gpu.kernels.cpu.workspace import Workspaces
-from devicerules_gpu.spec import spec
 
 _MOST_PLANS = 64
 
@@ -49,7 +49,7 @@ class _Trace:
         if not _varies(leaf):
             return leaf
         if scope.is_scalar(leaf):
-            node = graph.input(spec((), self.device.nearest(np.result_type(leaf)), self.device))
+            node = graph.input(scalar_spec(leaf, self.device))
             return Number(node) if type(leaf) is float else Tracer(node)
         node = graph.input(like_of(leaf if isinstance(leaf, Tracer) else plain(leaf)))
         return Tracer(node, Store(node))
