@@ -3,8 +3,7 @@
 import operator
 from typing import Any, NamedTuple
 
-from devicerules.numpy._indexing import positions_along
-from devicerules.numpy._operands import INTP, as_array, axis_of, inexact, operands
+from devicerules.numpy._operands import INTP, as_array, axis_of, inexact, operands, positions_along
 from devicerules.primitive import Value, detached, spec_of
 from devicerules.tracer import wrap
 from devicerules.vocabulary import op

@@ -140,12 +140,12 @@ op.count, op.adjoint, op.lastwrites, op.inverse = count, adjoint, lastwrites, sh
 # Words for matrices, which are the last two axes
 
 
-def offsets(a: Value) -> Value:
+def offsets(a: Value | Spec) -> Value:
     """For each element, the diagonal that it lies on."""
+    device = (a if type(a) is Spec else spec_of(a)).device
     *batch, rows, columns = a.shape
     row, column = (
-        op.positions(spec((1,) * len(batch) + shape, POSITION, spec_of(a).device))
-        for shape in ((rows, 1), (1, columns))
+        op.positions(spec((1,) * len(batch) + shape, POSITION, device)) for shape in ((rows, 1), (1, columns))
     )
     return column - row
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.numpy import _indexing
+from devicerules.numpy import _keys
 from devicerules.numpy._operands import (
     BOOL,
     as_array,
@@ -84,7 +84,7 @@ def _static(name: str, static: str, given: Any, like: Spec) -> Any:
         case "dtype":
             return dtype_for(given, like.device)
         case "index":
-            selection = _indexing._selection(like, given)
+            selection = _keys.selection(like, given)
             if selection.order is not None:
                 raise BadIndexError(
                     f"{name}: a rule's index must have its arrays on the leading axes.", "Transpose first."

@@ -11,17 +11,20 @@ from devicerules.numpy import (
     _arranging,
     _creation,
     _elementwise,
+    _hooks,  # noqa: F401  (equips the tracers)
     _indexing,
     _joining,
-    _pointwise,
+    _methods,
     _polynomials,
     _products,
-    _protocols,
     _reductions,
     _sampled,
     _scans,
     _searching,
     _statistics,
+    _taking,
+    _ufunc_methods,  # noqa: F401  (equips the ufuncs)
+    _ufuncs,
     _vectors,
     _views,
     fft,
@@ -33,12 +36,10 @@ _SHARED = """e euler_gamma inf nan newaxis pi bool bool_ int8 int16 int32 int64 
 uint64 float16 float32 float64 complex64 complex128 floating integer inexact complexfloating number dtype
 finfo iinfo issubdtype isdtype result_type promote_types can_cast broadcast_shapes""".split()
 
-_exports = (
-    {name: getattr(_np, name) for name in _SHARED} | _elementwise.UFUNCS | {"fft": fft, "linalg": linalg}
-)
+_exports = {name: getattr(_np, name) for name in _SHARED} | _ufuncs.UFUNCS | {"fft": fft, "linalg": linalg}
 for _module in (
-    _arranging, _creation, _elementwise, _indexing, _joining, _pointwise, _polynomials, _products,
-    _reductions, _sampled, _scans, _searching, _statistics, _vectors, _views,
+    _arranging, _creation, _elementwise, _indexing, _joining, _polynomials, _products,
+    _reductions, _sampled, _scans, _searching, _statistics, _taking, _vectors, _views,
 ):  # fmt: skip
     _exports |= {name: getattr(_module, name) for name in _module.__all__}
 for _prefix, _functions in {
@@ -55,7 +56,7 @@ __all__ = sorted(_exports)
 def __getattr__(name: str) -> _Any:
     if name.startswith("__") or not hasattr(_np, name):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    raise _MissingNameError(f"devicerules.numpy has no {name}: it has no rule.", _protocols.NO_RULE_FIX)
+    raise _MissingNameError(f"devicerules.numpy has no {name}: it has no rule.", _methods.NO_RULE_FIX)
 
 
 globals().update(_exports)

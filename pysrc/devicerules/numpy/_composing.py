@@ -3,12 +3,13 @@
 import functools
 import sys
 from collections.abc import Callable
+from math import prod
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from devicerules.context import context
-from devicerules.numpy._operands import array_of, arrays, home, inexact
+from devicerules.numpy._operands import array_of, arrays, axes_of, home, inexact
 from devicerules.primitive import Traced, detached, spec_of
 from devicerules.tracer import Tracer, concrete, read
 from devicerules_gpu.errors import ArgumentError, Error
@@ -84,6 +85,15 @@ def on_host(x: Any, use: str) -> np.ndarray:
 def cut(x: Any, axis: int, *span: int | None) -> Any:
     """`x` sliced along one non-negative axis."""
     return x[(slice(None),) * axis + (slice(*span),)]
+
+
+def as_last_axis(x: Any, axis: Any) -> tuple[Any, tuple[int, ...]]:
+    """`x` with these axes merged into a last one, and the shape that `keepdims` gives a reduction of them."""
+    axes = axes_of("axis", axis, x.ndim)
+    others = [k for k in range(x.ndim) if k not in axes]
+    merged = (*(x.shape[k] for k in others), prod(x.shape[k] for k in axes))
+    kept = tuple(1 if k in axes else n for k, n in enumerate(x.shape))
+    return x.transpose([*others, *axes]).reshape(merged), kept
 
 
 def require(condition: Any, problem: str, fix: str = "") -> None:

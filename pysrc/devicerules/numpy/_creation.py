@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from devicerules.context import context
-from devicerules.numpy._indexing import positions_along
 from devicerules.numpy._operands import (
     array_of,
     as_array,
@@ -18,37 +17,17 @@ from devicerules.numpy._operands import (
     upload,
 )
 from devicerules.numpy._views import diagonal, viewable
-from devicerules.primitive import NUMBERS, Value, mixed_devices, spec_of
+from devicerules.primitive import NUMBERS, mixed_devices, spec_of
 from devicerules.tracer import Tracer, concrete, is_array, like_of, read, wrap, wrap_array
 from devicerules.vocabulary import aligned, op
 from devicerules_gpu import devices, shapes
 from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index
-from devicerules_gpu.shapes import Shape
 from devicerules_gpu.spec import Spec, spec
 
-__all__ = [
-    "arange",
-    "array",
-    "asarray",
-    "astype",
-    "copy",
-    "diag",
-    "empty",
-    "empty_like",
-    "eye",
-    "full",
-    "full_like",
-    "identity",
-    "ones",
-    "ones_like",
-    "tri",
-    "tril",
-    "triu",
-    "zeros",
-    "zeros_like",
-]
+__all__ = """arange array asarray astype copy diag empty empty_like eye full full_like identity ones ones_like
+tri tril triu zeros zeros_like""".split()
 
 
 def _device(like: Any, device: str | None = None) -> Device:
@@ -200,11 +179,6 @@ def arange(
     return wrap(value if dtype is None else op.cast(value, dtype_for(dtype, target)))
 
 
-def _offsets(shape: Shape, device: Device) -> Value:
-    """For each element of a matrix, the diagonal that it lies on."""
-    return positions_along(shape, 1, device) - positions_along(shape, 0, device)
-
-
 def eye(
     N: int,
     M: int | None = None,
@@ -215,7 +189,7 @@ def eye(
     like: Any = None,
 ) -> Any:
     wanted = _spec("eye", (N, N if M is None else M), dtype, "C", _device(like, device))
-    return wrap(op.cast(_offsets(wanted.shape, wanted.device) == int(k), wanted.dtype))
+    return wrap(op.cast(op.offsets(wanted) == int(k), wanted.dtype))
 
 
 def identity(n: int, dtype: Any = None, *, like: Any = None) -> Any:
@@ -224,7 +198,7 @@ def identity(n: int, dtype: Any = None, *, like: Any = None) -> Any:
 
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, like: Any = None) -> Any:
     wanted = _spec("tri", (N, N if M is None else M), dtype, "C", _device(like))
-    return wrap(op.cast(_offsets(wanted.shape, wanted.device) <= int(k), wanted.dtype))
+    return wrap(op.cast(op.offsets(wanted) <= int(k), wanted.dtype))
 
 
 def _triangle(name: str, m: Any, keep: Any) -> Any:
@@ -232,7 +206,7 @@ def _triangle(name: str, m: Any, keep: Any) -> Any:
     if not x.shape:
         raise ArgumentError(f"{name}: needs at least one dimension.")
     like = spec_of(x)
-    mask = aligned(keep(_offsets((x.shape * 2)[-2:], like.device)), len(x.shape))
+    mask = aligned(keep(op.offsets(like.with_shape((x.shape * 2)[-2:]))), len(x.shape))
     return wrap(op.where(mask, aligned(x, 2), as_array(0, like.device, like.dtype)))
 
 

@@ -1,158 +1,31 @@
-"""NumPy's ufuncs, with its rules for dtypes and broadcasting."""
+"""Elementwise functions that are no ufuncs."""
 
-from collections.abc import Callable
-from functools import lru_cache
-from math import inf, pi
+from math import factorial, inf, pi, prod
 from typing import Any
 
 import numpy as np
 
-from devicerules import light
+from devicerules.numpy._composing import common, composition, floating, require, traced, xp
 from devicerules.numpy._indexing import deliver, nonzero
 from devicerules.numpy._operands import (
     BOOL,
-    Kind,
     Operands,
     array_of,
     conformed,
-    dtype_for,
     inexact,
     operands,
     promoted,
     unsupported,
 )
-from devicerules.primitive import ARITHMETIC, COMPARISONS, NUMBERS, Formula, Value, spec_of
-from devicerules.tracer import Number, Tracer, wrap
+from devicerules.primitive import NUMBERS, spec_of
+from devicerules.tracer import Tracer, wrap
 from devicerules.vocabulary import op
-from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.guarded import identity
 from devicerules_gpu.errors import ArgumentTypeError
-from devicerules_gpu.spec import DType, spec
+from devicerules_gpu.spec import spec
 
-Function = Callable[..., Any]
-
-UFUNCS: dict[str, Function] = {}
-
-
-@lru_cache(maxsize=4096, typed=True)  # float64 == float, but they promote differently
-def _loop(name: str, device: Device, *kinds: Kind) -> list[DType]:
-    """The dtypes that NumPy computes this ufunc in."""
-    if all(isinstance(kind, type) for kind in kinds):
-        kinds = tuple(map(np.dtype, kinds))
-    try:
-        loop = getattr(np, name).resolve_dtypes((*kinds, None))[:-1]
-    except TypeError:
-        found = " and ".join(getattr(kind, "__name__", str(kind)) for kind in kinds)
-        raise ArgumentTypeError(f"{name} is not defined for {found}.", "Cast with astype first.") from None
-    return [device.nearest(dtype) for dtype in loop]
-
-
-def evaluate(name: str, compute: Formula, arguments: tuple[Any, ...], dtype: Any = None) -> Value:
-    given = operands(name, arguments)
-    kinds = given.kinds if dtype is None else (dtype_for(dtype, given.device),) * len(arguments)
-    loop = _loop(name, given.device, *kinds)
-    if loop[0].kind in "iu" and name in COMPARISONS.values():
-        low, high = identity("max", loop[0]), identity("min", loop[0])
-        if any(type(x) is int and not low <= x <= high for x in given.values):  # beyond all of the array
-            values = [(inf if x > 0 else -inf) if type(x) is int else x for x in given.values]
-            given, loop = given._replace(values=values), [np.dtype(np.float32)] * 2
-        elif loop[0] != loop[1]:  # uint64 against int64: below zero the sign decides
-            x, y = conformed(name, given, loop)
-            alike = compute(op.cast(x, np.dtype(np.uint64)), op.cast(y, np.dtype(np.uint64)))
-            signed, order = (x, (0, 1)) if loop[0].kind == "i" else (y, (1, 0))
-            return op.where(signed < 0, compute(*order), alike)
-    return compute(*conformed(name, given, loop))
-
-
-def ufunc(name: str, compute: Formula | None = None) -> Function:
-    """NumPy's ufunc `name`. By default it is the primitive of that name."""
-    count, formula = getattr(np, name).nin, compute or getattr(op, name)
-
-    def general(
-        *arguments: Any, out: Any = None, where: Any = True, dtype: Any = None, **options: Any
-    ) -> Any:
-        if len(arguments) == count + 1 and out is None:
-            arguments, out = arguments[:-1], arguments[-1]
-        if len(arguments) != count:
-            raise ArgumentTypeError(f"{name} takes {count} arrays, but got {len(arguments)}.")
-        if options or where is not True:
-            unsupported(name, where=where is not True and out is None, **dict.fromkeys(options, True))
-        result = wrap(evaluate(name, formula, arguments, dtype))
-        return result if out is None else deliver(result, out, where)
-
-    rule = op.rules.get(name)
-    quick = compute is None and count == 1 and rule is not None and rule.differentiable and rule.elementwise
-    function = UFUNCS[name] = light.unary(name, general) if quick else general
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"`numpy.{name}`, on any device."
-    return function
-
-
-def operator_method(name: str, reflected: bool = False) -> Function:
-    """The method for a tracer's operator. As in Python, arithmetic among floats alone gives a float."""
-    function = UFUNCS[name]
-
-    def method(x: Tracer, *others: Any) -> Any:
-        if others and (others[0] is None or isinstance(others[0], str)):
-            return NotImplemented
-        result = function(*others, x) if reflected else function(x, *others)
-        weak = type(x) is Number and all(type(y) is Number or type(y) in NUMBERS for y in others)
-        return Number(result._value) if weak and result._like.dtype.kind == "f" else result
-
-    return light.arithmetic(name, method, reflected) if name in ARITHMETIC.values() else method
-
-
-def _power(x: Value, y: Value) -> Value:
-    return op.square(x) if type(y) in NUMBERS and y == 2 else op.power(x, y)
-
-
-def _truth(x: Value) -> Value:
-    return op.cast(x, BOOL)
-
-
-def _whole(word: Formula) -> Formula:
-    return lambda x: word(x) if spec_of(x).dtype.kind == "f" else op.copy(x)
-
-
-def _preferring(word: Formula) -> Formula:
-    """`word` of two numbers, or the one that is not NaN."""
-    return lambda x, y: op.where(x != x, y, op.where(y != y, x, word(x, y)))
-
-
-_NATIVE = """add subtract multiply divide negative square sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin
-cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh arctan2 hypot abs sign maximum minimum
-logaddexp rint remainder fmod floor_divide less less_equal greater greater_equal equal not_equal isfinite
-isinf isnan invert bitwise_and bitwise_or bitwise_xor""".split()
-_COMPOSED: dict[str, Formula] = {
-    "power": _power,
-    "float_power": _power,
-    "positive": lambda x: op.copy(x),
-    "conjugate": lambda x: op.copy(op.conj(x)),
-    "fabs": op.abs,
-    "reciprocal": lambda x: op.cast(1 / x, spec_of(x).dtype),
-    "floor": _whole(op.floor),
-    "ceil": _whole(op.ceil),
-    "trunc": _whole(op.trunc),
-    "fmax": _preferring(op.maximum),
-    "fmin": _preferring(op.minimum),
-    "deg2rad": lambda x: x * (pi / 180),
-    "rad2deg": lambda x: x * (180 / pi),
-    "logical_not": lambda x: op.logical_not(_truth(x)),
-    "logical_and": lambda x, y: op.bitwise_and(_truth(x), _truth(y)),
-    "logical_or": lambda x, y: op.bitwise_or(_truth(x), _truth(y)),
-    "logical_xor": lambda x, y: op.bitwise_xor(_truth(x), _truth(y)),
-}
-_ALIASES = """absolute=abs conj=conjugate true_divide=divide mod=remainder pow=power radians=deg2rad
-degrees=rad2deg asin=arcsin acos=arccos atan=arctan asinh=arcsinh acosh=arccosh atanh=arctanh atan2=arctan2
-bitwise_not=invert bitwise_invert=invert""".split()
-
-for _name in _NATIVE:
-    ufunc(_name)
-for _name, _formula in _COMPOSED.items():
-    ufunc(_name, _formula)
-UFUNCS.update({alias: UFUNCS[name] for alias, name in (pair.split("=") for pair in _ALIASES)})
-
-__all__ = ["clip", "imag", "real", "round", "where"]
+__all__ = """allclose angle around array_equal choose clip divmod fix i0 imag isclose iscomplex iscomplexobj
+isneginf isposinf isreal isrealobj modf nan_to_num real round select sinc where""".split()
 
 
 def where(condition: Any, *branches: Any) -> Any:
@@ -206,3 +79,144 @@ def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     y = inexact(x)
     rounded = op.rint(y * scale) / scale if decimals >= 0 else op.rint(y / scale) * scale
     return deliver(wrap(op.cast(rounded, spec_of(x).dtype)), out)
+
+
+def divmod(x1: Any, x2: Any, /) -> Any:
+    return xp.floor_divide(x1, x2), xp.remainder(x1, x2)
+
+
+@composition
+def modf(x: Any, /) -> Any:
+    x = floating(x)
+    return where(xp.isinf(x), 0, x - xp.trunc(x)), xp.trunc(x)
+
+
+def around(a: Any, decimals: int = 0, out: Any = None) -> Any:
+    return round(a, decimals, out)
+
+
+def fix(x: Any, out: Any = None) -> Any:
+    return xp.trunc(x, out=out)
+
+
+def horner(coefficients: Any, x: Any) -> Any:
+    """The polynomial with these coefficients, the highest first."""
+    first, *rest = coefficients
+    for coefficient in rest:
+        first = first * x + coefficient
+    return first
+
+
+@composition
+def sinc(x: Any) -> Any:
+    angle = floating(x) * pi
+    small = abs(angle) < 0.5  # here the quotient's derivatives would cancel to nothing
+    near, far = where(small, angle, 0), where(small, 1, angle)
+    series = horner([(-1) ** k / factorial(2 * k + 1) for k in range(8, -1, -1)], near * near)
+    return where(small, series, xp.sin(far) / far)
+
+
+@composition
+def i0(x: Any) -> Any:
+    x = floating(x)
+    require(x.dtype.kind == "f", "complex numbers are not supported.")
+    wide = x.astype(np.float32) if x.dtype == np.float16 else x
+    small = abs(wide) < 25
+    # The midpoint rule for the mean of cosh(x cos t) is exact to rounding up to 25; beyond, Hankel's series.
+    nodes = xp.cos((xp.arange(12, dtype=wide.dtype) + 0.5) * (pi / 24))
+    near = xp.mean(xp.cosh(where(small, wide, 0)[..., None] * nodes), -1)
+    far = where(small, 25, abs(wide))
+    terms = [prod((2 * j - 1) ** 2 / (8 * j) for j in range(1, k + 1)) for k in range(17, -1, -1)]
+    half = xp.exp(far / 2)
+    large = where(xp.isinf(far), far, half / xp.sqrt(2 * pi * far) * horner(terms, 1 / far) * half)
+    return where(small, near, large).astype(x.dtype)
+
+
+@composition
+def angle(z: Any, deg: bool = False) -> Any:
+    """The gradient at zero is 0."""
+    z = floating(z)
+    x, y = (where(z == 0, xp.copysign(0.0, part), part) for part in (real(z), imag(z)))
+    return xp.arctan2(y, x) * (180 / pi if deg else 1)
+
+
+@composition
+def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    unsupported("nan_to_num", copy=not copy)
+    x = traced(x)
+    if x.dtype.kind == "c":
+        first, second = (nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag))
+        return first + 1j * second
+    if x.dtype.kind != "f":
+        return x
+    largest = float(np.finfo(x.dtype).max)
+    result = where(x == inf, largest if posinf is None else posinf, x)
+    result = where(x == -inf, -largest if neginf is None else neginf, result)
+    return where(xp.isnan(x), nan, result).astype(x.dtype)
+
+
+@composition
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    require(len(condlist) == len(choicelist) > 0, "needs as many choices as conditions, and at least one.")
+    result, *choices = common(default, *choicelist)
+    for condition, choice in reversed(list(zip(condlist, choices))):
+        result = where(condition, choice, result)
+    return result
+
+
+def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
+    return deliver(_choose("choose", a, choices, mode), out)
+
+
+@composition
+def _choose(name: str, a: Any, choices: Any, mode: str) -> Any:
+    choices = choices if isinstance(choices, (list, tuple)) else traced(choices)
+    which, *options = xp.broadcast_arrays(traced(a), *common(*choices))
+    which = xp.take(xp.arange(len(options)), which, mode=mode)
+    return xp.take_along_axis(xp.stack(options), which[None], 0)[0]
+
+
+@composition
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    x, y = map(floating, common(a, b))
+    finite = where(xp.isfinite(y), y, 0)
+    close = ((abs(x - finite) <= abs(finite) * rtol + atol) & xp.isfinite(y)) | (x == y)
+    return close | (xp.isnan(x) & xp.isnan(y)) if equal_nan else close
+
+
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    """The answer is a 0-d array, so that it stays on the device."""
+    return xp.all(isclose(a, b, rtol, atol, equal_nan))
+
+
+@composition
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    """The answer is a 0-d array, so that it stays on the device."""
+    x, y = common(a1, a2)
+    if x.shape != y.shape:
+        return xp.zeros((), bool)
+    return xp.all((x == y) | (xp.isnan(x) & xp.isnan(y)) if equal_nan else x == y)
+
+
+def isposinf(x: Any, out: Any = None) -> Any:
+    return xp.equal(x, inf, out=out)
+
+
+def isneginf(x: Any, out: Any = None) -> Any:
+    return xp.equal(x, -inf, out=out)
+
+
+def isreal(x: Any) -> Any:
+    return xp.equal(imag(x), 0)
+
+
+def iscomplex(x: Any) -> Any:
+    return xp.not_equal(imag(x), 0)
+
+
+def iscomplexobj(x: Any) -> bool:
+    return traced(x).dtype.kind == "c"
+
+
+def isrealobj(x: Any) -> bool:
+    return not iscomplexobj(x)

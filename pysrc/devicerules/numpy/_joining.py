@@ -8,8 +8,9 @@ import numpy as np
 
 from devicerules.numpy import _operands
 from devicerules.numpy._creation import copy
-from devicerules.numpy._indexing import deliver, getitem, take
+from devicerules.numpy._indexing import deliver, getitem
 from devicerules.numpy._operands import axis_of, dtype_for, joined, shape_of
+from devicerules.numpy._taking import take
 from devicerules.numpy._views import (
     atleast_1d,
     atleast_2d,
@@ -26,18 +27,7 @@ from devicerules.vocabulary import op
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError
 
-__all__ = [
-    "array_split",
-    "concat",
-    "concatenate",
-    "hstack",
-    "repeat",
-    "split",
-    "stack",
-    "tile",
-    "unstack",
-    "vstack",
-]
+__all__ = """array_split concat concatenate hstack repeat split stack tile unstack vstack""".split()
 
 
 def concatenate(arrays: Any, /, axis: int | None = 0, out: Any = None, *, dtype: Any = None) -> Any:

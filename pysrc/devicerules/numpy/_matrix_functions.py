@@ -8,7 +8,7 @@ from typing import Any
 from devicerules.numpy._composing import common, composition, constant, require, traced, xp
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._matrices import inv, matrices, solve
-from devicerules.numpy._searching import may_read
+from devicerules.numpy._searching import is_readable
 from devicerules_gpu.errors import LinAlgError
 
 _PADE = [comb(13, k) / perm(26, k) for k in range(14)]
@@ -40,7 +40,7 @@ def expm(A: Any) -> Any:
 
     even, odd = polynomial(_PADE[::2]), x @ polynomial(_PADE[1::2])
     result = solve(even - odd, even + odd)
-    most = int(squarings.max()) if x.device == "cpu" and may_read(x) else _MOST_SQUARINGS
+    most = int(squarings.max()) if is_readable(x) else _MOST_SQUARINGS
     for k in range(most):
         active = xp.where(squarings > k, result, 0)  # a square that is not wanted must not overflow
         result = xp.where(squarings > k, active @ active, result)

@@ -98,6 +98,11 @@ def _places(before: Shape, lengths: Shape) -> tuple[Index, ...]:
     return tuple([Index((("slice", (*map(range, before), range(*span))),)) for span in spans])
 
 
+def positions_along(lengths: Shape, axis: int, device: Device) -> Value:
+    """0, 1, 2, ... along one axis, in a shape that broadcasts against `lengths`."""
+    return op.positions(spec(tuple(n if k == axis else 1 for k, n in enumerate(lengths)), INTP, device))
+
+
 def promoted(given: Operands, weak: bool = True) -> DType:
     kinds = [kind() if weak and isinstance(kind, type) else kind for kind in given.kinds]
     return given.device.nearest(

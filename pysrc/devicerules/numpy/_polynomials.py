@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from devicerules.numpy._composing import common, composition, floating, require, traced, xp
-from devicerules.numpy._pointwise import horner
+from devicerules.numpy._elementwise import horner
 
 __all__ = "polyadd polyder polyfit polyint polymul polysub polyval vander".split()
 

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from devicerules import light
-from devicerules.numpy._elementwise import UFUNCS
 from devicerules.numpy._elementwise import where as select
-from devicerules.numpy._indexing import deliver, take_along_axis
+from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import (
     BOOL,
     INTP,
@@ -20,32 +19,16 @@ from devicerules.numpy._operands import (
     inexact,
     unsupported,
 )
+from devicerules.numpy._taking import take_along_axis
+from devicerules.numpy._ufuncs import UFUNCS
 from devicerules.numpy._views import ravel
 from devicerules.primitive import Formula, Value, spec_of
 from devicerules.tracer import read, wrap
 from devicerules.vocabulary import op, widened
 from devicerules_gpu.errors import ArgumentError
 
-__all__ = [
-    "all",
-    "amax",
-    "amin",
-    "any",
-    "argmax",
-    "argmin",
-    "argsort",
-    "count_nonzero",
-    "cumsum",
-    "max",
-    "mean",
-    "min",
-    "prod",
-    "ptp",
-    "sort",
-    "std",
-    "sum",
-    "var",
-]
+__all__ = """all amax amin any argmax argmin argsort count_nonzero cumsum max mean min prod ptp sort std sum
+var""".split()
 
 _light_sum, _light_mean = light.total("sum", None), light.total("mean", None)
 

@@ -5,27 +5,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from devicerules.context import context
 from devicerules.numpy._composing import common, composition, constant, floating, one_of, require, traced, xp
+from devicerules.numpy._keys import may_count, require_counting
 from devicerules.numpy._operands import axis_of, shape_of, unsupported
 from devicerules.tracer import like_of
-from devicerules_gpu.errors import DeviceError
 
 __all__ = """argpartition argwhere bincount compress diag_indices digitize extract flatnonzero histogram
 indices isin ix_ lexsort partition searchsorted tril_indices triu_indices unique unravel_index""".split()
 __all__ += ["ravel_multi_index", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
 
 
-def may_read(x: Any) -> bool:
-    return context.graph is None and like_of(x).device.shapes_may_depend_on_data
-
-
 def _needs_size(x: Any) -> None:
-    if not may_read(x):
-        place = "under compile" if context.graph is not None else f"on the {x.device} device"
-        raise DeviceError(
-            f"the result's length depends on data, which is not possible {place}.", "Pass size=."
-        )
+    require_counting("without size=, it", like_of(x).device, "Pass size=.")
+
+
+def is_readable(x: Any) -> bool:
+    """Whether looking at the data costs no wait."""
+    return x.device == "cpu" and may_count(like_of(x).device)
 
 
 def argpartition(
@@ -211,7 +207,7 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
     """Off the CPU and under `compile`, a position out of range gives one that is out of range too."""
     one_of("order", order, "C", "F")
     rest, lengths, found = traced(indices), shape_of(shape)[:: -1 if order == "C" else 1], []
-    if rest.device == "cpu" and may_read(rest):
+    if is_readable(rest):
         require(not xp.any((rest < 0) | (rest >= prod(lengths))), f"a position lies outside shape {shape}.")
     for length in lengths[:-1]:
         found.append(rest % max(length, 1))

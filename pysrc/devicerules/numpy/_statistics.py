@@ -5,10 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.numpy._composing import composition, floating, on_host, one_of, require, traced, xp
+from devicerules.numpy._composing import (
+    as_last_axis,
+    composition,
+    floating,
+    on_host,
+    one_of,
+    require,
+    traced,
+    xp,
+)
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import axes_of, unsupported
-from devicerules.numpy._scans import as_last_axis
 from devicerules.primitive import NUMBERS
 from devicerules.tracer import Number, is_array
 

@@ -14,29 +14,9 @@ from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index, Step, resolve, shape_after
 from devicerules_gpu.layout import Layout
 
-__all__ = [
-    "atleast_1d",
-    "atleast_2d",
-    "atleast_3d",
-    "broadcast_arrays",
-    "broadcast_to",
-    "diagonal",
-    "expand_dims",
-    "flip",
-    "fliplr",
-    "flipud",
-    "matrix_transpose",
-    "moveaxis",
-    "ndim",
-    "permute_dims",
-    "ravel",
-    "reshape",
-    "shape",
-    "size",
-    "squeeze",
-    "swapaxes",
-    "transpose",
-]
+__all__ = """atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_to diagonal expand_dims flip fliplr
+flipud matrix_transpose moveaxis ndim permute_dims ravel reshape shape size squeeze swapaxes
+transpose""".split()
 
 
 def is_immutable(x: Tracer) -> bool:

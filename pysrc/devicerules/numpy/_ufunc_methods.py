@@ -1,0 +1,108 @@
+"""The methods of binary ufuncs: `reduce`, `accumulate`, `outer` and `at`."""
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+
+from devicerules.numpy import _creation, _indexing, _reductions, _views
+from devicerules.numpy._composing import as_last_axis, composition, cut, require, traced, xp
+from devicerules.numpy._indexing import deliver
+from devicerules.numpy._operands import axes_of, axis_of
+from devicerules.numpy._reductions import accumulating
+from devicerules.numpy._ufuncs import UFUNCS, Function
+from devicerules.tracer import Tracer, read
+
+_ASSOCIATIVE = frozenset(
+    """add multiply maximum minimum fmax fmin logaddexp logaddexp2 hypot logical_and logical_or logical_xor
+    bitwise_and bitwise_or bitwise_xor""".split()
+)
+_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
+_REDUCTIONS |= {"logical_and": "all", "logical_or": "any"}
+_UPDATES = {"add": "addindex", "multiply": "mulindex", "maximum": "maxindex", "minimum": "minindex"}
+
+
+def _operand(name: str, array: Any, dtype: Any) -> Any:
+    """The array in the dtype that the ufunc gives."""
+    x = traced(array)
+    if name in ("add", "multiply"):
+        return Tracer(accumulating(read(x), dtype))
+    return x.astype(
+        getattr(np, name).resolve_dtypes((x.dtype, x.dtype, None))[-1] if dtype is None else dtype
+    )
+
+
+@composition
+def _accumulated(name: str, array: Any, axis: int, dtype: Any) -> Any:
+    x, combine = _operand(name, array, dtype), UFUNCS[name]
+    axis = axis_of(name, axis, x.ndim)
+    if name not in _ASSOCIATIVE and x.shape[axis]:
+        return xp.stack(list(itertools.accumulate(xp.unstack(x, axis=axis), combine)), axis)
+    reach = 1
+    while reach < x.shape[axis]:  # by doubling, so a product divides by nothing and is exact at zeros
+        x = xp.concatenate(
+            [cut(x, axis, reach), combine(cut(x, axis, -reach), cut(x, axis, reach, None))], axis
+        )
+        reach *= 2
+    return x
+
+
+@composition
+def _reduced(name: str, array: Any, axis: Any, dtype: Any, keepdims: bool, initial: Any, where: Any) -> Any:
+    x, combine, neutral = _operand(name, array, dtype), UFUNCS[name], getattr(np, name).identity
+    require(name in _ASSOCIATIVE or len(axes_of(name, axis, x.ndim)) <= 1, f"{name} reduces only one axis.")
+    if where is not True:
+        require(neutral is not None, f"where= needs an identity, and {name} has none.")
+        x = xp.where(where, x, np.array(neutral).astype(x.dtype).item())
+    x, kept = as_last_axis(x, axis)
+    if initial is not None or neutral is not None:
+        first = np.array(neutral).astype(x.dtype).item() if initial is None else initial
+        x = xp.concatenate([xp.full((*x.shape[:-1], 1), first, x.dtype), x], -1)
+    require(x.shape[-1], f"an empty axis has no {name}.", "Pass initial=.")
+    while name in _ASSOCIATIVE and (half := x.shape[-1] // 2):
+        x = xp.concatenate([combine(x[..., :half], x[..., half : 2 * half]), x[..., 2 * half :]], -1)
+    result = functools.reduce(combine, xp.unstack(x, axis=-1))
+    return result.reshape(kept) if keepdims else result
+
+
+def _as_reduction(name: str) -> Function:
+    """`reduce` for a ufunc that has a reduction of its own."""
+
+    def reduce(array: Any, axis: Any = 0, dtype: Any = None, *rest: Any, **options: Any) -> Any:
+        if name in ("sum", "prod"):
+            return getattr(_reductions, name)(array, axis, dtype, *rest, **options)
+        array = array if dtype is None else _creation.astype(array, dtype)
+        return getattr(_reductions, name)(array, axis, *rest, **options)
+
+    return reduce
+
+
+def _methods(name: str, ufunc: Function) -> dict[str, Function]:
+    def reduce(
+        array: Any, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: bool = False,
+        initial: Any = None, where: Any = True,
+    ) -> Any:  # fmt: skip
+        return deliver(_reduced(name, array, axis, dtype, keepdims, initial, where), out)
+
+    def accumulate(array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+        if name == "add":
+            return _reductions.cumsum(array, axis, dtype, out)
+        return deliver(_accumulated(name, array, axis, dtype), out)
+
+    def outer(a: Any, b: Any, /, **options: Any) -> Any:
+        return ufunc(_views.reshape(a, _views.shape(a) + (1,) * _views.ndim(b)), b, **options)
+
+    methods: dict[str, Function] = {"reduce": reduce, "accumulate": accumulate, "outer": outer}
+    if name in _REDUCTIONS:
+        methods["reduce"] = _as_reduction(_REDUCTIONS[name])
+    if name in _UPDATES:
+        methods["at"] = lambda a, indices, b: _indexing.update(a, _UPDATES[name], indices, b)
+    if name == "subtract":
+        methods["at"] = lambda a, indices, b: xp.add.at(a, indices, xp.negative(b))
+    return methods
+
+
+for _name, _ufunc in UFUNCS.items():
+    if _name == _ufunc.__name__ and getattr(np, _name).nin == 2:  # an alias is the same function
+        vars(_ufunc).update(_methods(_name, _ufunc))

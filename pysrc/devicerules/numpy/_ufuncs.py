@@ -1,0 +1,165 @@
+"""NumPy's ufuncs, with its rules for dtypes and broadcasting."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from math import inf, log, pi
+from typing import Any
+
+import numpy as np
+
+from devicerules import light
+from devicerules.numpy._indexing import deliver
+from devicerules.numpy._operands import (
+    BOOL,
+    Kind,
+    conformed,
+    dtype_for,
+    operands,
+    unsupported,
+)
+from devicerules.primitive import COMPARISONS, NUMBERS, Formula, Value, detached, spec_of
+from devicerules.tracer import wrap
+from devicerules.vocabulary import op
+from devicerules_gpu.devices import Device
+from devicerules_gpu.devices.guarded import identity
+from devicerules_gpu.errors import ArgumentTypeError
+from devicerules_gpu.spec import DType
+
+Function = Callable[..., Any]
+
+
+@lru_cache(maxsize=4096, typed=True)  # float64 == float, but they promote differently
+def _loop(name: str, device: Device, *kinds: Kind) -> list[DType]:
+    """The dtypes that NumPy computes this ufunc in."""
+    if all(isinstance(kind, type) for kind in kinds):
+        kinds = tuple(map(np.dtype, kinds))
+    try:
+        loop = getattr(np, name).resolve_dtypes((*kinds, None))[:-1]
+    except TypeError:
+        found = " and ".join(getattr(kind, "__name__", str(kind)) for kind in kinds)
+        raise ArgumentTypeError(f"{name} is not defined for {found}.", "Cast with astype first.") from None
+    return [device.nearest(dtype) for dtype in loop]
+
+
+def _evaluate(name: str, compute: Formula, arguments: tuple[Any, ...], dtype: Any = None) -> Value:
+    given = operands(name, arguments)
+    kinds = given.kinds if dtype is None else (dtype_for(dtype, given.device),) * len(arguments)
+    loop = _loop(name, given.device, *kinds)
+    if loop[0].kind in "iu" and name in COMPARISONS.values():
+        low, high = identity("max", loop[0]), identity("min", loop[0])
+        if any(type(x) is int and not low <= x <= high for x in given.values):  # beyond all of the array
+            values = [(inf if x > 0 else -inf) if type(x) is int else x for x in given.values]
+            given, loop = given._replace(values=values), [np.dtype(np.float32)] * 2
+        elif loop[0] != loop[1]:  # uint64 against int64: below zero the sign decides
+            x, y = conformed(name, given, loop)
+            alike = compute(op.cast(x, np.dtype(np.uint64)), op.cast(y, np.dtype(np.uint64)))
+            signed, order = (x, (0, 1)) if loop[0].kind == "i" else (y, (1, 0))
+            return op.where(signed < 0, compute(*order), alike)
+    return compute(*conformed(name, given, loop))
+
+
+def _ufunc(name: str, compute: Formula | None) -> Function:
+    """NumPy's ufunc `name`. Without a formula it is the primitive of that name."""
+    count, formula = getattr(np, name).nin, compute or getattr(op, name)
+
+    def general(
+        *arguments: Any, out: Any = None, where: Any = True, dtype: Any = None, **options: Any
+    ) -> Any:
+        if len(arguments) == count + 1 and out is None:
+            arguments, out = arguments[:-1], arguments[-1]
+        if len(arguments) != count:
+            raise ArgumentTypeError(f"{name} takes {count} arrays, but got {len(arguments)}.")
+        if options or where is not True:
+            unsupported(name, where=where is not True and out is None, **dict.fromkeys(options, True))
+        result = wrap(_evaluate(name, formula, arguments, dtype))
+        return result if out is None else deliver(result, out, where)
+
+    rule = op.rules.get(name)
+    quick = compute is None and count == 1 and rule is not None and rule.differentiable and rule.elementwise
+    function = light.unary(name, general) if quick else general
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"`numpy.{name}`, on any device."
+    return function
+
+
+def _power(x: Value, y: Value) -> Value:
+    return op.square(x) if type(y) in NUMBERS and y == 2 else op.power(x, y)
+
+
+def _truth(x: Value) -> Value:
+    return op.cast(x, BOOL)
+
+
+def _whole(word: Formula) -> Formula:
+    return lambda x: word(x) if spec_of(x).dtype.kind == "f" else op.copy(x)
+
+
+def _preferring(word: Formula) -> Formula:
+    """`word` of two numbers, or the one that is not NaN."""
+    return lambda x, y: op.where(x != x, y, op.where(y != y, x, word(x, y)))
+
+
+def _signbit(x: Value) -> Value:
+    if type(x) in NUMBERS:
+        return bool(np.signbit(x))
+    x = detached(x)
+    return (x < 0) | ((x == 0) & (op.arctan2(x, -1.0) < 0))  # the angle of -0.0 is -pi
+
+
+def _copysign(x: Value, y: Value) -> Value:
+    size = op.abs(x) if type(x) not in NUMBERS else op.full(abs(x), spec_of(y).with_shape(()))
+    return op.where(_signbit(y), -size, size)
+
+
+def _heaviside(x: Value, at_zero: Value) -> Value:
+    x = op.full(x, spec_of(at_zero)) if type(x) in NUMBERS else x
+    return op.where(x == 0, at_zero, op.maximum(op.sign(detached(x)), 0.0))
+
+
+def _shifted(x: Value, bits: Value, left: bool) -> Value:
+    """In two steps, since a power of two as wide as the integer itself would overflow."""
+    like = spec_of(bits if type(x) in NUMBERS else x).with_shape(())
+    width = 8 * like.dtype.itemsize
+    bits = op.minimum(op.full(min(bits, width), like) if type(bits) in NUMBERS else bits, width)
+    half = op.floor_divide(bits, 2)
+    for part in (half, bits - half):
+        x = x * op.power(2, part) if left else op.floor_divide(x, op.power(2, part))
+    return x
+
+
+_NATIVE = """add subtract multiply divide negative square sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin
+cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh arctan2 hypot abs sign maximum minimum
+logaddexp rint remainder fmod floor_divide less less_equal greater greater_equal equal not_equal isfinite
+isinf isnan invert bitwise_and bitwise_or bitwise_xor""".split()
+_COMPOSED: dict[str, Formula] = {
+    "power": _power,
+    "float_power": _power,
+    "positive": lambda x: op.copy(x),
+    "conjugate": lambda x: op.copy(op.conj(x)),
+    "fabs": op.abs,
+    "reciprocal": lambda x: op.cast(1 / x, spec_of(x).dtype),
+    "floor": _whole(op.floor),
+    "ceil": _whole(op.ceil),
+    "trunc": _whole(op.trunc),
+    "fmax": _preferring(op.maximum),
+    "fmin": _preferring(op.minimum),
+    "deg2rad": lambda x: x * (pi / 180),
+    "rad2deg": lambda x: x * (180 / pi),
+    "logaddexp2": lambda x, y: op.logaddexp(x * log(2), y * log(2)) / log(2),
+    "signbit": _signbit,
+    "copysign": _copysign,
+    "heaviside": _heaviside,
+    "left_shift": lambda x, bits: _shifted(x, bits, left=True),
+    "right_shift": lambda x, bits: _shifted(x, bits, left=False),
+    "logical_not": lambda x: op.logical_not(_truth(x)),
+    "logical_and": lambda x, y: op.bitwise_and(_truth(x), _truth(y)),
+    "logical_or": lambda x, y: op.bitwise_or(_truth(x), _truth(y)),
+    "logical_xor": lambda x, y: op.bitwise_xor(_truth(x), _truth(y)),
+}
+_ALIASES = """absolute=abs conj=conjugate true_divide=divide mod=remainder pow=power radians=deg2rad
+degrees=rad2deg asin=arcsin acos=arccos atan=arctan asinh=arcsinh acosh=arccosh atanh=arctanh atan2=arctan2
+bitwise_not=invert bitwise_invert=invert bitwise_left_shift=left_shift
+bitwise_right_shift=right_shift""".split()
+
+UFUNCS = {name: _ufunc(name, formula) for name, formula in (dict.fromkeys(_NATIVE) | _COMPOSED).items()}
+UFUNCS.update({alias: UFUNCS[name] for alias, name in (pair.split("=") for pair in _ALIASES)})
