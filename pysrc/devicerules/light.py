@@ -22,7 +22,7 @@ _OPERATORS = {word: getattr(operator, method) for method, word in ARITHMETIC.ite
 
 def _viewed(x: Any) -> Any:
     """The value of a view, or None. That of a plain array's view is a copy, so it is not read in vain."""
-    return x._read() if type(x) is View and not x._shared().borrowed else None
+    return x._read() if type(x) is View and not x._store.borrowed else None
 
 
 def unary(name: str, general: Function) -> Function:

@@ -202,6 +202,8 @@ class Rule:
 
 
 def _like(operand: Value, result: Value) -> Spec:
+    if type(operand) is np.ndarray:
+        return spec(operand.shape, operand.dtype, CPU)
     return spec_of(result).scalar if type(operand) in NUMBERS else spec_of(operand)
 
 

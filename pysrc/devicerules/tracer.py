@@ -111,6 +111,7 @@ class View(Tracer):
     """A base and a path. It reads the base when it is used, so it sees every write."""
 
     __slots__ = ("_base", "_cached", "_index", "_shape", "_version")
+    _store: Store
 
     def __init__(self, of: Tracer, index: Index, shape: Shape) -> None:
         base, path = of._path()
@@ -123,7 +124,7 @@ class View(Tracer):
         return self._base._like.with_shape(self._shape)
 
     def _read(self) -> Value:
-        store = self._shared()
+        store = self._store
         if store.borrowed or context.forgetting:
             return _selected(self._base, self._index)
         if self._version != store.version:

@@ -80,7 +80,7 @@ class Cpu(Device):
         return super().getindex(x, index) if (row := index.row) is None else x[row, ...]
 
     def matmul(self, a: Array, b: Array) -> Array:
-        return _for_blas(a) @ _for_blas(b)
+        return (a if a.flags.forc else _for_blas(a)) @ (b if b.flags.forc else _for_blas(b))
 
     def take(self, x: Array, arrays: tuple[Array, ...]) -> Array:
         arrays = tuple(map(np.asarray, arrays))  # a NumPy scalar would give a view
@@ -118,8 +118,6 @@ def _row_major(value: Array) -> Array:
 
 
 def _for_blas(x: Array) -> Array:
-    if x.flags.forc:
-        return x
     return x if x.itemsize in x.strides[-2:] and min(x.strides[-2:]) > 0 else np.ascontiguousarray(x)
 
 

@@ -123,6 +123,7 @@ def reduces_inner_loops(strides: Any) -> bool:
 
 @lru_cache(maxsize=1024)
 def _bits(exactly: str, value: complex, dtype: DType) -> int:
+    """`exactly` is the value's text, which tells 0.0 from -0.0 in the cache's key."""
     with np.errstate(all="ignore"):
         return int(np.array(value, dtype).view(f"i{dtype.itemsize}"))
 

@@ -192,14 +192,10 @@ class Builder:
         if dtype == BOOL:
             return self.apply("not_equal", x, x.like(0))
         wider = x.dtype == BOOL or dtype.itemsize > x.dtype.itemsize
-        if x.dtype.kind == "f":
-            how = (
-                ("fpext" if wider else "fptrunc")
-                if dtype.kind == "f"
-                else "fptosi"
-                if dtype.kind == "i"
-                else "fptoui"
-            )
+        if x.dtype.kind == dtype.kind == "f":
+            how = "fpext" if wider else "fptrunc"
+        elif x.dtype.kind == "f":
+            how = "fptosi" if dtype.kind == "i" else "fptoui"
         elif dtype.kind == "f":
             how = "sitofp" if x.dtype.kind == "i" else "uitofp"
         elif wider:

@@ -6,7 +6,7 @@ After a kernel's own arguments come three for each sink that is not a plain stor
 spacing of the private copies that chunks other than the first write to.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import prod
 from typing import NamedTuple
@@ -125,7 +125,7 @@ class _Renderer:
             total = parts[0] if len(parts) == 1 else self._combiner(write)(*parts)
             self._write(write, b.cast(total, write.address.dtype))
 
-    def _combiner(self, write: Write):  # type: ignore[no-untyped-def]
+    def _combiner(self, write: Write) -> Callable[[Value, Value], Value]:
         return lambda x, y: self.b.apply(COMBINERS[write.kind], x, y)
 
     def _total_dtype(self, write: Write, axis: int) -> DType:
