@@ -6,10 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from devicerules_gpu.devices.base import Array
 from devicerules_gpu.kernels.cuda.source import Source
 from devicerules_gpu.spec import DType
 
-Array = Any
 Launch = tuple[Any, int, np.ndarray]
 """A loaded kernel, a number of blocks, and the arguments as 64-bit words."""
 
