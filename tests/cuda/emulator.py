@@ -12,6 +12,7 @@ import weakref
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from devicerules_gpu.devices.strict import StrictArray
 
@@ -24,6 +25,9 @@ _CHECKED = [  # every load and store first calls a function of emulator.cpp
 ]
 _ASSEMBLY = re.compile(r'asm\("([\w.]+) %0, %1;" : "=\w"\((\w+)\) : "\w"\((\w+)\)\)')
 _FAULTS = [None, "touched memory outside its arrays", "made a misaligned access", "diverged at a barrier"]
+
+only_on_a_gpu = pytest.mark.parametrize("device", ["cuda"], indirect=True)
+"""For a test that the emulator cannot run, or would take too long over."""
 
 
 class KernelFault(AssertionError):

@@ -10,6 +10,8 @@ import devicerules.numpy as xp
 from devicerules_gpu.devices import named
 from support import assert_close, normal
 
+from .emulator import only_on_a_gpu
+
 cupy = pytest.importorskip("cupy")
 
 DISPATCHING = """
@@ -54,7 +56,7 @@ def test_a_cupy_spelling_traces_to_the_kernels_of_ours(traced_only, spelling):
         assert (found.steps, found.kernels) == (expected.steps, expected.kernels)
 
 
-@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@only_on_a_gpu
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_cupy_spelling_has_numpys_gradient(device, mode, spelling):
     x, c = normal(3, 3), normal(3, 3, seed=1)

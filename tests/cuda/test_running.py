@@ -10,6 +10,8 @@ import devicerules.numpy as xp
 from devicerules_gpu.devices.strict import counting
 from support import assert_close, host, normal
 
+from .emulator import only_on_a_gpu
+
 
 def centred(xp, x, w):
     """Two runs of kernels with a matrix product between them."""
@@ -38,9 +40,6 @@ def graphs(monkeypatch):
 @pytest.fixture
 def cupy(device):
     return pytest.importorskip("cupy")
-
-
-only_on_a_gpu = pytest.mark.parametrize("device", ["cuda"], indirect=True)
 
 
 @pytest.mark.parametrize("shape", [(3,), (40, 600)], ids=str)

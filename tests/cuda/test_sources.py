@@ -18,6 +18,8 @@ from engines import DeviceRules
 from support import host, normal, run_python
 from workloads import WORKLOADS
 
+from .emulator import only_on_a_gpu
+
 
 @functools.cache
 def compile_with_nvrtc(source):
@@ -71,8 +73,8 @@ SHARES = {
 """The emulator takes a microsecond for each element, so it gets less of these."""
 
 
-def workload(name, scale=1):
-    loss, params, data = WORKLOADS[name](np.random.default_rng(0), scale)
+def workload(name, scale=1, seed=0):
+    loss, params, data = WORKLOADS[name](np.random.default_rng(seed), scale)
     return DeviceRules(compiled=False, gpu=False).step(loss), (params, *data)
 
 
@@ -90,11 +92,24 @@ def test_a_workload_gives_numpys_gradients(device, name):
     assert_agree(dr.compile(step)(*dr.to_device(args, device)), step(*args), 2e-4)
 
 
+@only_on_a_gpu
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_a_workload_replays_as_graphs(device, name, monkeypatch):
+    monkeypatch.setenv("DEVICERULES_CUDA_GRAPHS", "1")
+    step, args = workload(name)
+    compiled, problems = dr.compile(step), [args, workload(name, seed=1)[1]]
+    results = [compiled(*dr.to_device(args, device)) for args in problems]
+    assert_agree(results, [step(*args) for args in problems], 2e-4)
+
+
 # The rules
 
 BY_RULE = defaultdict(list)
 for _name, *_sample in SAMPLES:
     BY_RULE[_name].append(_sample)
+
+LEFT_TO_THE_LIBRARY = {"eigvals", "eigvecs", "eigvecsh", "svdvecs", "qr"}
+"""cuSOLVER picks its own signs and order. tests/namespace checks gradients that depend on neither."""
 
 
 def sampled(name):
@@ -129,7 +144,10 @@ def test_nvrtc_compiles_a_rules_samples(name):
 @pytest.mark.parametrize("name", BY_RULE)
 def test_a_rules_samples_give_numpys_results(device, mode, name):
     every, arguments = sampled(name)
-    assert_agree(mode(every)(dr.to_device(arguments, device)), every(arguments), 1e-11)
+    found, expected = mode(every)(dr.to_device(arguments, device)), every(arguments)
+    if device == "cuda" and name in LEFT_TO_THE_LIBRARY:
+        found, expected = ([np.sort(abs(y), axis=None) for _, y in host(x)] for x in (found, expected))
+    assert_agree(found, expected, 1e-11)
 
 
 # What neither has
