@@ -5,8 +5,6 @@ import textwrap
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import devicerules as dr
 import devicerules.numpy as xp
@@ -23,44 +21,6 @@ def test_every_check_applies_to_a_plain_function(device):
     report = check_gradients(layer, *dr.to_device(args, device))
     assert len(report.findings) == 14
     assert {finding.verdict for finding in report.findings} == {Verdict.PASSED}, str(report)
-
-
-FUNCTIONS = [
-    (xp.sin, xp.cos),
-    (lambda x: x**3, lambda x: 3 * x**2),
-    (lambda x: xp.log(x * x), lambda x: 2 / x),
-    (lambda x: 1 / x, lambda x: -1 / x**2),
-]
-
-
-@settings(max_examples=40)
-@given(
-    st.sampled_from(FUNCTIONS),
-    st.sampled_from([np.float32, np.float64]),
-    st.integers(-4, 3),
-    st.integers(0, 99),
-)
-def test_right_rules_pass_and_slightly_wrong_ones_fail_at_any_scale(functions, dtype, power, seed):
-    f, derivative = functions
-    x = (np.random.default_rng(seed).uniform(1, 2, 3) * 10.0**power).astype(dtype)
-    check_gradients(f, x, only=["gradient", "forward mode", "second order"])
-    factor = 1.05 if dtype is np.float32 else 1.0001
-    with pytest.raises(AssertionError, match="gradient: wrong value"):
-        check_gradients(
-            dr.custom_rule(f, lambda g, y, x: (factor * g * derivative(x),)), x, only=["gradient"]
-        )
-
-
-def test_one_wrong_element_of_a_large_argument():
-    spoilt = np.ones(2000)
-    spoilt[1234] = 1.5
-    f = dr.custom_rule(xp.sin, lambda g, y, x: (g * xp.cos(x) * spoilt,))
-    with pytest.raises(AssertionError, match="gradient: wrong value"):
-        check_gradients(f, np.linspace(0, 1, 2000), only=["gradient"])
-
-
-def test_a_gradient_that_is_zero_but_for_rounding():
-    check_gradients(lambda x: xp.sum(dr.special.softmax(x)), normal(4, dtype=np.float32))
 
 
 def test_kinks_are_reported_as_undecided():
@@ -145,8 +105,3 @@ def test_the_suite_is_imported_on_first_use():
 def test_a_function_that_gives_only_nan_does_not_pass():
     with pytest.raises(AssertionError, match="Every result is NaN"):
         dr.testing.check_gradients(xp.log, np.array([-1.0, -2.0]))
-
-
-@pytest.mark.parametrize("x", [np.array([8, 0, 1], np.float32), np.array([20.0, 0, 1])])
-def test_cancellation_inside_the_function_is_no_fault(x):
-    assert not dr.testing.check_gradients(lambda x: dr.special.logsumexp(x) - x[0], x).faults

@@ -1,13 +1,16 @@
-"""Finite differences that know how far they can be trusted, and the comparison of arrays against them."""
+"""Finite differences that know how far they can be trusted."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from devicerules.testing.findings import Concluded, Verdict
+from devicerules.testing.comparison import largest
 
-Arrays = Sequence[np.ndarray]
+_BETWEEN = (np.pi / 10, -np.log(2))
+"""The fractions of a step at which the function is compared with a parabola. They have every digit."""
 
 
 class Estimate(NamedTuple):
@@ -16,94 +19,99 @@ class Estimate(NamedTuple):
     """A bound on each element's error. At a kink it spans both slopes, and it is infinite if unknown."""
 
 
-def epsilon(arrays: Arrays) -> float:
-    """The spacing of the coarsest floating type among the arrays."""
-    return max(float(np.finfo(x.dtype).eps) for x in arrays if x.dtype.kind in "fc")
+class _Probe(NamedTuple):
+    """What one length of step finds, for each element of the result."""
+
+    value: np.ndarray
+    doubt: np.ndarray
+    changed: np.ndarray
+    rough: np.ndarray
+    """Far from a line, and not by rounding: the step may have jumped a pole or a period."""
 
 
-def widened(x: np.ndarray) -> np.ndarray:
-    return x.astype(np.result_type(x, np.float64)) if x.dtype.kind in "fc" else x
+@dataclass
+class Differences:
+    """The derivatives of `f`, from a vector to a vector, at `point`, where its value is `centre`."""
 
+    f: Callable[[np.ndarray], np.ndarray]
+    point: np.ndarray
+    centre: np.ndarray
+    eps: float
 
-def flat(arrays: Arrays) -> np.ndarray:
-    return np.concatenate([widened(np.asarray(x)).ravel() for x in arrays])
+    def along(self, direction: np.ndarray) -> Estimate:
+        """If no one step suits all the elements, those of like size move together, and the slopes add."""
+        whole = self._probe(direction, 1)
+        if self._is_sharp(whole):
+            return Estimate(whole.value, whole.doubt)
+        sizes = np.where(np.isfinite(self.point) & (self.point != 0), np.abs(self.point), 1)
+        bands = np.round(np.log2(sizes) / 4)
+        parts = [direction * (bands == band) for band in np.unique(bands[direction != 0])]
+        if len(parts) < 2:
+            return self._refined(direction, whole)
+        values, doubts = zip(*[self._refined(part, self._probe(part, 1)) for part in parts])
+        return Estimate(np.sum(values, axis=0), np.sum(doubts, axis=0))
 
+    @cached_property
+    def _unseen(self) -> np.ndarray:
+        """The change that a result can hide, if it is a difference of moderate terms like the input."""
+        return np.minimum(_grain(self.centre[None]), self.eps * min(largest(self.point), 64))
 
-def largest(x: np.ndarray) -> float:
-    return float(np.max(np.abs(x), initial=0, where=np.isfinite(x)))
+    def _size(self, direction: np.ndarray) -> float:
+        return largest(self.point[direction != 0])
 
-
-def slope(f: Callable[[float], np.ndarray], centre: np.ndarray, eps: float, size: float) -> Estimate:
-    """The derivative of `f` at 0, where its value is `centre`, for an input of magnitude `size`.
-
-    The step is the cube root of `eps`, which balances truncation against rounding. If that leaves much
-    doubt, a step in proportion to the input is tried too.
-    """
-    best = _slope(f, centre, eps, 1.0, size)
-    if size > 0 and not 0.5 < size < 2 and not np.all(best.doubt <= 64 * eps**0.67 * largest(best.value)):
-        other = _slope(f, centre, eps, size, size)
-        # Two estimates that contradict each other mean that the longer step has jumped over a feature.
-        agree = np.abs(other.value - best.value) <= other.doubt + best.doubt
-        better = np.where(agree, other.doubt < best.doubt, size < 1)
-        best = Estimate(np.where(better, other.value, best.value), np.where(better, other.doubt, best.doubt))
-    return best
-
-
-def _slope(
-    f: Callable[[float], np.ndarray], centre: np.ndarray, eps: float, scale: float, size: float
-) -> Estimate:
-    step = float(2.0 ** np.round(np.log2(eps ** (1 / 3) * scale)))  # a power of two is added exactly
-    if step < 4 * eps * size:
-        return Estimate(np.zeros_like(centre), np.full(centre.shape, np.inf))
-    far_up, up, down, far_down = (f(t * step) - centre for t in (1, 0.5, -0.5, -1))
-    far, near = (far_up - far_down) / (2 * step), (up - down) / step
-    kink = np.abs(4 * (up + down) - (far_up + far_down)) / step
-    rounding = 4 * eps * (np.abs(centre) + size * np.abs(near)) / step
-    # Cancellation inside `f` makes more noise than its result's size explains, so the noise is measured too.
-    noise = [
-        np.abs(f(t * step) - centre - t * step * near - 2 * t * t * (up + down)) for t in (0.3125, -0.6875)
-    ]
-    doubt = 3 * np.abs(far - near) + kink + rounding + 4 * np.maximum(*noise) / step
-    known = np.isfinite(doubt)
-    return Estimate(np.where(known, (4 * near - far) / 3, 0), np.where(known, doubt, np.inf))
-
-
-def relative_tolerance(eps: float) -> float:
-    """About 1e-7 in double precision, 1e-4 in single and 2e-2 in half."""
-    return max(1e-7, min(1000 * eps, 20 * eps**0.75, 0.02))
-
-
-def excess(found: np.ndarray, expected: np.ndarray, doubt: Any, eps: float) -> np.ndarray:
-    """Each element's error, as a multiple of what is allowed."""
-    found, expected = widened(np.asarray(found)), widened(np.asarray(expected))
-    allowed = doubt + relative_tolerance(eps) * (np.abs(expected) + 0.1 * largest(expected))
-    ratio = np.nan_to_num(np.abs(found - expected) / allowed, nan=np.inf)
-    same = (found == expected) | (np.isnan(found) & np.isnan(expected))
-    return np.where(same | np.isinf(doubt), 0, ratio)
-
-
-def agrees(found: np.ndarray, expected: np.ndarray, doubt: Any, eps: float) -> bool:
-    return np.shape(found) == np.shape(expected) and bool(np.all(excess(found, expected, doubt, eps) <= 1))
-
-
-def require_close(
-    what: str, found: np.ndarray, source: str, expected: np.ndarray, doubt: Any, eps: float, hint: str = ""
-) -> None:
-    """Conclude with the worst element, unless `found` agrees with what `source` gives."""
-    if np.shape(found) != np.shape(expected):
-        raise Concluded(
-            Verdict.WRONG_TYPE, f"{what} has shape {np.shape(found)}, but should have {np.shape(expected)}."
+    def _is_sharp(self, probe: _Probe) -> bool:
+        return not probe.rough.any() and bool(
+            np.all(probe.doubt <= 64 * self.eps**0.67 * largest(probe.value))
         )
-    errors = excess(found, expected, doubt, eps)
-    if np.all(errors <= 1):
-        return
-    at = tuple(map(int, np.unravel_index(np.argmax(errors), errors.shape)))
-    if agrees(-found, expected, doubt, eps):
-        hint = "It has the wrong sign."
-    where = f" at {list(at)}" if at else ""
-    count = f" {np.sum(errors > 1)} of {errors.size} elements differ." if at else ""
-    raise Concluded(
-        Verdict.WRONG_VALUE,
-        f"{what} is {np.asarray(found)[at]:.8g}{where}, but {np.asarray(expected)[at]:.8g} by {source}."
-        f"{count} {hint}".strip(),
-    )
+
+    def _refined(self, direction: np.ndarray, usual: _Probe) -> Estimate:
+        """The usual estimate, but for the elements where a step in proportion to the input does better."""
+        size = self._size(direction)
+        if size == 0 or 0.5 < size < 2 or self._is_sharp(usual):
+            return Estimate(usual.value, usual.doubt)
+        other = self._probe(direction, size)
+        agree, sharper = (
+            np.abs(other.value - usual.value) <= other.doubt + usual.doubt,
+            other.doubt < usual.doubt,
+        )
+        if size < 1:  # a shorter step sees finer features, unless rounding swallows it
+            better = other.changed & (sharper | usual.rough | ~agree)
+        else:
+            better = sharper & agree & ~other.rough
+        return Estimate(
+            np.where(better, other.value, usual.value), np.where(better, other.doubt, usual.doubt)
+        )
+
+    def _probe(self, direction: np.ndarray, scale: float) -> _Probe:
+        """With the step that suits a function whose features are `scale` wide."""
+        eps, size = self.eps, self._size(direction)
+        # The cube root balances truncation against rounding, and a power of two is added exactly.
+        balanced = scale * (eps * max(1, size / scale)) ** (1 / 3)
+        step = float(2.0 ** np.round(np.log2(max(balanced, 16 * eps * size))))
+        far_up, up, down, far_down, *between = changes = [
+            self.f(self.point + t * step * direction) - self.centre for t in (1, 0.5, -0.5, -1, *_BETWEEN)
+        ]
+        far, near = (far_up - far_down) / (2 * step), (up - down) / step
+        kink = np.abs(4 * (up + down) - (far_up + far_down)) / step
+        # Cancellation inside `f` makes more noise than its result's size explains, so it is measured too.
+        noise = [np.abs(y - t * step * near - 2 * t * t * (up + down)) for t, y in zip(_BETWEEN, between)]
+        misfit = 3 * np.abs(far - near) + kink + 4 * np.max(noise, axis=0) / step
+        rounding = 4 * eps * (np.abs(self.centre) + size * np.abs(near)) / step
+        changed = np.any(changes, axis=0)
+        doubt = misfit + rounding + 2 * np.where(changed, _grain(np.array(changes)), self._unseen) / step
+        known = np.isfinite(doubt)
+        return _Probe(
+            value=np.where(known, (4 * near - far) / 3, 0),
+            doubt=np.where(known, doubt, np.inf),
+            changed=changed,
+            rough=misfit > np.maximum(np.abs(near) / 4, 4 * rounding),
+        )
+
+
+def _grain(rows: np.ndarray) -> np.ndarray:
+    """The last binary digit in use in each column. A difference of larger terms keeps their spacing."""
+    parts = np.concatenate([rows.real, rows.imag])
+    fractions, exponents = np.frexp(np.where(np.isfinite(parts), parts, 0))
+    digits = (fractions * 2**53).astype(np.int64)
+    finest = np.min(np.ldexp(digits & -digits, exponents - 53), axis=0, initial=np.inf, where=digits != 0)
+    return np.where(np.isfinite(finest), finest, 0)

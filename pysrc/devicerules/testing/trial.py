@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from devicerules.testing.adapter import Adapter, Array, Function, Namespace
-from devicerules.testing.differences import Arrays, Estimate, epsilon, flat, largest, slope, widened
+from devicerules.testing.comparison import Arrays, epsilon, flat, largest, split_like, widened
+from devicerules.testing.differences import Differences, Estimate
 
 
 @dataclass
@@ -70,11 +71,15 @@ class Trial:
     def eps(self) -> float:
         return epsilon([*self.chosen(self.args), *self.outputs])
 
-    @property
+    @cached_property
     def noise(self) -> float:
         """What rounding can leave of a derivative that should be zero."""
-        size = max(1, largest(flat(self.chosen(self.args))))
-        return 16 * self.eps * largest(flat(self.outputs)) / size
+        size = largest(flat(self.chosen(self.args)))
+        terms = largest(flat(self.outputs)) / max(1, size)
+        if self.expected is None and np.all(np.abs(self.output_slope.value) <= self.output_slope.doubt):
+            # A constant function shows nothing of the terms that cancel in it. Take them to be near 1.
+            terms = max(terms, 1 / float(np.clip(size or 1, self.eps ** (1 / 3), 1)))
+        return 16 * self.eps * terms
 
     @cached_property
     def weights(self) -> list[np.ndarray]:
@@ -135,36 +140,39 @@ class Trial:
 
     # Derivatives by finite differences
 
-    def _moved(self, args: Arrays, direction: Arrays, t: float) -> list[np.ndarray]:
-        shifts = dict(zip(self.varied, direction))
-        return [np.array(x + t * shifts[k] if k in shifts else x, x.dtype) for k, x in enumerate(args)]
+    def _differences(
+        self, f: Callable[[Arrays], Arrays], args: Arrays, centre: Arrays, eps: float
+    ) -> Differences:
+        varied = self.chosen(args)
 
-    def _size(self, direction: Arrays) -> float:
-        moved = flat(self.chosen(self.args))[flat(direction) != 0]
-        return largest(moved)
+        def at(point: np.ndarray) -> np.ndarray:
+            moved = dict(zip(self.varied, split_like(point, varied)))
+            return flat(f([np.array(moved.get(k, x), x.dtype) for k, x in enumerate(args)]))
+
+        return Differences(at, flat(varied), flat(centre), eps)
 
     @cached_property
-    def _base(self) -> tuple[Callable[[Arrays], Arrays], Arrays, np.ndarray, float]:
+    def differences(self) -> Differences:
+        """From the varied arguments to the outputs, both flattened."""
         if (reference := self.reference) is None:
-            return self.evaluate, self.args, flat(self.outputs), self.eps
+            return self._differences(self.evaluate, self.args, self.outputs, self.eps)
         args = [widened(x) for x in self.args]
-        return lambda args: reference(*args), args, flat(reference(*map(np.copy, args))), epsilon(args)
+        return self._differences(
+            lambda xs: reference(*xs), args, reference(*map(np.copy, args)), epsilon(args)
+        )
 
-    def output_slope(self, direction: Arrays) -> Estimate:
-        """The derivative of all the outputs, flattened."""
-        f, args, centre, eps = self._base
-        return slope(lambda t: flat(f(self._moved(args, direction, t))), centre, eps, self._size(direction))
+    @cached_property
+    def output_slope(self) -> Estimate:
+        """The derivative of all the outputs in the usual direction, flattened."""
+        return self.differences.along(flat(self.direction))
 
     def gradient_slope(self) -> Estimate:
-        """The derivative of all the system's gradients in the usual direction, flattened."""
-
-        def at(t: float) -> np.ndarray:
-            return flat(self.gradients_at(self._moved(self.args, self.direction, t)))
-
-        centre = flat(self.gradients)
-        value, doubt = slope(at, centre, self.eps, self._size(self.direction))
+        """The same of the system's gradients."""
+        differences = self._differences(self.gradients_at, self.args, self.gradients, self.eps)
+        value, doubt = differences.along(flat(self.direction))
         # An element of a gradient is often what is left after larger terms cancel.
-        return Estimate(value, doubt + (4 * self.eps * largest(centre) + self.noise) / self.eps ** (1 / 3))
+        cancelled = 4 * self.eps * largest(differences.centre) + self.noise
+        return Estimate(value, doubt + cancelled / self.eps ** (1 / 3))
 
 
 def _scattered(likes: Arrays, seed: int) -> list[np.ndarray]:
@@ -178,9 +186,3 @@ def _scattered(likes: Arrays, seed: int) -> list[np.ndarray]:
         np.asarray(draw(x.shape) + 1j * draw(x.shape) if np.iscomplexobj(x) else draw(x.shape), x.dtype)
         for x in likes
     ]
-
-
-def split_like(values: np.ndarray, likes: Arrays) -> list[np.ndarray]:
-    """Undo `flat`."""
-    parts = np.split(values, np.cumsum([x.size for x in likes])[:-1])
-    return [(part if np.iscomplexobj(x) else part.real).reshape(x.shape) for part, x in zip(parts, likes)]

@@ -1,8 +1,5 @@
 """`check_gradients`: the checks, on a user's own function."""
 
-import inspect
-import sys
-import tempfile
 import textwrap
 from collections.abc import Collection
 from dataclasses import replace
@@ -15,11 +12,12 @@ from devicerules.numpy import asarray
 from devicerules.testing import checks, costs
 from devicerules.testing.adapter import Array, Function
 from devicerules.testing.adapters.own import DeviceRules
-from devicerules.testing.differences import flat
+from devicerules.testing.comparison import flat
 from devicerules.testing.findings import Concluded, Finding, Report, Verdict, described
+from devicerules.testing.reproduction import snippet
 from devicerules.testing.trial import Trial
 from devicerules.tracer import is_array, like_of
-from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, DeviceError, Line
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, DeviceError
 
 _ON_STRICT = ("single precision", "host reads", "growth")
 
@@ -37,9 +35,7 @@ def check_gradients(
     leaves, structure = trees.flatten(args)
     trial, places = _trial(f, leaves, structure)
     judge = trial.adapter.verdict_on
-    if blocked := checks.obstacle(
-        trial, judge
-    ):  # a function with no gradient must not pass, whatever the reason
+    if blocked := checks.obstacle(trial, judge):  # whatever the reason, no gradient is no pass
         findings = [blocked if blocked.verdict.is_fault else replace(blocked, verdict=Verdict.CRASHED)]
     elif flat(trial.outputs).size and np.isnan(flat(trial.outputs)).all():
         findings = [Finding("value", Verdict.WRONG_VALUE, "Every result is NaN, so nothing can be checked.")]
@@ -48,8 +44,8 @@ def check_gradients(
         findings += [_on_strict(trial, name) for name in names if name in _ON_STRICT]
     report = Report(getattr(f, "__name__", "f"), tuple(findings))
     if report.faults:
-        snippet = _snippet(f, trial, places, leaves, structure, [fault.check for fault in report.faults])
-        raise AssertionError(f"{report}\nTo reproduce:\n{textwrap.indent(snippet, '    ')}")
+        code = snippet(f, trial, places, leaves, structure, [fault.check for fault in report.faults])
+        raise AssertionError(f"{report}\nTo reproduce:\n{textwrap.indent(code, '    ')}")
     return report
 
 
@@ -118,51 +114,3 @@ def _on_strict(trial: Trial, name: str) -> Finding:
         )
 
     return checks.attempt(name, check, trial.adapter.verdict_on)
-
-
-class _Source(str):
-    """Code that stands for itself in the `repr` of a tree."""
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
-def _snippet(
-    f: Function,
-    trial: Trial,
-    places: list[int],
-    leaves: list[Any],
-    structure: trees.Structure,
-    failed: list[str],
-) -> str:
-    lines = ["import numpy as np", "import devicerules as dr", _import_of(f)]
-    if sum(x.size for x in trial.args) > 200:
-        with tempfile.NamedTemporaryFile(prefix="devicerules-", suffix=".npz", delete=False) as file:
-            np.savez(file, *trial.args)
-        lines.append(f"saved = np.load({file.name!r})")
-        sources = [f'saved["arr_{k}"]' for k in range(len(places))]
-    else:
-        sources = [_literal(x) for x in trial.args]
-        if not all(np.isfinite(x).all() for x in trial.args):
-            lines.append("inf, nan = np.inf, np.nan")
-    given = dict(zip(places, map(_Source, sources)))
-    args = repr(structure.unflatten([given.get(k, x) for k, x in enumerate(leaves)]))
-    device = trial.adapter.device
-    lines.append(f"args = {args}" if device == "cpu" else f"args = dr.to_device({args}, {device!r})")
-    return "\n".join([*lines, f"dr.testing.check_gradients(f, *args, only={failed})"])
-
-
-def _literal(x: np.ndarray) -> str:
-    return f"np.array({x.tolist()}, {x.dtype.name!r})" if x.size else f"np.zeros({x.shape}, {x.dtype.name!r})"
-
-
-def _import_of(f: Function) -> str:
-    module = sys.modules.get(getattr(f, "__module__", "__main__"))
-    if module is not None and module.__name__ != "__main__":
-        for name, value in vars(module).items():
-            if value is f:
-                return f"from {module.__name__} import {name} as f"
-    code = getattr(inspect.unwrap(f), "__code__", None)
-    return (
-        f"# f is the function at {Line(code.co_filename, code.co_firstlineno)}" if code else f"# f is {f!r}"
-    )

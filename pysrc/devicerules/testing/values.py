@@ -4,18 +4,19 @@ import numpy as np
 
 from devicerules.testing import arrays, costs
 from devicerules.testing.adapter import Function
-from devicerules.testing.differences import (
+from devicerules.testing.comparison import (
     Arrays,
-    Estimate,
     agrees,
     flat,
     largest,
     relative_tolerance,
     require_close,
+    split_like,
     widened,
 )
+from devicerules.testing.differences import Estimate
 from devicerules.testing.findings import Concluded, Verdict
-from devicerules.testing.trial import Trial, split_like
+from devicerules.testing.trial import Trial
 
 _ELEMENTS = 48
 """Of a larger argument, this many elements are moved one at a time, and then all of them together."""
@@ -43,7 +44,7 @@ def gradient(trial: Trial) -> str:
         tried += count
         doubtful += count - _decisive(trial, doubt, max(largest(expected), largest(found)))
     if tried < sum(x.size for x in trial.gradients):
-        slope, doubt = _weighted(trial.output_slope(trial.direction), flat(trial.weights))
+        slope, doubt = _weighted(trial.output_slope, flat(trial.weights))
         found = _inner(trial.gradients, trial.direction)
         allowed = doubt + _slack(trial, trial.gradients, trial.direction)
         require_close("The gradient along a direction", found, _DIFFERENCES, slope, allowed, trial.eps)
@@ -71,7 +72,7 @@ def _numeric_gradient(trial: Trial, position: int) -> tuple[np.ndarray, np.ndarr
         for unit in (1, 1j) if np.iscomplexobj(x) else (1,):
             direction = [np.zeros_like(y) for y in trial.direction]
             direction[position].flat[element] = unit
-            column = trial.output_slope(direction)
+            column = trial.differences.along(flat(direction))
             slope, spread = _weighted(column, weights)
             expected.flat[element] += unit * slope
             unconjugated.flat[element] += np.conj(unit) * _weighted(column, weights.conj())[0]
@@ -130,7 +131,7 @@ def forward_mode(trial: Trial) -> None:
     tangents = trial.tangents(trial.f)
     if trial.expected is None:
         names = [f"The tangent of result {k}" for k in range(len(tangents))]
-        _against_slope(trial, names, tangents, trial.outputs, trial.output_slope(trial.direction))
+        _against_slope(trial, names, tangents, trial.outputs, trial.output_slope)
     forward, reverse = _inner(tangents, trial.weights), _inner(trial.gradients, trial.direction)
     allowed = _slack(trial, tangents, trial.weights) + _slack(trial, trial.gradients, trial.direction)
     if trial.conventions and not agrees(forward, reverse, allowed, trial.eps):
