@@ -19,7 +19,7 @@ import numpy as np  # noqa: E402
 
 import devicerules as dr  # noqa: E402
 import devicerules.numpy as xp  # noqa: E402
-from devicerules.distributed._steps import local_client  # noqa: E402
+from devicerules.distributed._cluster import local_client  # noqa: E402
 
 SIZES = [(64, 256), (256, 256), (256, 1)]
 

@@ -25,6 +25,7 @@ from devicerules_gpu.kernels.cpu import threads
 
 _POINT = np.array([[1, 2], [3, 4]], np.float32)
 _GRADIENT = 2 * _POINT - np.eye(2)
+_SET_CACHE = "Set DEVICERULES_CACHE_DIR to a folder that you can write."
 _RULE = """
 using DeviceRules
 
@@ -79,9 +80,7 @@ def _cache() -> str:
         cache.directory().mkdir(mode=0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=cache.directory()).close()
     except (OSError, RuntimeError) as error:
-        raise _Absent(
-            f"Every run compiles afresh: {error}.\nSet DEVICERULES_CACHE_DIR to a folder that you can write."
-        ) from None
+        raise _Absent(f"Every run compiles afresh: {error}.\n{_SET_CACHE}") from None
     return str(cache.directory())
 
 
@@ -144,9 +143,9 @@ def _julia() -> str:
 def _dask() -> str:
     _require("dask", "Dask", "dask")
     _require("distributed", "Dask's distributed scheduler", "dask")
-    from devicerules.distributed import _steps, value_and_grad
+    from devicerules.distributed import _cluster, value_and_grad
 
-    with _steps.local_client(n_workers=1, set_as_default=False) as client:
+    with _cluster.local_client(n_workers=1, set_as_default=False) as client:
         step = value_and_grad(lambda x, weight: weight * _loss(x), [0.25, 0.75], client)
         _verify(lambda x: step(x)[1])
         protocol = client.scheduler.address.partition(":")[0]
@@ -156,7 +155,7 @@ def _dask() -> str:
 _CHECKS: dict[str, tuple[Callable[[], str], str]] = {
     "cpu": (_cpu, "Run pip install --upgrade numpy scipy optree"),
     "compiler": (_compiler, "Run pip install --upgrade llvmlite scipy"),
-    "cache": (_cache, "Set DEVICERULES_CACHE_DIR to a folder that you can write."),
+    "cache": (_cache, _SET_CACHE),
     "strict": (_strict, "Run pip install --upgrade numpy"),
     "cuda": (_cuda, f"Keep one CuPy, for the CUDA version that nvidia-smi shows.\n{install_command('cuda')}"),
     "mlx": (_mlx, install_command("mlx")),

@@ -7,7 +7,7 @@ def client():
     pytest.importorskip("dask.distributed", reason="Dask is not installed")
     import dask
 
-    from devicerules.distributed._steps import local_client
+    from devicerules.distributed._cluster import local_client
 
     # A cluster retires for good a worker that is absent 15 seconds after a death, as one killed twice may be.
     patient = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})

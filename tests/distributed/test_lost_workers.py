@@ -14,6 +14,7 @@ from devicerules.distributed import ClusterError, value_and_grad
 from support import assert_close, normal
 
 da = pytest.importorskip("dask.array", reason="Dask is not installed")
+_cluster = pytest.importorskip("devicerules.distributed._cluster", reason="Dask is not installed")
 _steps = pytest.importorskip("devicerules.distributed._steps", reason="Dask is not installed")
 
 X, W = normal(24, 3), normal(3, seed=2)
@@ -77,8 +78,8 @@ def test_a_loss_that_always_ends_its_worker_raises(client, monkeypatch):
 
 
 def test_a_cluster_without_workers_and_a_closed_client_raise(monkeypatch):
-    monkeypatch.setattr(_steps, "_SECONDS_FOR_A_WORKER", 0.1)
-    empty = _steps.local_client(n_workers=0, set_as_default=False)
+    monkeypatch.setattr(_cluster, "_SECONDS_FOR_A_WORKER", 0.1)
+    empty = _cluster.local_client(n_workers=0, set_as_default=False)
     with empty, pytest.raises(ClusterError, match="no worker has joined"):
         value_and_grad(lambda w, x: xp.sum(x @ w), [X], empty)
     with pytest.raises(ClusterError, match="closed"):

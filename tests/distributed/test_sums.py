@@ -229,6 +229,12 @@ def test_shards_that_are_refused(client, shards, message):
         value_and_grad(squares(), shards, client)
 
 
+def test_an_address_or_a_cluster_is_no_client(client):
+    for other in (client.scheduler.address, client.cluster):
+        with pytest.raises(dr.Error, match=r"Pass distributed.Client\("):
+            value_and_grad(squares(), [X], other)
+
+
 @pytest.mark.parametrize("transform", [dr.grad, dr.compile])
 def test_no_transform_sees_a_step_as_a_constant(client, transform):
     step = value_and_grad(squares(), [X], client)

@@ -52,7 +52,7 @@ def listed(shards: Any) -> list[Shard]:
     if (
         is_array(shards)
         or _is_remote(shards)
-        or isinstance(shards, (Mapping, str))
+        or isinstance(shards, (Mapping, str, bytes))
         or not isinstance(shards, Iterable)
     ):
         raise ArgumentTypeError(

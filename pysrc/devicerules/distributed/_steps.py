@@ -16,7 +16,8 @@ from distributed import Client, Future
 
 from devicerules import scope, trees
 from devicerules.context import context
-from devicerules.distributed import ClusterError, _shards, _tasks
+from devicerules.distributed import ClusterError, _cluster, _shards, _tasks
+from devicerules.distributed._cluster import SECONDS_BETWEEN_CHECKS
 from devicerules.distributed._pickling import pickled
 from devicerules.tracer import like_of
 from devicerules_gpu.devices import CPU
@@ -24,9 +25,7 @@ from devicerules_gpu.errors import TracerError, users_line
 
 _ATTEMPTS = 4
 _FAN_IN = 4
-_SECONDS_BETWEEN_CHECKS = 0.5
 _SECONDS_TO_FETCH = 5.0
-_SECONDS_FOR_A_WORKER = 60.0
 
 
 class _WorkerLost(Exception):
@@ -43,8 +42,8 @@ class Steps:
         # The token keeps two functions from sharing a worker's plans, and with them stale captured values.
         recipe = pickled((loss, users_line(), uuid.uuid4()), "the loss")
         self.shards = _shards.listed(shards)
-        self.client = client or _default_client(self.shards)
-        self._workers()
+        self.client = _cluster.chosen(client, self.shards)
+        _cluster.workers(self.client)
         self.recipe, self._placing = _sent(self.client, recipe), threading.Lock()
         _shards.start(self.client, self.shards)
         self._despite_lost_workers(self._homes)
@@ -65,13 +64,14 @@ class Steps:
 
     def _despite_lost_workers(self, attempt: Callable[[], Any]) -> Any:
         for _ in range(_ATTEMPTS):
-            before = self._workers()
+            before = _cluster.workers(self.client)
             try:
                 return attempt()
             except Exception as error:
-                if not isinstance(error, (_WorkerLost, CancelledError)) and before <= self._workers():
+                lost = isinstance(error, (_WorkerLost, CancelledError))
+                if not lost and before <= _cluster.workers(self.client):
                     raise
-            time.sleep(_SECONDS_BETWEEN_CHECKS)  # for the client to hear what was lost
+            time.sleep(SECONDS_BETWEEN_CHECKS)  # for the client to hear what was lost
         raise ClusterError(
             f"distributed.value_and_grad: a worker died in each of {_ATTEMPTS} attempts at one step.",
             "See the workers' logs. If they run out of memory, use smaller shards or more workers.",
@@ -101,7 +101,7 @@ class Steps:
             homes = self._holders([shard.future for shard in self.shards])
             if all(homes):
                 return homes
-            load, workers = Counter(homes), sorted(self._workers())
+            load, workers = Counter(homes), sorted(_cluster.workers(self.client))
             for k, shard in enumerate(self.shards):
                 if not homes[k]:
                     self._wait(shard.sources, [])
@@ -129,64 +129,21 @@ class Steps:
         for future in futures:
             while not future.done():
                 try:
-                    future.exception(_SECONDS_BETWEEN_CHECKS)
+                    future.exception(SECONDS_BETWEEN_CHECKS)
                 except TimeoutError:
                     self._require(pinned)
             if future.cancelled():
                 raise ClusterError(
                     "distributed.value_and_grad: a shard's future was cancelled, or lost with its worker.",
-                    "Dask cannot recompute what was scattered. Pass the arrays themselves, or load them "
-                    "with client.submit.",
+                    "Dask cannot recompute what was scattered: pass the arrays themselves, or load them "
+                    "with client.submit. After client.restart(), call value_and_grad again.",
                 )
             if future.status == "error":
                 future.result(_SECONDS_TO_FETCH)
 
     def _require(self, pinned: list[str]) -> None:
-        if not self._workers().issuperset(pinned):
+        if not _cluster.workers(self.client).issuperset(pinned):
             raise _WorkerLost
-
-    def _workers(self) -> set[str]:
-        if self.client.status != "running":
-            raise ClusterError(
-                f"distributed.value_and_grad: its Dask client is {self.client.status}.",
-                "Call value_and_grad again, with an open client.",
-            )
-        deadline = time.monotonic() + _SECONDS_FOR_A_WORKER
-        while not (workers := set(self.client.nthreads())):
-            if time.monotonic() > deadline:
-                raise ClusterError(
-                    f"distributed.value_and_grad: no worker has joined in {_SECONDS_FOR_A_WORKER:g} seconds.",
-                    "Start some, and wait for them with client.wait_for_workers(n).",
-                )
-            time.sleep(_SECONDS_BETWEEN_CHECKS)
-        return workers
-
-
-def _default_client(shards: list[_shards.Shard]) -> Client:
-    for shard in shards:
-        for source in shard.sources:
-            if isinstance(source, Future):
-                return source.client
-    with contextlib.suppress(ValueError):
-        return Client.current()
-    return local_client()
-
-
-def local_client(**options: Any) -> Client:
-    """A client with a cluster of its own, which no other machine can reach."""
-    try:
-        return Client(
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",  # the scheduler serves HTTP even with no dashboard
-            scheduler_kwargs={"dashboard": False},
-            death_timeout=_SECONDS_FOR_A_WORKER,
-            **options,
-        )
-    except RuntimeError as error:
-        raise ClusterError(
-            f"distributed.value_and_grad: a local cluster did not start: {error}",
-            'Its workers import your script, so call this under `if __name__ == "__main__":`.',
-        ) from error
 
 
 def _sent(client: Client, content: bytes) -> Future:
