@@ -11,8 +11,8 @@ from devicerules_gpu.errors import Error
 def check(options: argparse.Namespace) -> int:
     from devicerules.testing import runner, tables
 
-    if options.json and not options.json.parent.is_dir():  # better now than after the run
-        raise FileNotFoundError(f"There is no folder for {options.json}.")
+    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):  # before the long run
+        raise OSError(f"--json needs a file in a folder that exists, but got {options.json}.")
     run = runner.run(options.ad, options.device, options.k, options.timeout)
     print(tables.listing(run, options.verbose))
     if options.json:

@@ -44,6 +44,9 @@ def test_a_crash_or_a_hang_does_not_end_the_run(tmp_path):
         (["check", "--device", "tpu"], "no device named 'tpu'"),
         (["check", "-k", "nothing like it"], "No case matches"),
         (["check", "--json", "/no/such/folder/run.json"], "run.json"),
+        (["check", "--json", str(ROOT)], "needs a file"),
+        (["check", "--timeout", "0"], "The timeout is 0"),
+        (["check", "--timeout", "inf"], "The timeout is inf"),
         (["compare", __file__], "was not written by"),
     ],
 )
@@ -73,6 +76,13 @@ def test_other_systems(system, case, verdict):
     assert report.verdict is verdict, str(report)
 
 
+@pytest.mark.parametrize(("system", "command"), [("autograd", "autograd"), ("mlx", '"mlx')])
+def test_a_missing_system_names_its_install_command(system, command, monkeypatch):
+    monkeypatch.setitem(sys.modules, f"devicerules.testing.adapters.{system}", None)
+    with pytest.raises(ImportError, match=f"pip install {command}"):
+        load(system)
+
+
 def run_pytest(folder, source):
     (folder / "test_theirs.py").write_text(source)
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
@@ -86,6 +96,16 @@ def test_the_plugin_imports_nothing_when_unused(tmp_path):
             assert "pytest_devicerules" in sys.modules and "devicerules" not in sys.modules
     """
     assert "1 passed" in run_pytest(tmp_path, source)
+
+
+def test_a_marker_that_selects_no_case_is_an_error(tmp_path):
+    source = """if True:
+        import pytest
+        @pytest.mark.devicerules("devicerules", k="misspelt")
+        def test_catalogue(gradient_case):
+            gradient_case.check()
+    """
+    assert "No case matches 'misspelt'" in run_pytest(tmp_path, source)
 
 
 def test_another_system_joins_through_an_entry_point(tmp_path):

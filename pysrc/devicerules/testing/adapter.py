@@ -10,11 +10,13 @@ import numpy as np
 
 from devicerules.testing.findings import Verdict
 from devicerules_gpu.errors import ArgumentError, MissingPackageError
+from devicerules_gpu.extras import install_command
 
 Array = Any
 Function = Callable[..., Any]
 
-ENTRY_POINTS = "devicerules.adapters"
+_INSTALL = {name: f"Run pip install {name}" for name in ("torch", "jax", "autograd")}
+_INSTALL["mlx"] = install_command("mlx")
 
 
 class Adapter:
@@ -120,7 +122,7 @@ class Namespace:
 
 def load(name: str, device: str = "cpu") -> Adapter:
     """The adapter that an entry point registers under `name`, or the one at "module:Class"."""
-    known = {entry.name: entry.value for entry in metadata.entry_points(group=ENTRY_POINTS)}
+    known = {entry.name: entry.value for entry in metadata.entry_points(group="devicerules.adapters")}
     if name not in known and ":" not in name:
         raise ArgumentError(
             f"There is no adapter named {name!r}.", f"Use {', '.join(sorted(known))}, or module:Class."
@@ -128,7 +130,6 @@ def load(name: str, device: str = "cpu") -> Adapter:
     try:
         kind = pkgutil.resolve_name(known.get(name, name))
     except (ImportError, AttributeError, ValueError) as error:
-        raise MissingPackageError(
-            f"The adapter {name!r} did not load: {error}.", "Install its package, or set PYTHONPATH."
-        ) from error
+        fix = _INSTALL.get(name, "Install its package, or set PYTHONPATH.")
+        raise MissingPackageError(f"The adapter {name!r} did not load: {error}.", fix) from error
     return kind(device)

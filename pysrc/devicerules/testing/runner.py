@@ -16,6 +16,7 @@ from devicerules.testing.findings import Finding, Report, Verdict, described
 from devicerules_gpu.errors import ArgumentError, Error
 
 _STARTUP_SECONDS = 300
+_LONGEST_SECONDS = 86400
 
 
 @dataclass(frozen=True)
@@ -104,9 +105,11 @@ class _Worker:
 
 
 def run(ad: str, device: str, pattern: str, timeout: float) -> Run:
-    if not (cases := matching(pattern)):
-        groups = ", ".join(dict.fromkeys(case.group for case in CASES.values()))
-        raise ArgumentError(f"No case matches {pattern!r}.", f"Give part of a name, or a group: {groups}.")
+    if not 0 < timeout <= _LONGEST_SECONDS:
+        raise ArgumentError(
+            f"The timeout is {timeout:g}.", f"Give seconds above 0, up to {_LONGEST_SECONDS}."
+        )
+    cases = matching(pattern)
     worker, reports = _Worker(ad, device), []
     try:
         with tqdm(cases, desc=f"{ad} on {device}", unit="case", leave=False, disable=None) as bar:

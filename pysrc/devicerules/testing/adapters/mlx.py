@@ -31,9 +31,8 @@ class Mlx(Adapter):
         return mx.jvp(f, list(args), list(tangents))[1]
 
     def compile(self, f: Function) -> Function | None:
-        return (
-            mx.compile(f) if self.device == "gpu" else None
-        )  # on a CPU, each kernel would start a C++ compiler
+        # On a CPU, each kernel would start a C++ compiler.
+        return mx.compile(f) if self.device == "gpu" else None
 
     def update(self, how: str, x: Array, index: Any, value: Any) -> Array:
         if isinstance(index, mx.array):
