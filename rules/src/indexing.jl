@@ -30,24 +30,17 @@ end
 @samples mulindex([2.0, 0.0, 1.5], [0.0, 3.0, 0.0, 0.0, 2.0, 0.5]; index = ([1, 1, 3, 3, 3, 2],))
 
 # Ties share evenly. Without `include_self`, x keeps only the places that no update ties or wins.
-@general function maxindex(x, v; index, include_self)
-    won = (v == Ω[index]) | isnan(v)
-    winners = addindex(full(0, x), cast(won, eltype(x)), index)
-    kept = ((x == Ω) | isnan(x)) & ((winners == 0) | include_self)
-    ties = winners + cast(kept, eltype(x))
-    pullback = (ifelse(kept, Δ / ties, 0), ifelse(won, (Δ / ties)[index], 0))
-    pushforward = (ifelse(kept, Δ / ties, 0), addindex(full(0, x), ifelse(won, Δ, 0), index) / ties)
+for extreme in (:maxindex, :minindex)
+    @eval @general function $extreme(x, v; index, include_self)
+        won = (v == Ω[index]) | isnan(v)
+        winners = addindex(full(0, x), cast(won, eltype(x)), index)
+        kept = ((x == Ω) | isnan(x)) & ((winners == 0) | include_self)
+        ties = winners + cast(kept, eltype(x))
+        pullback = (ifelse(kept, Δ / ties, 0), ifelse(won, (Δ / ties)[index], 0))
+        pushforward = (ifelse(kept, Δ / ties, 0), addindex(full(0, x), ifelse(won, Δ, 0), index) / ties)
+    end
 end
 @samples maxindex(reals(3, 2), reals(4, 2); index = ([3, 1, 3, 3], :), include_self = true)
 @samples maxindex(reals(3), reals(4); index = ([3, 1, 3, 3],), include_self = false)
-
-@general function minindex(x, v; index, include_self)
-    won = (v == Ω[index]) | isnan(v)
-    winners = addindex(full(0, x), cast(won, eltype(x)), index)
-    kept = ((x == Ω) | isnan(x)) & ((winners == 0) | include_self)
-    ties = winners + cast(kept, eltype(x))
-    pullback = (ifelse(kept, Δ / ties, 0), ifelse(won, (Δ / ties)[index], 0))
-    pushforward = (ifelse(kept, Δ / ties, 0), addindex(full(0, x), ifelse(won, Δ, 0), index) / ties)
-end
 @samples minindex(reals(3, 2), reals(4, 2); index = ([3, 1, 3, 3], :), include_self = true)
 @samples minindex(reals(3), reals(4); index = ([3, 1, 3, 3],), include_self = false)

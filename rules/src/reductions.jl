@@ -10,20 +10,15 @@
 @samples cumsum(reals(2, 3); axis = 2), cumsum(complexes(4); axis = 1)
 
 # Ties share evenly. A NaN wins, so that its derivative is not silently zero.
-@general function maximum(x; axes)
-    won = (x == Ω) | isnan(x)
-    ties = sum(cast(won, eltype(x)), axes)
-    pullback = ifelse(won, Δ / ties, 0)
-    pushforward = sum(ifelse(won, Δ, 0), axes) / ties
+for extreme in (:maximum, :minimum)
+    @eval @general function $extreme(x; axes)
+        won = (x == Ω) | isnan(x)
+        ties = sum(cast(won, eltype(x)), axes)
+        pullback = ifelse(won, Δ / ties, 0)
+        pushforward = sum(ifelse(won, Δ, 0), axes) / ties
+    end
 end
 @samples maximum(reals(2, 3); axes = nothing), maximum(reals(2, 3); axes = (2,))
-
-@general function minimum(x; axes)
-    won = (x == Ω) | isnan(x)
-    ties = sum(cast(won, eltype(x)), axes)
-    pullback = ifelse(won, Δ / ties, 0)
-    pushforward = sum(ifelse(won, Δ, 0), axes) / ties
-end
 @samples minimum(reals(2, 3); axes = nothing), minimum(reals(2, 3); axes = (1,))
 
 # `others` is the product of the other factors, with no division by zero. Where exactly one of them is
