@@ -1,22 +1,24 @@
 """
 The machinery behind DeviceRules: the rule language, its Julia and Python emitters, a ChainRules-style
 protocol, and `gradient`. The rules themselves are in DeviceRules, which is the package to load.
+Nothing here is public, except under the names that DeviceRules gives it.
 """
 module DeviceRulesCore
 
 using Base.Broadcast: Broadcasted, BroadcastStyle, materialize
 using LinearAlgebra
 
-export @elementwise, @linear, @general, @samples, gradient, withgradient, pullback, byrule
-
 include("protocol.jl")
 
 include("language/ir.jl")
 include("language/vocabulary.jl")
+include("language/registry.jl")
 include("language/parse.jl")
+include("language/julia.jl")
 include("language/macros.jl")
 include("language/python.jl")
 include("language/samples.jl")
+include("language/python_samples.jl")
 
 include("words/like.jl")
 include("words/scalars.jl")
@@ -26,6 +28,7 @@ include("words/matrices.jl")
 include("modes.jl")
 
 include("tracing/tape.jl")
+include("tracing/backward.jl")
 include("tracing/duals.jl")
 include("tracing/numbers.jl")
 include("tracing/broadcast.jl")

@@ -1,8 +1,8 @@
 # `rrule` and `frule` for every rule: what a formula leaves to the engine.
 
-function split_arguments(f::Operation, args::Tuple)
+@inline function split_arguments(f::Operation, args::Tuple)
     count = length(args) - nstatics(f)
-    return args[1:count], args[count+1:end]
+    return ntuple(i -> args[i], count), ntuple(i -> args[count+i], nstatics(f))
 end
 
 "An elementwise formula is Δ times the partial. Its adjoint conjugates before and after."
@@ -22,14 +22,14 @@ function cotangent(form, derivative::Derivative, like::Like, Δ)
     return result isa AbstractThunk ? result : fit(like, result)
 end
 
-function rrule(f::Operation, args...)
+function rrule(f::Operation, args::Vararg{Any,N}) where {N}
     form(f) === nothing && return nothing
     operands, statics = split_arguments(f, args)
     Ω = evaluate(f, args...)
     derivatives, likes, result = pullbacks(f, Ω, operands, statics), map(Like, operands), Like(Ω)
     rest = map(_ -> NoTangent(), statics)
-    function operation_pullback(Δ)
-        Δ = unthunk(Δ)
+    function operation_pullback(deferred)
+        Δ = unthunk(deferred)
         Δ isa AbstractZero && return (NoTangent(), map(_ -> Δ, likes)..., rest...)
         fitted = fit(result, Δ)
         return (NoTangent(), map((d, like) -> cotangent(form(f), d, like, fitted), derivatives, likes)..., rest...)

@@ -14,6 +14,7 @@ Without a rule, `nothing`.
 """
 frule(tangents, f, args...; keywords...) = nothing
 
+"A `NoTangent` or a `ZeroTangent`."
 abstract type AbstractZero end
 
 "The tangent of something that cannot be perturbed, such as an index."
@@ -22,6 +23,7 @@ struct NoTangent <: AbstractZero end
 "A tangent that is known to be zero."
 struct ZeroTangent <: AbstractZero end
 
+"A `Thunk` or an `InplaceableThunk`."
 abstract type AbstractThunk end
 
 "A tangent that is computed, by `f()`, only if `unthunk` asks for it."
@@ -40,6 +42,7 @@ macro thunk(expression)
     return :(Thunk(() -> $(esc(expression))))
 end
 
+"The tangent that a thunk defers. Anything else is returned as it is."
 unthunk(x) = x
 unthunk(x::Thunk) = x.f()
 unthunk(x::InplaceableThunk) = unthunk(x.val)

@@ -15,3 +15,10 @@ const DOCS = joinpath(@__DIR__, "..", "..", "docs")
     end
     @test claims > 0
 end
+
+@testset "the exported names are fixed" begin
+    @test Set(string.(names(DeviceRules))) == Set(split("""
+        DeviceRules gradient withgradient pullback byrule tr
+        @elementwise @linear @general @samples test_rule test_gradient"""))
+    @test names(DeviceRules.DeviceRulesCore) == [:DeviceRulesCore]
+end

@@ -25,6 +25,7 @@ weighed(y) = sum(abs2.(y) .* reshape(1:length(y), size(y)))
     ("qr", x -> qr(x').R, TALL),
     ("svd", x -> svd(x).U .* svdvals(x)', TALL),
     ("complex svd", x -> svd(x' .+ im .* x' .^ 2).Vt, TALL),
+    ("opnorm", x -> [opnorm(x)], TALL),
     ("eigvals", x -> eigvals(Symmetric(x)), GENERAL),
     ("complex eigvals", eigvals, GENERAL),
     ("eigen", x -> eigen(Symmetric(x)).vectors, GENERAL),

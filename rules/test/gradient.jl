@@ -69,6 +69,7 @@ end
     x -> s(WIDE' * x) + s(Diagonal([1.0, 2.0]) * x) + s(UpperTriangular(ones(2, 2)) * x) + [1.0, 2.0]' * x[:, 1],
     x -> s(x[:, 1]' * WIDE) + s(x' * Diagonal([1.0, 2.0])) + x[:, 1]' * [1.0, 2.0] + s(WIDE .* sum(x)),
     x -> s(x' * Real[x[1], 2.0]) + s(x .* Any[x[2], 1.0]) + s(WIDE * [x[1], x[2], 1.0]),
+    x -> s(deepcopy(x) .* x),
     x -> det(x * x' + I) + s(inv(x * x' + I)),
 ])
     check(f, WIDE, copy)
@@ -144,9 +145,20 @@ end
 halved(x) = x / 2
 DeviceRules.rrule(::typeof(halved), x) = halved(x), Δ -> (DeviceRules.NoTangent(), 7Δ)
 
+scaled(x, factor, back) = x .* factor
+DeviceRules.rrule(::typeof(scaled), x, factor, back) = x .* factor, back
+
 @testset "byrule" begin
     @test gradient(x -> sum(byrule(halved, x)), [1.0]) == ([7.0],) == gradient(x -> sum(byrule.(halved, x)), [1.0])
     @test_throws "has no `rrule`" gradient(x -> byrule(sin, x), 1.0)
+
+    through(back) = only(gradient(x -> sum(byrule(scaled, x, 5.0, back)), [1.0, 2.0]))
+    none = DeviceRules.NoTangent()
+    @test through(Δ -> (none, 5Δ, none, none)) == [5, 5] == through(Δ -> (none, reshape(5Δ, 2, 1), none, none))
+    @test_throws "one cotangent for each" through(Δ -> (5Δ, 3.0, none))
+    @test_throws "gave size (1, 2)" through(Δ -> (none, 5Δ', none, none))
+    @test_throws "gave size ()" through(Δ -> (none, DeviceRules.@thunk(5.0), none, none))
+    @test_throws "one cotangent for each" gradient(x -> sum(byrule.(scaled, x, 5.0, Δ -> (5Δ, 3.0, none))), [1.0])
 end
 
 @testset "errors" begin

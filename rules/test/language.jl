@@ -1,15 +1,17 @@
-using DeviceRulesCore: RuleError, translate
+using DeviceRulesCore: RuleError, python_module, registry
 
-"Translate `text` as a rule file, and return the Python or the error."
+"Run `text` as a rule file, and return its Python or its error."
 function translated(text)
-    return mktempdir() do folder
-        path = joinpath(folder, "règles.jl")
-        write(path, text)
-        try
-            translate(path)
-        catch failure
-            failure
+    mod = Module()
+    Core.eval(mod, :(using DeviceRules))
+    try
+        include_string(mod, text, "règles.jl")
+        return python_module(registry(mod).rules, "règles.jl")
+    catch failure
+        while failure isa LoadError
+            failure = failure.error
         end
+        return failure
     end
 end
 
@@ -26,6 +28,7 @@ end
         ("Ω = x\n(1, 1)", 3, "expected 1 derivative"),
         ("a = x\na = 2x\nΩ = a\n2", 3, "already defined"),
         ("lambda = x\nΩ = x\n1", 2, "reserved"),
+        ("spec_of = x\nΩ = x\n1", 2, "reserved"),
         ("x′ = x\nΩ = x\n1", 2, "not a name in Python"),
         ("Ω = f(x)\n1", 2, "by other words"),
         ("Ω = [1, 2]\n1", 2, "straight-line"),
@@ -43,16 +46,14 @@ end
         ("@linear function f(x)\nΩ = 2x\n2 * fill(Δ, x)\nend", "whole result"),
         ("@linear function f(x)\nΩ = 2x\n2x\nend", "does not use `Δ`"),
         ("@general function f(x)\nΩ = 2x\npullback = 2Δ\nend", "no `pushforward`"),
-        ("\n@elementwise f(x = ", "ParseError"),
     ]
         @test occursin(words, translated(text).message)
     end
+    @test translated("for f in (:a, :b)\n@eval @elementwise function \$f(x)\nΩ = x\ny\nend\nend").source.line == 4
 end
 
 @testset "a user's file becomes one Python module" begin
-    source = translated(replace("""
-        \ufeffusing DeviceRules
-
+    source = translated("""
         "The logistic function."
         @elementwise function logistic(x)
             Ω = 1 / (1 + exp(-x))
@@ -68,7 +69,7 @@ end
             Ω = x * ifelse(x > 0, 2, 1) - (relu(x) - x / (2 * π))
             ifelse(x > 0, 1, 1) + 1 / 2π
         end
-        """, "\n" => "\r\n"))
+        """)
     @test occursin("def _softplus_x(Δ: Value, x: Value) -> Value:\n    return Δ * logistic(x)\n", source)
     @test occursin("def _logistic_x(Δ: Value, Ω: Value) -> Value:\n    return Δ * Ω * (1 - Ω)\n", source)
     @test occursin("x * op.where(x > 0, op.full(2, spec_of(x)), 1) - (op.relu(x) - x / 6.283185307179586)", source)

@@ -1,6 +1,6 @@
 # Every rule on its samples, in both modes, against finite differences, on the strict array.
 
-using DeviceRules: op, rrule, frule, unthunk, AbstractZero, NoTangent, ZeroTangent
+using DeviceRules: op, rrule, unthunk
 using DeviceRulesCore: definition, pullbacks, registry
 
 @testset "samples" begin

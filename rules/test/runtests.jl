@@ -10,10 +10,12 @@ end
 
 include("setup.jl")
 
-const NAMES = filter(!=("--compiled"), ARGS)
+const FILES = ["language", "protocol", "rules", "gradient", "factorisations", "testing", "docs"]
+const CHOSEN = filter(!=("--compiled"), ARGS)
+CHOSEN ⊆ FILES || error("choose among $(join(FILES, ", "))")
 
 @testset "DeviceRules" begin
-    @testset "$name" for name in (isempty(NAMES) ? ["language", "protocol", "rules", "gradient", "factorisations", "testing", "docs"] : NAMES)
+    @testset "$name" for name in (isempty(CHOSEN) ? FILES : CHOSEN)
         include("$name.jl")
     end
 end

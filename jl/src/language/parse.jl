@@ -14,9 +14,12 @@ end
 
 refuse(p::Parser, message::String) = throw(RuleError(p.source, message))
 
+# The language's own names, those that the generated Python uses, and Python's keywords.
 const RESERVED = Symbol.(split("""
-    Δ Ω op position pullback pushforward nothing inf nan Rule Value False None True and as assert async
-    await class def del elif except from in is lambda nonlocal not or pass raise with yield"""))
+    Δ Ω position pullback pushforward nothing
+    op spec_of complex inf nan Rule Value
+    False None True and as assert async await class def del elif except from in is lambda nonlocal not or pass
+    raise with yield"""))
 
 "Check a name that the rule introduces. It must be usable as it stands in Python too."
 function fresh(p::Parser, name)
@@ -94,7 +97,7 @@ function parse_argument(p::Parser, word::Word, slot::Char, arg)
         return arg in p.operands ? LikeOf(arg) : refuse(p, "expected an operand, found `$arg`")
     end
     node = parse_node(p, arg)
-    iscotangent(node) && refuse(p, "`$(node.word)` must be the whole result of a pullback")
+    refuse_cotangent(p, node)
     isoffset = node isa Literal && node.value isa Int && word.name in (:diagonal, :ondiagonal)
     if slot == 's' && !(isstatic(p, node) || isoffset)
         refuse(p, "`$arg` must be a static: a rule cannot name an element or an axis by number")
@@ -108,7 +111,10 @@ function isstatic(p::Parser, node::Node)
 end
 
 iscotangent(node::Node) = any(w -> w.kind === :cotangent && isword(node, w.name), values(NATIVE))
+refuse_cotangent(p::Parser, node::Node) =
+    iscotangent(node) && refuse(p, "`$(node.word)` must be the whole result of a pullback")
 
+"Read the name, operands and statics. Returns whether devices implement the value themselves."
 function parse_signature!(p::Parser, head)
     Meta.isexpr(head, :call) && head.args[1] isa Symbol || refuse(p, "expected `name(operands; statics)`")
     p.spelling, args = head.args[1], head.args[2:end]
@@ -159,9 +165,7 @@ function parse_derivative(p::Parser, ex, operand::Symbol, mode::Symbol)
     ex === :nothing && return nothing
     node = parse_node(p, ex)
     isliteral(node, 0) && return nothing
-    if mode === :pushforward && iscotangent(node)
-        refuse(p, "`$(node.word)` must be the whole result of a pullback")
-    end
+    mode === :pushforward && refuse_cotangent(p, node)
     result = formula(p, p.form === :elementwise ? scale(node) : node, operand)
     Name(:Δ) in result.reads || refuse(p, "the $mode for `$operand` does not use `Δ`")
     return result
@@ -169,7 +173,7 @@ end
 
 function parse_local!(p::Parser, name, ex)
     node = parse_node(p, ex)
-    iscotangent(node) && refuse(p, "`$(node.word)` must be the whole result of a pullback")
+    refuse_cotangent(p, node)
     if name === p.spelling || any(rule -> rule.name === name, isbuiltin(p.mod) ? () : registry(p.mod).rules)
         refuse(p, "`$name` names both a rule and a variable")
     end

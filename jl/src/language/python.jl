@@ -99,26 +99,3 @@ function python_module(rules::Vector{Rule}, origin::AbstractString)
     isempty(imports) || (header *= "\nfrom devicerules.primitive import $(join(imports, ", "))\n")
     return header * (startswith(body, "\n\ndef ") ? body : chop(body; head = 1, tail = 0))
 end
-
-"""
-    translate(path)
-
-Run the rule file at `path`, and return the source of one Python module with a `Rule` for each of its
-rules. Load DeviceRules first. A mistake throws a `RuleError` with its file and line.
-"""
-function translate(path::AbstractString)
-    mod = Module(:UserRules)
-    Core.eval(mod, :(using DeviceRules))
-    text = replace(chopprefix(read(path, String), "\ufeff"), "\r\n" => "\n")
-    try
-        include_string(mod, text, path)
-    catch failure
-        failure isa LoadError || rethrow()
-        source, cause = LineNumberNode(failure.line, Symbol(failure.file)), failure.error
-        while cause isa LoadError
-            cause = cause.error
-        end
-        throw(cause isa RuleError ? cause : RuleError(source, sprint(showerror, cause)))
-    end
-    return python_module(registry(mod).rules, basename(path))
-end

@@ -3,7 +3,8 @@
 
 """
 `slots` has a letter per argument: `v` is a value, `s` a static, and `l` an operand of which only the
-shape, element type and device are read. `kind` is `:elementwise`, `:array` or `:cotangent`.
+shape, element type and device are read. `kind` is `:elementwise`, `:array` or `:cotangent`. An `own` word
+is a user's earlier rule, and so is not in `op`.
 """
 struct Word
     name::Symbol
@@ -79,41 +80,3 @@ struct Vocabulary end
 
 "The primitives, under the names that they have in Python: `rrule(op.sum, x, (1,))`."
 const op = Vocabulary()
-
-"The `Rule` of a primitive or of a function that a rule macro defined, or `nothing`."
-definition(f) = nothing
-
-function Word(rule::Rule, own::Bool)
-    slots = "v"^length(rule.operands) * "s"^length(rule.statics)
-    return Word(rule.name, slots, rule.form === :elementwise ? :elementwise : :array, own)
-end
-
-# DeviceRules extends the vocabulary. Any other module gets functions of its own.
-isbuiltin(mod::Module) = nameof(mod) === :DeviceRules
-
-"The rules and samples of one module, in order of definition."
-struct Registry
-    rules::Vector{Rule}
-    samples::Vector{Any}
-end
-
-const REGISTRY = Symbol("#devicerules")
-
-function registry(mod::Module)
-    if !Base.invokelatest(isdefined, mod, REGISTRY)
-        Core.eval(mod, :(const $REGISTRY = $(Registry(Rule[], []))))
-    end
-    return Base.invokelatest(getglobal, mod, REGISTRY)::Registry
-end
-
-"The word that `spelling` with `count` arguments means in `mod`, or `nothing`."
-function lookup(mod::Module, spelling::Symbol, count::Int)
-    if !isbuiltin(mod)
-        for rule in registry(mod).rules
-            rule.name === spelling && return Word(rule, true)
-        end
-    end
-    haskey(NATIVE, (spelling, count)) && return NATIVE[spelling, count]
-    rule = Base.invokelatest(definition, Primitive{spelling === :clamp ? :clip : spelling}())
-    return rule === nothing || rule.value === nothing ? nothing : Word(rule, false)
-end

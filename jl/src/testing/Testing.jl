@@ -2,13 +2,11 @@
 module Testing
 
 using LinearAlgebra
-using ..DeviceRulesCore: DeviceRulesCore, AbstractZero, NoTangent, Primitive, Sample, ZeroTangent, definition,
-    frule, registry, rrule, unthunk
-
-export test_rule, test_gradient, Strict
+using ..DeviceRulesCore: DeviceRulesCore, AbstractZero, Floating, NoTangent, Primitive, Sample, ZeroTangent,
+    definition, frule, registry, rrule, unthunk
 
 include("strict.jl")
-using .StrictArrays
+using .StrictArrays: HostAccess, Strict
 
 include("differences.jl")
 include("reports.jl")

@@ -18,5 +18,3 @@ host(x) = x isa AbstractArray ? Array(x) : x
 direction(x::Real, k = 1) = oftype(x, sin(k + 0.4))
 direction(x::Complex, k = 1) = oftype(x, complex(sin(k + 0.4), cos(3k)))
 direction(x::AbstractArray, k = 1) = reshape([direction(x[i], 2i + k) for i in 1:length(x)], size(x))
-
-agrees(a, b) = size(a) == size(b) && isapprox(host(a), host(b); rtol = 1e-6, atol = 1e-7)

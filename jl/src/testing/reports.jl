@@ -1,6 +1,9 @@
 # What a check concludes. The verdicts are those of the Python suite.
 
-"`verdict` is `:passed`, `:not_applicable` or `:unsupported`, or a fault: `:wrong_value`, `:wrong_type`, `:aliased`, `:crashed`."
+"""
+`verdict` is `:passed`, `:not_applicable` or `:unsupported`, or else a fault: `:wrong_value`, `:wrong_type`,
+`:aliased` or `:crashed`.
+"""
 struct Finding <: Exception
     check::String
     verdict::Symbol
@@ -14,6 +17,7 @@ struct Report
     findings::Vector{Finding}
 end
 
+"The findings that are faults, each with its `check`, `verdict` and `detail`."
 faults(report::Report) = filter(isfault, report.findings)
 passed(report::Report) = count(finding -> finding.verdict === :passed, report.findings)
 

@@ -29,7 +29,7 @@ function test_rule(sample::Sample; upload = Strict)
     throw(AssertionError("$report\nTo reproduce: test_rule($call)"))
 end
 
-isfloating(x) = eltype(x) <: Union{AbstractFloat,Complex{<:AbstractFloat}}
+isfloating(x) = eltype(x) <: Floating
 withprecision(T, x) = isfloating(x) ? convert.(eltype(x) <: Real ? T : Complex{T}, host(x)) : host(x)
 
 "One call of `rrule` and its pullback, with the operands on the device."

@@ -5,8 +5,6 @@ using Base.Broadcast: AbstractArrayStyle, Broadcasted, BroadcastStyle
 using LinearAlgebra
 import ...DeviceRulesCore
 
-export Strict, HostAccess
-
 struct HostAccess <: Exception
     message::String
 end

@@ -6,9 +6,9 @@ Base.zero(x::TracedArray) = zerotangent(Like(primal(x)))
 Base.show(io::IO, x::TracedArray) = print(io, "traced(", primal(x), ")")
 Base.show(io::IO, ::MIME"text/plain", x::TracedArray) = show(io, x)
 
-mutated() = throw(ArgumentError(
+refuse_mutation() = throw(ArgumentError(
     "a traced array cannot be changed in place; build a new one with `ifelse.`, `vcat` or a broadcast"))
-Base.setindex!(::TracedArray, value, index...) = mutated()
+Base.setindex!(::TracedArray, value, index...) = refuse_mutation()
 
 plainindex(i) = i
 plainindex(i::Base.Slice) = Colon()

@@ -5,25 +5,6 @@ Broadcast.BroadcastStyle(::Type{<:Union{TracedArray,TracedRow,TracedNumber}}) = 
 Broadcast.BroadcastStyle(style::TracedStyle, ::BroadcastStyle) = style
 Broadcast.BroadcastStyle(style::TracedStyle, ::Broadcast.Unknown) = style
 
-"Visit the traced values in a broadcast, and in whatever its functions captured."
-function eachtraced(visit, @nospecialize(x), seen = Base.IdSet{Any}())
-    if x isa Traced
-        visit(x)
-    elseif !(isbits(x) || x isa Union{Type,Module} || (x isa AbstractArray && isbitstype(eltype(x))) || x in seen)
-        ismutable(x) && push!(seen, x)
-        parts = x isa DenseArray ? (x[i] for i in eachindex(x) if isassigned(x, i)) :
-                (getfield(x, i) for i in 1:nfields(x) if isdefined(x, i))
-        foreach(part -> eachtraced(visit, part, seen), parts)
-    end
-    return nothing
-end
-
-function holdstraced(@nospecialize(x))
-    found = Ref(false)
-    eachtraced(_ -> found[] = true, x)
-    return found[]
-end
-
 "The inputs of one broadcast. A value that appears twice is one input."
 struct Inputs
     variables::Vector{Variable}
@@ -89,7 +70,7 @@ function tracedbroadcast(@nospecialize(bc::Broadcasted))
     starts = cumsum([1; Int[directions(eltype(like)) for like in likes]])
     duals = concrete(materialize(seeded(bc, inputs, starts)))
     if !(eltype(duals) <: DualNumber || duals isa DualNumber)
-        eltype(duals) <: TracedNumber && hidden()
+        eltype(duals) <: TracedNumber && refuse_hidden()
         return eltype(duals) <: Number ? duals : materialize(piecemeal(bc))
     end
     function broadcast_pullback(Δ)
@@ -107,7 +88,7 @@ function concrete(x::AbstractArray{T}) where {T<:Number}
 end
 
 function Base.copyto!(destination::AbstractArray, bc::Broadcasted{TracedStyle})
-    destination isa TracedArray && mutated()
+    destination isa TracedArray && refuse_mutation()
     return destination .= piecemeal(tracedbroadcast(bc))
 end
 

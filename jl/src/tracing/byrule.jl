@@ -29,7 +29,7 @@ end
     if !(Ω isa Real && !(Ω isa Carrier)) || any(map(x -> x isa Complex, args))
         throw(ArgumentError("`byrule` broadcasts only functions from real arguments to a real number"))
     end
-    slopes = Base.tail(back(one(Ω)))
+    slopes = argument_tangents(back(one(Ω)), args)
     return chained(Ω, map(slope -> Derivative(*, (unthunk(slope) + zero(Ω),), false), slopes), args)
 end
 
@@ -43,5 +43,25 @@ function tracedbyrule(f, args...; keywords...)
     if !(Ω isa Union{Floating,AbstractArray{<:Floating}})
         throw(ArgumentError("`byrule` needs `$f` to return a float or an array of floats"))
     end
-    return traced(record(Ω, inputs, back))
+    function checked_pullback(Δ)
+        tangents = map(argument_tangents(back(Δ), args), Tuple(inputs)) do tangent, input
+            input.tape === nothing ? NoTangent() : checked(f, tangent, input.value)
+        end
+        return (NoTangent(), tangents...)
+    end
+    return traced(record(Ω, inputs, checked_pullback))
+end
+
+"A pullback's results, less the function's own. With one missing, each argument would get the next one's."
+@inline function argument_tangents(tangents, args::Tuple)
+    tangents isa Tuple && length(tangents) == length(args) + 1 && return Base.tail(tangents)
+    throw(ArgumentError("a pullback must return a tuple: `NoTangent()`, then one cotangent for each argument"))
+end
+
+"`tangent`, if it has the size of `x`. The tape would sum or broadcast any other until it fitted."
+checked(f, tangent::Union{AbstractZero,InplaceableThunk}, x) = tangent
+checked(f, tangent::Thunk, x) = checked(f, unthunk(tangent), x)
+function checked(f, tangent, x)
+    all(axis -> size(tangent, axis) == size(x, axis), 1:max(ndims(tangent), ndims(x))) && return tangent
+    throw(DimensionMismatch("the pullback of `$f` gave size $(size(tangent)) for an argument of size $(size(x))"))
 end

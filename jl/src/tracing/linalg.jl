@@ -15,13 +15,13 @@ end
 
 # LinearAlgebra has products for each of these types with any array, so each needs its own method here.
 let AdjointRow = Adjoint{<:TracedNumber,<:TracedVector}, TransposedRow = Transpose{<:TracedNumber,<:TracedVector}
-    traced = (TracedVector, TracedMatrix, AdjointRow, TransposedRow, Transpose{<:TracedReal,<:TracedVector})
+    kinds = (TracedVector, TracedMatrix, AdjointRow, TransposedRow, Transpose{<:TracedReal,<:TracedVector})
     plain = (AbstractVector, AbstractVector{<:Number}, AbstractVector{<:Real}, AbstractMatrix,
         Diagonal, LinearAlgebra.AbstractTriangular, Row,
         LinearAlgebra.AdjointAbsVec, LinearAlgebra.TransposeAbsVec,
         LinearAlgebra.AdjointAbsVec{<:Number}, LinearAlgebra.TransposeAbsVec{<:Real})
-    for A in (traced..., plain...), B in (traced..., plain...)
-        (A in traced || B in traced) && !(A <: AbstractVector && B <: AbstractVector) || continue
+    for A in (kinds..., plain...), B in (kinds..., plain...)
+        (A in kinds || B in kinds) && !(A <: AbstractVector && B <: AbstractVector) || continue
         @eval Base.:*(a::$A, b::$B) = product(a, b)
     end
 end
@@ -43,9 +43,9 @@ for A in (TracedVector, AbstractVector), M in (TracedMatrix, AbstractMatrix), B 
 end
 
 function kronecker(a, b)
-    blocks = reshape(a, 1, size(a, 1), 1, size(a, 2)) .* reshape(b, size(b, 1), 1, size(b, 2), 1)
+    products = reshape(a, 1, size(a, 1), 1, size(a, 2)) .* reshape(b, size(b, 1), 1, size(b, 2), 1)
     rows, columns = size(a, 1) * size(b, 1), size(a, 2) * size(b, 2)
-    return a isa AbstractVector && b isa AbstractVector ? vec(blocks) : reshape(blocks, rows, columns)
+    return a isa AbstractVector && b isa AbstractVector ? vec(products) : reshape(products, rows, columns)
 end
 let kinds = (TracedVector, TracedMatrix, AbstractVector, AbstractMatrix)
     for A in kinds, B in kinds
@@ -111,6 +111,7 @@ end
 LinearAlgebra.normalize(x::TracedArray, p::Real = 2) = x ./ norm(x, p)
 
 function LinearAlgebra.opnorm(x::TracedMatrix, p::Real = 2)
-    p == 1 || p == Inf || throw(ArgumentError("`opnorm` has a gradient only for p = 1 and p = Inf"))
+    p == 2 && return maximum(svdvals(x))
+    p == 1 || p == Inf || throw(ArgumentError("`opnorm` needs p = 1, 2 or Inf, not $p"))
     return maximum(sum(abs, x; dims = p == 1 ? 1 : 2))
 end

@@ -4,7 +4,7 @@ const CarrierNumber = Union{Carrier,Complex{<:Carrier}}
 
 @inline function (f::Operation)(args::Vararg{Any,N}) where {N}
     if any(map(x -> x isa Traced, args))
-        any(x -> x isa DualNumber, args) && hidden()
+        any(x -> x isa DualNumber, args) && refuse_hidden()
         result = traced(record(f, args...))
         # Base's generic code asks inference for element types, so scalar arithmetic must have one.
         all(map(x -> x isa Number, args)) || return result
@@ -13,7 +13,7 @@ const CarrierNumber = Union{Carrier,Complex{<:Carrier}}
     return any(map(x -> x isa DualNumber, args)) ? applydual(f, args...) : evaluate(f, args...)
 end
 
-hidden() = throw(ArgumentError(
+refuse_hidden() = throw(ArgumentError(
     "a broadcast function reached a traced value through a global or a container; pass it as an argument"))
 
 "Base's functions that have an elementwise rule of one operand."
@@ -83,8 +83,8 @@ Base.promote_rule(::Type{TracedReal{T}}, ::Type{S}) where {T,S<:Real} = TracedRe
 Base.promote_rule(::Type{TracedReal{T}}, ::Type{TracedReal{S}}) where {T,S} = TracedReal{promote_type(T, S)}
 Base.promote_rule(::Type{Dual{T,N}}, ::Type{S}) where {T,N,S<:Real} = Dual{promote_type(T, S),N}
 Base.promote_rule(::Type{Dual{T,N}}, ::Type{Dual{S,N}}) where {T,S,N} = Dual{promote_type(T, S),N}
-Base.promote_rule(::Type{Dual{T,N}}, ::Type{TracedReal{S}}) where {T,S,N} = hidden()
-Base.promote_rule(::Type{TracedReal{S}}, ::Type{Dual{T,N}}) where {T,S,N} = hidden()
+Base.promote_rule(::Type{Dual{T,N}}, ::Type{TracedReal{S}}) where {T,S,N} = refuse_hidden()
+Base.promote_rule(::Type{TracedReal{S}}, ::Type{Dual{T,N}}) where {T,S,N} = refuse_hidden()
 
 # `Float32(x)` changes the precision and keeps the derivative. `convert` could only drop it.
 Base.float(x::Carrier) = x

@@ -6,11 +6,15 @@ struct Record
     pullback::Any        # as from `rrule`; nothing for an input
 end
 
+# Where the argument's type is not known, Julia finds a function's method much sooner than a constructor's.
+@noinline likeof(x) = Like(x)
+
 mutable struct Tape
     const records::Vector{Record}
     open::Bool
 end
 Tape() = Tape(Record[], true)
+Base.deepcopy_internal(tape::Tape, ::IdDict) = tape  # a copy of a traced value stays on its tape
 
 "A value and its place on a tape. Only constants have no tape."
 struct Variable
@@ -41,6 +45,17 @@ const TracedMatrix = TracedArray{<:TracedNumber,2}
 const TracedRow = Union{Adjoint{<:TracedNumber,<:TracedVector},Transpose{<:TracedNumber,<:TracedVector}}
 
 const Traced = Union{TracedNumber,AbstractArray{<:TracedNumber}}
+
+"Whether a traced value is anywhere inside `x`: in a container, or among what a closure captured."
+function holdstraced(@nospecialize(x), seen = Base.IdSet{Any}())
+    x isa Traced && return true
+    (isbits(x) || x isa Union{Type,Module} || (x isa AbstractArray && isbitstype(eltype(x))) || x in seen) &&
+        return false
+    ismutable(x) && push!(seen, x)
+    parts = x isa DenseArray ? (x[i] for i in eachindex(x) if isassigned(x, i)) :
+            (getfield(x, i) for i in 1:nfields(x) if isdefined(x, i))
+    return any(part -> holdstraced(part, seen), parts)
+end
 
 tracedtype(T::Type{<:Real}) = TracedReal{T}
 tracedtype(::Type{Complex{T}}) where {T} = Complex{TracedReal{T}}
@@ -85,7 +100,7 @@ function record(@nospecialize(value), inputs::Vector{Variable}, @nospecialize(pu
         tape = input.tape
     end
     tape === nothing && return Variable(value, nothing, 0)
-    push!(tape.records, Record(Like(value), Int[input.slot for input in inputs], pullback))
+    push!(tape.records, Record(likeof(value), Int[input.slot for input in inputs], pullback))
     return Variable(value, tape, length(tape.records))
 end
 
@@ -105,50 +120,6 @@ function record(f::Operation, @nospecialize(args...))
 end
 
 function input!(tape::Tape, @nospecialize(x))
-    push!(tape.records, Record(Like(x), Int[], nothing))
+    push!(tape.records, Record(likeof(x), Int[], nothing))
     return Variable(x, tape, length(tape.records))
-end
-
-"The cotangent of each slot so far. One that is not `owned` may be shared, and is never written."
-struct Cotangents
-    tape::Tape
-    values::Vector{Any}
-    owned::BitVector
-end
-Cotangents(tape::Tape) = Cotangents(tape, Any[ZeroTangent() for _ in tape.records], falses(length(tape.records)))
-
-function accumulate!(cotangents::Cotangents, slot::Int, @nospecialize(Δ))
-    like, total = cotangents.tape.records[slot].like, cotangents.values[slot]
-    if Δ isa InplaceableThunk && !(like isa LikeNumber)
-        total = Δ.add!(ownedcotangent(cotangents, slot))
-    else
-        Δ = unthunk(Δ)
-        Δ isa AbstractZero && return
-        Δ = fit(like, Δ)
-        total isa AbstractZero && return (cotangents.values[slot] = Δ; nothing)
-        both = Broadcasted(+, (total, Δ))
-        total = cotangents.owned[slot] ? (total .= both) : filled(like, both, tangenttype(like))
-    end
-    cotangents.values[slot], cotangents.owned[slot] = total, !(like isa LikeNumber)
-    return
-end
-
-"The cotangent of `slot` as a dense value that shares memory with nothing."
-function ownedcotangent(cotangents::Cotangents, slot::Int)
-    like, total = cotangents.tape.records[slot].like, cotangents.values[slot]
-    cotangents.owned[slot] && return total
-    return total isa AbstractZero ? zerotangent(like) : filled(like, total, tangenttype(like))
-end
-
-function backpropagate!(cotangents::Cotangents)
-    for slot in reverse(eachindex(cotangents.values))
-        (; inputs, pullback), Δ = cotangents.tape.records[slot], cotangents.values[slot]
-        (pullback === nothing || Δ isa AbstractZero) && continue
-        cotangents.values[slot] = nothing
-        results = pullback(Δ)
-        for (position, input) in enumerate(inputs)
-            input == 0 || accumulate!(cotangents, input, results[position+1])
-        end
-    end
-    return cotangents
 end

@@ -17,6 +17,8 @@ function input(tape::Tape, @nospecialize(x))
         "cannot differentiate with respect to a $(typeof(x)); pass its arrays in a named tuple, or capture it"))
 end
 
+@noinline projected(y, Δ) = ProjectTo(y)(Δ)  # a function, for the reason that `likeof` is one
+
 function seed!(cotangents::Cotangents, @nospecialize(output), @nospecialize(Δ))
     Δ = unthunk(Δ)
     if Δ isa Union{Nothing,AbstractZero}
@@ -25,7 +27,7 @@ function seed!(cotangents::Cotangents, @nospecialize(output), @nospecialize(Δ))
         length(Δ) == length(output) || throw(DimensionMismatch("the cotangent must have the result's structure"))
         foreach(key -> seed!(cotangents, output[key], Δ[key]), keys(output))
     elseif output.tape !== nothing
-        accumulate!(cotangents, output.slot, ProjectTo(output.value)(Δ))
+        accumulate!(cotangents, output.slot, projected(output.value, Δ))
     end
     return
 end

@@ -1,0 +1,95 @@
+# From the IR to Julia methods.
+
+"A derivative's formula, with only the values that it names. It is called as `formula(Δ, saved...)`."
+struct Derivative{F,S<:Tuple}
+    formula::F
+    saved::S
+    symbolic::Bool  # whether the result is a cotangent that adds itself into a buffer
+end
+
+"`Val(:elementwise)`, `Val(:linear)` or `Val(:general)`; `nothing` for a function without a rule."
+form(f) = nothing
+
+"How many of the last arguments of `f` are statics."
+function nstatics end
+
+"`pullbacks(f, Ω, operands, statics)`: a `Derivative` or `nothing` for each operand."
+function pullbacks end
+
+"Like `pullbacks`, for the forward mode of a general rule."
+function pushforwards end
+
+# The real floating type that literals take, so that `0.5` does not widen a Float32.
+literaltype(operands...) = float(real(promote_type(map(eltype, operands)...)))
+literal(T::Type, x::Real) = convert(T, x)
+literal(T::Type, x::Complex) = convert(Complex{T}, x)
+
+identifier(node::Name) = node.name
+identifier(node::LikeOf) = Symbol(node.name, :_like)
+
+# An elementwise formula is scalar code, which the caller broadcasts as one kernel.
+standin(rule::Rule, name::Symbol) = rule.form === :elementwise ? name : :($Like($name))
+
+julia(node::Union{Name,LikeOf}, rule::Rule) = identifier(node)
+julia(node::Literal, rule::Rule) = node.value isa Integer ? node.value : :($literal(_T, $(node.value)))
+function julia(node::Call, rule::Rule)
+    f = node.own ? node.word : Primitive{node.word}()
+    return Expr(:call, rule.form === :elementwise ? scalar : evaluate, f, (julia(a, rule) for a in node.args)...)
+end
+
+function julia(formula::Formula, rule::Rule)
+    locals = (:(local $name = $(julia(node, rule))) for (name, node) in formula.locals)
+    return Expr(:block, rule.source, locals..., julia(formula.result, rule))
+end
+
+function julia_derivative(formula::Union{Formula,Nothing}, rule::Rule)
+    formula === nothing && return nothing
+    reads = filter(!=(Name(:Δ)), formula.reads)
+    saved = [read isa LikeOf ? standin(rule, read.name) : read.name for read in reads]
+    code = :(function (Δ, $((identifier(read) for read in reads)...))
+        local _T = $literaltype(Δ)
+        $(julia(formula, rule))
+    end)
+    symbolic = any(word -> isword(formula.result, word), (:fill, :ondiagonal, :onindex))
+    return :($Derivative($code, ($(saved...),), $symbolic))
+end
+
+function julia_derivatives(method::Symbol, formulas, rule::Rule, self)
+    derivatives = [julia_derivative(formula, rule) for formula in formulas]
+    operands = rule.variadic ? only(rule.operands) : Expr(:tuple, rule.operands...)
+    body = rule.variadic ? :($ntuple(position -> $(only(derivatives)), $length($operands))) :
+           Expr(:tuple, derivatives...)
+    return :(Base.@inline $DeviceRulesCore.$method($self, Ω, $operands, ($(rule.statics...),)) = $body)
+end
+
+function julia_value(rule::Rule, self)
+    method = rule.form === :elementwise ? :scalar : :evaluate
+    likes = (:($(identifier(r)) = $(standin(rule, r.name))) for r in rule.value.reads if r isa LikeOf)
+    return :(function $DeviceRulesCore.$method($self, $(rule.operands...), $(rule.statics...))
+        local _T = $literaltype($(rule.operands...))
+        $(likes...)
+        return $(julia(rule.value, rule))
+    end)
+end
+
+"The code that a rule macro expands to. A user's rule gets a function of its own; a built-in one is `op.name`."
+function define(form::Symbol, ex, mod::Module, source::LineNumberNode)
+    rule = parse_rule(form, ex, mod, source)
+    push!(filter!(known -> known.name !== rule.name, registry(mod).rules), rule)
+    f = isbuiltin(mod) ? Primitive{rule.name}() : rule.name
+    self = :(_f::$typeof($f))
+    code = Expr(:block, source)
+    if !isbuiltin(mod)
+        type = Symbol("#rule#", f)
+        push!(code.args, :(struct $type <: $Operation end), :(Base.@__doc__ const $f = $type()))
+    end
+    rule.value === nothing || push!(code.args, julia_value(rule, self))
+    form === :general && push!(code.args, julia_derivatives(:pushforwards, rule.pushforwards, rule, self))
+    push!(code.args,
+        julia_derivatives(:pullbacks, rule.pullbacks, rule, self),
+        :($DeviceRulesCore.definition($self) = $rule),
+        :($DeviceRulesCore.form($self) = $(Val(form))),
+        :($DeviceRulesCore.nstatics($self) = $(length(rule.statics))),
+        f)
+    return esc(code)
+end
