@@ -39,7 +39,7 @@ def test_the_example_learns():
     done = subprocess.run(
         [sys.executable, example, "--steps", "60"], capture_output=True, text=True, timeout=180
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and "Removing worker" not in done.stderr, done.stderr
     first, last = map(float, re.findall(r"\d+\.\d+", done.stdout))
     assert last < 0.2  # the best constant gives 0.43
     assert last < first

@@ -1,5 +1,6 @@
 """Which Dask client to use, and the workers that it has."""
 
+import atexit
 import contextlib
 import time
 from typing import Any
@@ -29,7 +30,9 @@ def chosen(client: Any, shards: list[Shard]) -> Client:
                 return source.client
     with contextlib.suppress(ValueError):
         return Client.current()
-    return local_client()
+    client = local_client()
+    atexit.register(client.close)  # before its workers go, or Dask warns of lost shards
+    return client
 
 
 def local_client(**options: Any) -> Client:
@@ -42,7 +45,7 @@ def local_client(**options: Any) -> Client:
             death_timeout=_SECONDS_FOR_A_WORKER,
             **options,
         )
-    except RuntimeError as error:
+    except (RuntimeError, TimeoutError, AssertionError) as error:  # an older Dask raises the last two
         raise ClusterError(
             f"distributed.value_and_grad: a local cluster did not start: {error}",
             'Its workers import your script, so call this under `if __name__ == "__main__":`.',
