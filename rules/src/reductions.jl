@@ -22,7 +22,8 @@ end
 @samples minimum(reals(2, 3); axes = nothing), minimum(reals(2, 3); axes = (1,))
 
 # `others` is the product of the other factors, with no division by zero. Where exactly one of them is
-# zero, it is written as the sum of the other zeros, which keeps the second derivative.
+# zero, it is written as the sum of the other zeros, which keeps the second derivative. Nor is it
+# divided by a factor far smaller than all the rest, since its second derivative would cancel to noise.
 @general function prod(x; axes)
     iszero = cast(x == 0, eltype(x))
     nonzero = ifelse(x == 0, 1, x)
@@ -30,7 +31,9 @@ end
     zerocount = sum(iszero, axes) - iszero
     zerosum = sum(zero, axes) - zero
     zeroproduct = ifelse(zerocount == 0, 1, ifelse(zerocount == 1, zerosum, 0))
-    others = prod(nonzero, axes) / nonzero * zeroproduct
+    smallness = 1 / abs(nonzero)
+    least = 2smallness > sum(smallness, axes)
+    others = ifelse(least, prod(ifelse(least, 1, nonzero), axes), prod(nonzero, axes) / nonzero) * zeroproduct
     pullback = Δ * conj(others)
     pushforward = sum(Δ * others, axes)
 end

@@ -160,3 +160,17 @@ def test_a_python_float_does_not_widen_the_arrays_that_it_meets(wrap, mode):
 def test_a_custom_rule_cannot_capture_a_traced_array():
     with pytest.raises(dr.Error, match="not among its arguments"):
         dr.grad(lambda x: dr.custom_rule(lambda y: x * y, lambda delta, z, y: (delta,))(x))(1.0)
+
+
+PRODUCTS = {"prod": xp.prod, "scatter": lambda x: dr.scatter(x, [0, 0, 0], size=1, reduce="prod")[0]}
+
+
+@pytest.mark.parametrize("factors", [(1.6e-8, 1.3, 1.04), (1e-6, 1, 1e6), (1e-7, 3e-7, 2), (0, 1e-8, 2)])
+@pytest.mark.parametrize("product", PRODUCTS)
+def test_a_product_with_a_tiny_factor_keeps_its_second_derivatives(product, factors, device, mode):
+    a, b, c = factors
+    x, f = dr.to_device(np.float32(factors), device), PRODUCTS[product]
+    backward = mode(dr.grad(lambda x: xp.sum(dr.grad(f)(x))))
+    forward = mode(lambda x: dr.hvp(f, (x,), (xp.ones_like(x),)))
+    for found in (backward(x), forward(x)):
+        assert_close(found, [b + c, a + c, a + b], rtol=1e-5, atol=0)

@@ -75,7 +75,9 @@ def _prod_x(Δ: Value, x: Value, x_like: Value, axes: Value) -> Value:
     zerocount = op.sum(iszero, axes) - iszero
     zerosum = op.sum(zero, axes) - zero
     zeroproduct = op.where(zerocount == 0, 1, op.where(zerocount == 1, zerosum, 0))
-    others = op.prod(nonzero, axes) / nonzero * zeroproduct
+    smallness = 1 / op.abs(nonzero)
+    least = 2 * smallness > op.sum(smallness, axes)
+    others = op.where(least, op.prod(op.where(least, 1, nonzero), axes), op.prod(nonzero, axes) / nonzero) * zeroproduct
     return Δ * op.conj(others)
 
 
@@ -86,7 +88,9 @@ def _prod_x_forward(Δ: Value, x: Value, x_like: Value, axes: Value) -> Value:
     zerocount = op.sum(iszero, axes) - iszero
     zerosum = op.sum(zero, axes) - zero
     zeroproduct = op.where(zerocount == 0, 1, op.where(zerocount == 1, zerosum, 0))
-    others = op.prod(nonzero, axes) / nonzero * zeroproduct
+    smallness = 1 / op.abs(nonzero)
+    least = 2 * smallness > op.sum(smallness, axes)
+    others = op.where(least, op.prod(op.where(least, 1, nonzero), axes), op.prod(nonzero, axes) / nonzero) * zeroproduct
     return op.sum(Δ * others, axes)
 
 

@@ -60,7 +60,7 @@ SPELLINGS: dict[str, Any] = {
 }
 SPELLINGS |= {name: _reduction(name) for name in ("sum", "mean", "prod", "max", "min", "logsumexp")}
 SPELLINGS |= {name: _normalisation(name) for name in ("softmax", "log_softmax")}
-_UP_TO_SIGNS = ("eigvecs", "eigvecsh", "svdvecs", "qr")
+_UP_TO_SIGNS = ("eigvals", "eigvecs", "eigvecsh", "svdvecs", "qr")
 _SAME_NAME = "where clip real imag copy trace relu inv solve".split()
 
 
