@@ -8,10 +8,10 @@ from devicerules.primitive import Value, detached, spec_of
 from devicerules.tracer import wrap
 from devicerules.vocabulary import op
 from devicerules_gpu import shapes
-from devicerules_gpu.devices.guarded import POSITION, identity
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, BadIndexError
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.spec import DType, Spec
+from devicerules_gpu.updates import POSITION, identity
 
 
 class _Segments(NamedTuple):

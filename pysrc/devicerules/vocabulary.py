@@ -10,10 +10,10 @@ from devicerules.context import context
 from devicerules.primitive import COMPARISONS, NUMBERS, Rule, Traced, Value, op, spec_of
 from devicerules_gpu import numerics, shapes
 from devicerules_gpu.devices import device_of_type
-from devicerules_gpu.devices.guarded import POSITION
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Axes, Shape
 from devicerules_gpu.spec import DType, Spec, spec
+from devicerules_gpu.updates import POSITION
 
 __all__ = ["IN_PLACE", "WRITES", "Cleared", "Fill", "Placed", "aligned", "op", "sums_in_single", "widened"]
 

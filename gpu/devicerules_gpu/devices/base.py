@@ -14,17 +14,12 @@ from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span, out_of_range
 from devicerules_gpu.shapes import Axes, Shape
 from devicerules_gpu.spec import DType, Spec, spec
+from devicerules_gpu.updates import COMBINERS, UPDATES
 
 if TYPE_CHECKING:
     from devicerules_gpu.kernels.cuda.runtime import Runtime
 
 Array = Any
-
-UPDATES = {"setindex": "set", "addindex": "add", "mulindex": "mul", "maxindex": "max", "minindex": "min"}
-"""The primitives that update a copy of an array, and the kind of each."""
-
-COMBINERS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
-"""For each kind of update but "set", the elementwise operation that joins the old value and the new."""
 
 _NOTHING = nullcontext()
 _OPERATORS: dict[str, Callable[..., Array]] = {

@@ -4,9 +4,10 @@ from math import prod
 
 import numpy as np
 
-from devicerules_gpu.devices.base import COMBINERS, Array
+from devicerules_gpu.devices.base import Array
 from devicerules_gpu.devices.guarded import Guarded
 from devicerules_gpu.kernels.cuda.runtime import deterministic
+from devicerules_gpu.updates import COMBINERS
 
 ATOMIC_DTYPES = {
     "add": frozenset(map(np.dtype, ["f2", "f4", "f8", "i4", "i8", "u4", "u8"])),

@@ -10,18 +10,7 @@ from devicerules_gpu.devices.base import Array, Device
 from devicerules_gpu.indexing import Index, out_of_range
 from devicerules_gpu.shapes import Shape
 from devicerules_gpu.spec import DType
-
-POSITION = np.dtype(np.int32)  # Metal scatters no 8-byte values
-
-
-def identity(kind: str, dtype: DType) -> float:
-    """The value that an update of this kind leaves everything unchanged with."""
-    if kind in ("add", "mul"):
-        return dtype.type(kind == "mul").item()
-    if dtype.kind == "b":
-        return kind == "min"
-    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-np.inf, np.inf)
-    return low if kind == "max" else high
+from devicerules_gpu.updates import POSITION, identity
 
 
 class Guarded(Device):

@@ -11,12 +11,13 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from devicerules_gpu.devices.base import COMBINERS, Array, LazyDevice
+from devicerules_gpu.devices.base import Array, LazyDevice
 from devicerules_gpu.devices.guarded import Guarded
 from devicerules_gpu.errors import DeviceError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span
 from devicerules_gpu.shapes import Axes, Shape, inverse, reduced
 from devicerules_gpu.spec import DType, Spec, spec
+from devicerules_gpu.updates import COMBINERS
 
 if tuple(map(int, re.findall(r"\d+", mx.__version__))) < (0, 32, 5):  # 0.32.0 gets some writes wrong
     raise ImportError(f"MLX {mx.__version__} is too old")

@@ -22,10 +22,10 @@ from devicerules.tracer import is_array
 from devicerules.vocabulary import IN_PLACE, WRITES
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import CPU, Device
-from devicerules_gpu.devices.base import UPDATES
 from devicerules_gpu.indexing import Index, Step
 from devicerules_gpu.kernels.cpu.workspace import Workspaces
 from devicerules_gpu.kernels.ir import CUDA_DTYPES, DTYPES
+from devicerules_gpu.updates import UPDATES
 
 _LARGE_PRODUCT = 1 << 18  # multiplications; from here on NumPy's BLAS would start threads of its own
 _CHEAP_COPY = 1 << 20  # elements; a GPU copies these in the time of a few launches

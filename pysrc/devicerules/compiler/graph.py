@@ -13,11 +13,10 @@ from devicerules.primitive import NUMBERS, Rule, Traced, Value, ended, mixed_dev
 from devicerules.vocabulary import IN_PLACE, op
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import Device
-from devicerules_gpu.devices.base import UPDATES
-from devicerules_gpu.devices.guarded import identity
 from devicerules_gpu.errors import Line, TracerError, users_line
 from devicerules_gpu.indexing import Index, Step, out_of_range, shape_after
 from devicerules_gpu.spec import Spec
+from devicerules_gpu.updates import UPDATES, identity
 
 VIEWS = frozenset({"slice", "transpose", "reshape", "diagonal", "broadcast"})
 

@@ -78,6 +78,7 @@ def gradient(recipe: bytes, params: bytes, shard: Any) -> Terms:
     except Error as error:
         problem, fix, line = error._parts
         if line == in_dask:  # no line of the loss is at fault, so name the one that passed the loss
+            fix = "Return the loss alone." if "has_aux" in fix else fix  # that option is not ours
             raise type(error)(problem, fix, objective.line) from None
         raise
     leaves = trees.flatten(tree)[1].flatten_up_to(gradients)

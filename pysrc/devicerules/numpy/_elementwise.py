@@ -20,9 +20,9 @@ from devicerules.numpy._operands import (
 from devicerules.primitive import NUMBERS, spec_of
 from devicerules.tracer import Tracer, wrap
 from devicerules.vocabulary import op
-from devicerules_gpu.devices.guarded import identity
 from devicerules_gpu.errors import ArgumentTypeError
 from devicerules_gpu.spec import spec
+from devicerules_gpu.updates import identity
 
 __all__ = """allclose angle around array_equal choose clip divmod fix i0 imag isclose iscomplex iscomplexobj
 isneginf isposinf isreal isrealobj modf nan_to_num real round select sinc where""".split()

@@ -24,11 +24,11 @@ from devicerules.tracer import (
 )
 from devicerules.vocabulary import aligned, op
 from devicerules_gpu import shapes
-from devicerules_gpu.devices.base import UPDATES
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 from devicerules_gpu.indexing import WHOLE, Index
 from devicerules_gpu.shapes import Shape
 from devicerules_gpu.spec import Spec
+from devicerules_gpu.updates import UPDATES
 
 __all__ = ["copyto", "nonzero"]
 

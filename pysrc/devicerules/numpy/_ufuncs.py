@@ -21,9 +21,9 @@ from devicerules.primitive import COMPARISONS, NUMBERS, Formula, Value, detached
 from devicerules.tracer import wrap
 from devicerules.vocabulary import op
 from devicerules_gpu.devices import Device
-from devicerules_gpu.devices.guarded import identity
 from devicerules_gpu.errors import ArgumentTypeError
 from devicerules_gpu.spec import DType
+from devicerules_gpu.updates import identity
 
 Function = Callable[..., Any]
 

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from devicerules_gpu.devices.base import COMBINERS
-from devicerules_gpu.devices.guarded import identity
 from devicerules_gpu.kernels.ir import MATH, Access, Buffer, Expressions, Loop, Sink
 from devicerules_gpu.kernels.kernel import Launch, nested, reduces_inner_loops
+from devicerules_gpu.updates import COMBINERS, identity
 
 _WORTH_A_THREAD = 1 << 18  # scalar operations
 _LONG_SUM = 4096  # additions to one float32 in memory

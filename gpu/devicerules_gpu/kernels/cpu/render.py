@@ -13,13 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from devicerules_gpu.devices.base import COMBINERS
-from devicerules_gpu.devices.guarded import identity
 from devicerules_gpu.kernels.cpu.builder import Builder, Value, Variable, suffix, type_of
 from devicerules_gpu.kernels.cpu.elementary import POLYNOMIALS
 from devicerules_gpu.kernels.ir import BOOL, INT64, MATH
 from devicerules_gpu.kernels.kernel import Address, Instruction, Kernel, Number, Write
 from devicerules_gpu.spec import DType
+from devicerules_gpu.updates import COMBINERS, identity
 
 _AHEAD = 6  # turns of a loop
 _BYTE = np.dtype(np.uint8)

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from devicerules_gpu.devices.guarded import identity
 from devicerules_gpu.kernels.cuda.source import THREADS, Source, type_of, with_prelude
 from devicerules_gpu.kernels.ir import HALF, MATH
 from devicerules_gpu.kernels.kernel import Address, Instruction, Kernel, Number, Write
 from devicerules_gpu.spec import DType
+from devicerules_gpu.updates import identity
 
 _JOINS = {"add": "Add", "multiply": "Mul", "maximum": "Max", "minimum": "Min"}
 _COMPARISONS = {

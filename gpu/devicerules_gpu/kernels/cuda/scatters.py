@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from devicerules_gpu.devices import device_of_type
-from devicerules_gpu.devices.guarded import identity
 from devicerules_gpu.kernels.cuda.schedule import dense_over, grids, part_of
 from devicerules_gpu.kernels.cuda.source import THREADS, Grid, template, type_of
 from devicerules_gpu.kernels.ir import INT64, Access, Buffer, Expression, Expressions, Gather, Loop, Sink
 from devicerules_gpu.kernels.program import Call, Place
 from devicerules_gpu.layout import Layout
 from devicerules_gpu.shapes import row_major
+from devicerules_gpu.updates import identity
 
 
 def launches(loop: Loop, e: Expressions, deterministic: bool) -> Iterator[Grid | Call]:
