@@ -9,20 +9,32 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.primitive import ARITHMETIC
-from devicerules.tape import Variable
+from devicerules.primitive import ARITHMETIC, Rule, Value
+from devicerules.tape import Tape, Variable
 from devicerules.tracer import Tracer, View
 from devicerules.vocabulary import op
 from devicerules_gpu.devices import CPU
+from devicerules_gpu.spec import Spec
 
 Function = Callable[..., Any]
 
+_new = object.__new__
 _OPERATORS = {word: getattr(operator, method) for method, word in ARITHMETIC.items()}
 
 
 def _viewed(x: Any) -> Any:
     """The value of a view, or None. That of a plain array's view is a copy, so it is not read in vain."""
     return x._read() if type(x) is View and not x._store.borrowed else None
+
+
+def _recorded(tape: Tape, result: Value, like: Spec, rule: Rule | None, edges: Any) -> Tracer:
+    """`Tracer(tape.variable(...))`, without the constructors, which cost as much as a small ufunc."""
+    variable, tracer = _new(Variable), _new(Tracer)
+    variable.value, variable.level, variable.like = result, tape, like
+    variable.slot = slot = tape.next_slot()
+    tracer._value, tracer._store = variable, None
+    tape.records[slot] = (like, rule, edges)
+    return tracer
 
 
 def unary(name: str, general: Function) -> Function:
@@ -35,10 +47,8 @@ def unary(name: str, general: Function) -> Function:
         a = x._value if type(x) is Tracer else _viewed(x)
         if type(a) is not Variable or rest or options or not (like := a.like).light or not a.level.quick:
             return general(x, *rest, **options)
-        value, tape = a.value, a.level
-        result, slot = native(value) if type(value) is np.ndarray else compute(value), tape.next_slot()
-        tape.records[slot] = (like, None, ((a.slot, pullback, save((value,), result, 0)),))
-        return Tracer(Variable(result, tape, slot, like))
+        result = native(value) if type(value := a.value) is np.ndarray else compute(value)
+        return _recorded(a.level, result, like, None, ((a.slot, pullback, save((value,), result, 0)),))
 
     return function
 
@@ -61,11 +71,10 @@ def arithmetic(name: str, general: Function, reflected: bool) -> Function:
         else:
             return general(x, y)
         pair = (other, a.value) if reflected else (a.value, other)
-        result, slot = compute(*pair), tape.next_slot()
+        result = compute(*pair)
         own = (a.slot, pull_own, save_own(pair, result, 0))
         edges = (own,) if b is None else (own, (b.slot, pull_other, save_other(pair, result, 0)))
-        tape.records[slot] = (like, None, edges)
-        return Tracer(Variable(result, tape, slot, like))
+        return _recorded(tape, result, like, None, edges)
 
     return method
 
@@ -82,8 +91,6 @@ def total(name: str, *statics: Any) -> Callable[[Any], Tracer | None]:
             return None
         arguments = (a.value, *statics)
         result = (native if type(a.value) is np.ndarray else compute)(*arguments)
-        slot, like = tape.next_slot(), a.like.scalar
-        tape.records[slot] = (like, rule, ((a.slot, pullback, save(arguments, result, 0)),))
-        return Tracer(Variable(result, tape, slot, like))
+        return _recorded(tape, result, a.like.scalar, rule, ((a.slot, pullback, save(arguments, result, 0)),))
 
     return function

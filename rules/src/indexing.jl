@@ -22,7 +22,8 @@
     zerosum = addindex(full(0, x), zero, index)[index] - zero
     zeroproduct = ifelse(zerocount == 0, 1, ifelse(zerocount == 1, zerosum, 0))
     smallness = 1 / abs(nonzero)
-    least = 2smallness > real(addindex(full(0, x), cast(smallness, eltype(x)), index)[index])
+    total = addindex(full(0, x), cast(smallness, eltype(x)), index)
+    least = 2smallness > real(total[index])
     rest = mulindex(x, ifelse(least, 1, nonzero), index)[index]
     others = ifelse(least, rest, mulindex(x, nonzero, index)[index] / nonzero) * zeroproduct
     pullback = (mulindex(Δ, conj(v), index), Δ[index] * conj(others))

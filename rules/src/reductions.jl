@@ -33,7 +33,8 @@ end
     zeroproduct = ifelse(zerocount == 0, 1, ifelse(zerocount == 1, zerosum, 0))
     smallness = 1 / abs(nonzero)
     least = 2smallness > sum(smallness, axes)
-    others = ifelse(least, prod(ifelse(least, 1, nonzero), axes), prod(nonzero, axes) / nonzero) * zeroproduct
+    rest = prod(ifelse(least, 1, nonzero), axes)
+    others = ifelse(least, rest, prod(nonzero, axes) / nonzero) * zeroproduct
     pullback = Δ * conj(others)
     pushforward = sum(Δ * others, axes)
 end

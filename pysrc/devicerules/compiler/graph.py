@@ -260,6 +260,8 @@ class Graph:
             return self.source("full", x.like.with_shape(shape), identity(REDUCTIONS[name], x.like.dtype))
         if x.like.dtype == np.float16 and name in ("sum", "prod"):
             return _in_float32(name, x, axes)
+        if name == "sum" and x.name == "negative":  # as every broadcast subtraction has, going back
+            return 0 - op.sum(x.operands[0], axes)
         return op.reshape(x, shape) if op.count(x.like, axes) == 1 else None
 
     def _rewrite_matmul(self, name: str, a: Node, b: Node) -> Node | None:

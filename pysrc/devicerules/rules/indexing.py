@@ -56,7 +56,8 @@ def _mulindex_v(Δ: Value, x: Value, x_like: Value, v: Value, index: Value) -> V
     zerosum = op.getindex(op.addindex(op.full(0, x_like), zero, index), index) - zero
     zeroproduct = op.where(zerocount == 0, 1, op.where(zerocount == 1, zerosum, 0))
     smallness = 1 / op.abs(nonzero)
-    least = 2 * smallness > op.real(op.getindex(op.addindex(op.full(0, x_like), op.cast(smallness, x_like.dtype), index), index))
+    total = op.addindex(op.full(0, x_like), op.cast(smallness, x_like.dtype), index)
+    least = 2 * smallness > op.real(op.getindex(total, index))
     rest = op.getindex(op.mulindex(x, op.where(least, 1, nonzero), index), index)
     others = op.where(least, rest, op.getindex(op.mulindex(x, nonzero, index), index) / nonzero) * zeroproduct
     return op.getindex(Δ, index) * op.conj(others)
@@ -74,7 +75,8 @@ def _mulindex_v_forward(Δ: Value, x: Value, x_like: Value, v: Value, index: Val
     zerosum = op.getindex(op.addindex(op.full(0, x_like), zero, index), index) - zero
     zeroproduct = op.where(zerocount == 0, 1, op.where(zerocount == 1, zerosum, 0))
     smallness = 1 / op.abs(nonzero)
-    least = 2 * smallness > op.real(op.getindex(op.addindex(op.full(0, x_like), op.cast(smallness, x_like.dtype), index), index))
+    total = op.addindex(op.full(0, x_like), op.cast(smallness, x_like.dtype), index)
+    least = 2 * smallness > op.real(op.getindex(total, index))
     rest = op.getindex(op.mulindex(x, op.where(least, 1, nonzero), index), index)
     others = op.where(least, rest, op.getindex(op.mulindex(x, nonzero, index), index) / nonzero) * zeroproduct
     return op.addindex(op.full(0, x_like), Δ * others, index)

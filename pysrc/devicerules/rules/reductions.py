@@ -77,7 +77,8 @@ def _prod_x(Δ: Value, x: Value, x_like: Value, axes: Value) -> Value:
     zeroproduct = op.where(zerocount == 0, 1, op.where(zerocount == 1, zerosum, 0))
     smallness = 1 / op.abs(nonzero)
     least = 2 * smallness > op.sum(smallness, axes)
-    others = op.where(least, op.prod(op.where(least, 1, nonzero), axes), op.prod(nonzero, axes) / nonzero) * zeroproduct
+    rest = op.prod(op.where(least, 1, nonzero), axes)
+    others = op.where(least, rest, op.prod(nonzero, axes) / nonzero) * zeroproduct
     return Δ * op.conj(others)
 
 
@@ -90,7 +91,8 @@ def _prod_x_forward(Δ: Value, x: Value, x_like: Value, axes: Value) -> Value:
     zeroproduct = op.where(zerocount == 0, 1, op.where(zerocount == 1, zerosum, 0))
     smallness = 1 / op.abs(nonzero)
     least = 2 * smallness > op.sum(smallness, axes)
-    others = op.where(least, op.prod(op.where(least, 1, nonzero), axes), op.prod(nonzero, axes) / nonzero) * zeroproduct
+    rest = op.prod(op.where(least, 1, nonzero), axes)
+    others = op.where(least, rest, op.prod(nonzero, axes) / nonzero) * zeroproduct
     return op.sum(Δ * others, axes)
 
 
