@@ -145,6 +145,26 @@ def test_tsne_holds_no_matrix():
     assert any(f"<{jit.host().vectors.lanes} x float>" in kernel.source for kernel in plan.kernels)
 
 
+@pytest.mark.parametrize(
+    ("matrix", "stored"),
+    [
+        (lambda w, v: w + w.T, 1),
+        (lambda w, v: w + (2 * w).T, 1),
+        (lambda w, v: w.T + (2 * w).T, 0),
+        (lambda w, v: w + (v[:, None] - v).T, 0),
+        (lambda w, v: w + xp.broadcast_to(v, w.shape).T, 0),
+    ],
+)
+def test_a_matrix_used_twice_is_stored_only_if_it_loads_both_rows_and_columns(matrix, stored):
+    def f(w, v):
+        m = matrix(w, v)
+        return xp.sum((m - xp.mean(m)) ** 2, axis=1)
+
+    args = normal(300, 300), normal(300)
+    assert sum(buffer.size >= 300 * 300 for buffer in dr.explain(f, *args).buffers) == stored
+    assert_close(dr.compile(f)(*args), f(*args))
+
+
 @pytest.mark.parametrize("workload", ["chain", "row_loop", "contrastive"])
 def test_a_long_loop_shares_a_few_kernels_and_needs_no_python(workload):
     plan = explained(workload)

@@ -145,9 +145,19 @@ class Fusion:
         if reads[node] <= size:
             return False
         large = size >= LARGE and node not in spread
+        if large and len({_loads_columns(x, inlined) for x in node.parents if x.like.size >= size}) > 1:
+            return True  # as in w + w.T, where no order of the loops suits both operands
         load = _LOAD if large else 0
         cost = sum(_cost(x) if x in inlined or x is node else load * (x.like.size >= size) for x in parts)
         return cost > (_RECOMPUTE_LARGE if large else _RECOMPUTE_SMALL * (node not in spread))
+
+
+def _loads_columns(node: Node, inlined: dict[Node, frozenset[Node]]) -> bool:
+    """Whether this transposes a whole array in memory, so that each element takes a cache line."""
+    if node.name != "transpose" or node.statics[0][-1] == len(node.shape) - 1 or node.shape[-1] <= TINY:
+        return False
+    loaded = [x for x in inlined.get(node, node.parents) if x not in inlined and x.name != "broadcast"]
+    return any(x.like.size >= node.like.size for x in loaded)
 
 
 def _cost(node: Node) -> int:
