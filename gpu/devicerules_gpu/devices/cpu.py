@@ -71,7 +71,7 @@ class Cpu(Device):
     def mean(self, x: Array, axes: Axes) -> Array:
         if x.dtype.char == "e" or not x.size:
             return super().mean(x, axes)
-        total = self.lib.add.reduce(x, axes, None, None, axes is not None)
+        total = self.sum(x, axes)
         return total / (x.size // total.size)
 
     def trace(self, x: Array) -> Array:

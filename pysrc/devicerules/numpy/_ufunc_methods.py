@@ -13,6 +13,7 @@ from devicerules.numpy._operands import axes_of, axis_of
 from devicerules.numpy._reductions import accumulating
 from devicerules.numpy._ufuncs import UFUNCS, Function
 from devicerules.tracer import Tracer, read
+from devicerules_gpu.updates import COMBINERS, UPDATES
 
 _ASSOCIATIVE = frozenset(
     """add multiply maximum minimum fmax fmin logaddexp logaddexp2 hypot logical_and logical_or logical_xor
@@ -20,7 +21,7 @@ _ASSOCIATIVE = frozenset(
 )
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 _REDUCTIONS |= {"logical_and": "all", "logical_or": "any"}
-_UPDATES = {"add": "addindex", "multiply": "mulindex", "maximum": "maxindex", "minimum": "minindex"}
+_UPDATES = {COMBINERS[kind]: word for word, kind in UPDATES.items() if kind in COMBINERS}
 
 
 def _operand(name: str, array: Any, dtype: Any) -> Any:
