@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+import support
 from support import why_absent
 
 settings.register_profile(
@@ -24,6 +25,31 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device", choices=DEVICES, help="run only the tests for this device; it must be present"
     )
+    parser.addoption("--metal-dtypes", action="store_true", help="give MLX no float64, as on Metal")
+
+
+def pytest_configure(config):
+    if config.getoption("--metal-dtypes"):
+        _take_float64_from_mlx()
+
+
+def _take_float64_from_mlx():
+    from devicerules_gpu.devices import named
+
+    mlx, metal = type(named("mlx")), named("strict-metal")
+
+    def refusing(method):
+        def checked(*arguments):
+            result = method(*arguments)
+            if str(getattr(result, "dtype", result)).endswith("float64"):
+                raise ValueError("float64 is not supported on the GPU")
+            return result
+
+        return checked
+
+    mlx.nearest = lambda self, dtype: metal.nearest(dtype)
+    for name in ("numpy_dtype", "upload", "cast", "empty", "positions"):
+        setattr(mlx, name, refusing(getattr(mlx, name)))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -56,6 +82,15 @@ def mode(request):
 def _quiet_numpy():
     with np.errstate(all="ignore"):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _precision(request):
+    support.in_single = "device" in request.fixturenames and not support.has_double(
+        request.getfixturevalue("device")
+    )
+    if support.in_single and request.node.get_closest_marker("needs_double"):
+        pytest.skip("it is about float64's range or digits, and this device has no float64")
 
 
 @pytest.fixture(autouse=True)

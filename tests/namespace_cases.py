@@ -173,7 +173,7 @@ CALLS = [
     xp.linalg.matrix_norm(z, ord='nuc'); xp.linalg.cond(b, 1); xp.linalg.cond(a, -2); xp.linalg.matrix_rank(x, 0.8)
     xp.linalg.tensorinv(b[0].reshape(4, 2, 2), 1); xp.linalg.tensorsolve(c.reshape(2, 2, 4), u.reshape(2, 2))
     xp.linalg.cholesky(b @ b.mT); xp.linalg.cholesky(a * 0.3 + 2 * xp.eye(3), upper=True); xp.linalg.expm(a * 9) / 1e8
-    xp.linalg.cholesky(c * 0.2 + 2 * xp.eye(4)); xp.linalg.pinv(xp.outer(u, v)); xp.linalg.pinv(x, 0.6)
+    xp.linalg.cholesky(c * 0.2 + 2 * xp.eye(4)); xp.linalg.pinv(xp.outer(u, v), 1e-5); xp.linalg.pinv(x, 0.6)
     xp.linalg.pinv(c, hermitian=True); xp.linalg.pinv(xp.eye(3) + (a - xp.array(A))); xp.linalg.pinv(e)
     xp.linalg.lstsq(x.T, u); xp.linalg.lstsq(x, a); xp.linalg.lstsq(z.T, y.T)
     abs(xp.linalg.eigh(b)[1]); rebuilt(xp, *xp.linalg.eigh(c, 'U')); abs(xp.linalg.eig(a + a.T)[1]).sum(1)

@@ -6,8 +6,13 @@ import sys
 import textwrap
 
 import numpy as np
+import optree
 
 import devicerules as dr
+from devicerules_gpu.devices import named
+
+in_single = False
+"""Whether the running test's device has no float64, as Metal has not."""
 
 
 def why_absent(device):
@@ -21,6 +26,29 @@ def why_absent(device):
         if not cupy.cuda.is_available():
             return "there is no CUDA GPU"
     return None
+
+
+def nearest(dtype, device):
+    return named(device).nearest(np.dtype(dtype))
+
+
+def has_double(device):
+    return nearest(np.float64, device) == np.float64
+
+
+def moved(tree, device):
+    """The tree on the device, in the nearest dtypes that the device has."""
+
+    def narrowed(x):
+        is_array = isinstance(x, (np.ndarray, np.generic))
+        return x.astype(nearest(x.dtype, device), copy=False) if is_array else x
+
+    return dr.to_device(optree.tree_map(narrowed, tree), device)
+
+
+def tolerances(rtol, atol=0.0):
+    """These, unless float32 has to stand in for float64."""
+    return (max(rtol, 1e-4), max(atol, 1e-5)) if in_single else (rtol, atol)
 
 
 def host(tree):
@@ -45,7 +73,7 @@ def finite_differences(f, x, step=1e-6):
 def assert_close(found, expected, rtol=1e-6, atol=1e-7):
     found = np.asarray(host(found))
     assert found.shape == np.shape(expected)
-    np.testing.assert_allclose(found, expected, rtol=rtol, atol=atol)
+    np.testing.assert_allclose(found, expected, *tolerances(rtol, atol))
 
 
 def check_against_numpy(f, *args, device="cpu", mode=lambda f: f):
@@ -63,8 +91,8 @@ def check_against_numpy(f, *args, device="cpu", mode=lambda f: f):
         return xp.sum(result * xp.array(weights)), result
 
     every = tuple(range(len(args)))
-    gradients, result = host(mode(dr.grad(loss, every, has_aux=True))(*dr.to_device(copies(args), device)))
-    assert np.asarray(result).dtype == expected.dtype
+    gradients, result = host(mode(dr.grad(loss, every, has_aux=True))(*moved(copies(args), device)))
+    assert np.asarray(result).dtype == nearest(expected.dtype, device)
     assert_close(result, expected)
     for k, x in enumerate(args):
         if x.dtype.kind != "f":

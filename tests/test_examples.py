@@ -12,7 +12,7 @@ import contrastive
 import detr
 import devicerules as dr
 import gat
-from support import host, normal
+from support import host, moved, normal
 
 
 def test_contrastive(device):
@@ -69,7 +69,7 @@ def test_the_tsne_gradient_is_scikit_learns(tsne, device):
     p, y = tsne.affinities(digits), 5 * normal(len(digits), 2, dtype=np.float32)
     assert np.linalg.norm(p - squareform(theirs)) < 1e-3 * np.linalg.norm(p)
     _, expected = _kl_divergence(y.ravel().astype(float), theirs, 1, len(y), 2)
-    found = host(dr.compile(dr.grad(tsne.divergence))(*dr.to_device([y, p], device)))
+    found = host(dr.compile(dr.grad(tsne.divergence))(*moved([y, p], device)))
     assert np.linalg.norm(found.ravel() - expected) < 1e-3 * np.linalg.norm(expected)
     if device == "cpu":
         assert max(buffer.size for buffer in dr.explain(dr.grad(tsne.divergence), y, p).buffers) < p.size / 10

@@ -9,7 +9,7 @@ import devicerules as dr
 import devicerules.numpy as xp
 from devicerules_gpu.kernels.cpu import jit, threads
 from engines import DeviceRules
-from support import assert_close, host, normal
+from support import assert_close, host, moved, normal
 from workloads import WORKLOADS
 
 
@@ -40,9 +40,9 @@ def test_plans_are_bounded():
 
 
 def test_captured_arrays_are_read_at_each_call(device):
-    weights = dr.to_device(np.ones(2), device)
+    weights = moved(np.ones(2), device)
     f = dr.compile(lambda x: x * weights + xp.exp(weights)[0] * xp.transpose(weights))
-    x = dr.to_device(np.ones(2), device)
+    x = moved(np.ones(2), device)
     assert_close(f(x), [1 + np.e] * 2)
     weights[...] = 2
     assert_close(f(x), [2 + 2 * np.e**2] * 2)
@@ -55,7 +55,7 @@ def test_writes_reach_the_caller(device):
             p -= rate * g
         return params[0]
 
-    params = dr.to_device([np.ones(2), np.zeros((1, 2))], device)
+    params = moved([np.ones(2), np.zeros((1, 2))], device)
     for _ in range(2):
         assert step(params, 0.25) is params[0]
     assert [p.tolist() for p in host(params)] == [[0.25, 0.25], [[-0.5, -0.5]]]
@@ -100,7 +100,7 @@ def test_a_write_that_cannot_be_honoured_changes_nothing():
 
 def test_results_are_separate_and_never_overwritten(device):
     f = dr.compile(lambda x: (x, (y := x * 2), y, y.T, xp.broadcast_to(y[0, 0], (2, 2))))
-    x = dr.to_device(np.ones((2, 2)), device)
+    x = moved(np.ones((2, 2)), device)
     results = f(x)
     f(x * 5)
     for k, result in enumerate(results):

@@ -6,7 +6,7 @@ import pytest
 import devicerules as dr
 import devicerules.numpy as xp
 from devicerules_gpu.devices.strict import counting
-from support import assert_close, host, normal
+from support import assert_close, host, moved, normal
 
 TRACES = {
     "trace(x @ x)": (lambda x: xp.trace(x @ x), lambda x: 2 * x.T),
@@ -124,8 +124,8 @@ def test_what_where_leaves_out_contributes_exactly_zero(name, device, mode):
     x = np.array([[-1.0, 0.0], [1.0, 2.0]])
     first = dr.grad(lambda x: xp.sum(UNSELECTED[name](x)))
     second = dr.grad(lambda x: xp.sum(first(x)))
-    assert_close(mode(first)(dr.to_device(x, device)), [[0, 0], [1, 1 + np.log(2)]])
-    assert_close(mode(second)(dr.to_device(x, device)), [[0, 0], [1, 0.5]])
+    assert_close(mode(first)(moved(x, device)), [[0, 0], [1, 1 + np.log(2)]])
+    assert_close(mode(second)(moved(x, device)), [[0, 0], [1, 0.5]])
 
 
 def test_masks_pass_through_row_writes(device, mode):
@@ -135,7 +135,7 @@ def test_masks_pass_through_row_writes(device, mode):
             out[i] = xp.sqrt(x[i])
         return xp.sum(xp.where(x > 0, out, 0))
 
-    assert host(mode(dr.grad(loss))(dr.to_device(np.array([[0.0, 4], [-1, 1]]), device))).tolist() == [
+    assert host(mode(dr.grad(loss))(moved(np.array([[0.0, 4], [-1, 1]]), device))).tolist() == [
         [0, 0.25],
         [0, 0.5],
     ]
@@ -152,7 +152,7 @@ def test_what_a_write_replaces_contributes_exactly_zero(device, mode):
         d[0, 0] = d[[1], [1]] = d[2, 2] = 1
         return xp.sum(d)
 
-    x = dr.to_device(np.array([0.0, 1, 2]), device)
+    x = moved(np.array([0.0, 1, 2]), device)
     assert host(mode(dr.grad(masked))(x)).tolist() == [0, 1, 0.5]
     assert host(mode(dr.grad(distances))(x)).tolist() == [-4, 0, 4]
     assert host(mode(dr.hessian(distances))(x)).tolist() == [[0] * 3] * 3

@@ -7,6 +7,7 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
+from support import moved
 
 X = np.ones(3)
 
@@ -77,7 +78,7 @@ def test_a_tracer_used_after_its_call():
     "convert", [float, int, np.asarray, lambda x: x.item(), lambda x: x.tolist(), np.float32]
 )
 def test_a_conversion_that_would_drop_a_gradient(convert, device):
-    x = dr.to_device(X, device)
+    x = moved(X, device)
     raises(
         TypeError, lambda: dr.grad(lambda x: x[0] * convert(x[1]))(x), "drop the gradient", "stop_gradient"
     )

@@ -8,7 +8,7 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-from support import assert_close, finite_differences, host, normal
+from support import assert_close, finite_differences, host, moved, normal
 
 
 def test_a_callback_picks_indices_in_mid_step(device, mode):
@@ -25,7 +25,7 @@ def test_a_callback_picks_indices_in_mid_step(device, mode):
 
     step = mode(dr.grad(loss))
     for x, expected in (([1.0, -5, 3], [0, -10, 6]), ([4.0, 2, 1], [8, 4, 0])):
-        assert host(step(dr.to_device(np.array(x), device))).tolist() == expected
+        assert host(step(moved(np.array(x), device))).tolist() == expected
     assert seen == [-1, 7]
 
 
@@ -61,7 +61,7 @@ def layers(xp, wrap, x, w):
 
 def test_checkpoint_changes_no_derivative(device, mode):
     x, w = normal(3), normal(3, 3, seed=1)
-    args = dr.to_device([x, w], device)
+    args = moved([x, w], device)
     gx, gw = mode(dr.grad(lambda x, w: layers(xp, dr.checkpoint, x, w), (0, 1)))(*args)
     assert_close(gx, finite_differences(lambda x: layers(np, lambda f: f, x, w), x), rtol=1e-5)
     assert_close(gw, finite_differences(lambda w: layers(np, lambda f: f, x, w), w), rtol=1e-5)
@@ -151,7 +151,7 @@ def test_debug_names_the_forward_line(device, mode):
         y = xp.sqrt(x)
         return xp.sum(y * y)
 
-    x = dr.to_device(np.array([0.0, 4.0]), device)
+    x = moved(np.array([0.0, 4.0]), device)
     with dr.debug():
         with pytest.raises(FloatingPointError, match=r"(?s)^log gave NaN.*y = xp.log\(x - 1\)"):
             mode(dr.grad(forward_nan))(x)

@@ -11,7 +11,7 @@ import scipy.special
 
 import devicerules as dr
 import devicerules.numpy as xp
-from support import assert_close, host, normal
+from support import assert_close, host, moved, normal
 
 
 def forward(f):
@@ -25,7 +25,7 @@ def rosenbrock(x):
 @pytest.mark.parametrize("modes", list(itertools.product([forward, dr.grad, dr.jacobian], repeat=3))[::2])
 def test_modes_nest_in_any_order(modes, device, mode):
     a, b, c = modes
-    assert_close(mode(a(b(c(lambda x: x**2 * xp.exp(x)))))(dr.to_device(np.array(1.0), device)), 13 * np.e)
+    assert_close(mode(a(b(c(lambda x: x**2 * xp.exp(x)))))(moved(np.array(1.0), device)), 13 * np.e)
 
 
 @pytest.mark.parametrize(("outer", "inner"), list(itertools.product([forward, dr.grad], repeat=2)))
@@ -38,7 +38,7 @@ def test_jvp_of_trees(device, mode):
     def f(tree, n):
         return {"y": tree["a"] * tree["b"] ** n, "best": xp.argmax(tree["a"]), "constant": xp.ones(1)}
 
-    a, b = dr.to_device([np.array([1.0, 2.0]), np.array([3.0, 4.0])], device)
+    a, b = moved([np.array([1.0, 2.0]), np.array([3.0, 4.0])], device)
     value, slope = host(
         mode(lambda a, b: dr.jvp(f, ({"a": a, "b": b}, 2), ({"a": None, "b": a}, None)))(a, b)
     )
@@ -61,17 +61,15 @@ def test_jvp_checks_its_tangents():
 
 def test_jacobian_has_jaxs_layout(device, mode):
     a, v = normal(2, 3), normal(3, seed=1)
-    blocks = mode(dr.jacobian(lambda a, v: {"y": a @ v}, (0, 1)))(*dr.to_device([a, v], device))
+    blocks = mode(dr.jacobian(lambda a, v: {"y": a @ v}, (0, 1)))(*moved([a, v], device))
     assert_close(blocks["y"][0], np.eye(2)[:, :, None] * v)
     assert_close(blocks["y"][1], a)
-    assert_close(
-        mode(dr.jacobian(xp.sqrt))(dr.to_device(np.array([0.0, 4.0]), device)), [[np.inf, 0], [0, 0.25]]
-    )
+    assert_close(mode(dr.jacobian(xp.sqrt))(moved(np.array([0.0, 4.0]), device)), [[np.inf, 0], [0, 0.25]])
 
 
 def test_hessian_and_hvp_agree_with_scipy(device, mode):
     x, v = normal(4), normal(4, seed=1)
-    args = dr.to_device([x, v], device)
+    args = moved([x, v], device)
     assert_close(mode(dr.hessian(rosenbrock))(args[0]), scipy.optimize.rosen_hess(x))
     assert_close(
         mode(lambda x, v: dr.hvp(rosenbrock, (x,), (v,)))(*args), scipy.optimize.rosen_hess_prod(x, v)
@@ -82,7 +80,7 @@ def test_a_custom_rule_replaces_the_derivative(device, mode):
     clipped = dr.custom_rule(
         lambda x, limit: x, lambda delta, y, x, limit: (xp.clip(delta, -limit, limit), None)
     )
-    x = dr.to_device(np.array([0.25, -3.0]), device)
+    x = moved(np.array([0.25, -3.0]), device)
     assert host(mode(dr.grad(lambda x: xp.sum(clipped(x, 1) ** 2)))(x)).tolist() == [0.5, -1]
 
 
@@ -97,7 +95,7 @@ def test_a_custom_rule_works_in_both_modes_to_any_order(with_pushforward, device
     both = dr.custom_rule(
         lambda x: {"sin": xp.sin(x), "cos": xp.cos(x)}, pullback, pushforward if with_pushforward else None
     )
-    x = dr.to_device(np.array(0.3), device)
+    x = moved(np.array(0.3), device)
     for outer, inner in itertools.product([forward, dr.grad], repeat=2):
         assert_close(mode(outer(inner(lambda x: both(x)["sin"])))(x), -np.sin(0.3))
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import devicerules as dr
 import devicerules.numpy as xp
-from support import assert_close, check_against_numpy, finite_differences, host, normal
+from support import assert_close, check_against_numpy, finite_differences, host, moved, normal
 
 ROWS, GRID = np.array([2, 0, 2, -1]), np.array([[1, 0], [1, 1]], np.int32)
 KEYS = """1; -1, 2, 0; ::-1; 1:, ::2, 3:0:-2; ..., 1; None, 0, ..., None; :, None; 2:1; (); ...
@@ -111,7 +111,7 @@ def test_a_write_to_an_argument_is_private_to_a_derivative(device, mode):
         x[0], other[0] = 5.0, 5.0
         return xp.sum(x * other)
 
-    x, other = dr.to_device([np.ones(2), np.ones(2)], device)
+    x, other = moved([np.ones(2), np.ones(2)], device)
     assert host(mode(dr.grad(loss))(x, other)).tolist() == [0, 1]
     assert host(x).tolist() == host(other).tolist() == [1, 1]
 
@@ -127,7 +127,7 @@ def test_second_derivatives_pass_through_writes(device, mode):
 
     x, v = normal(3), normal(3, seed=1)
     expected = finite_differences(lambda x: (loss(np, x + 1e-4 * v) - loss(np, x - 1e-4 * v)) / 2e-4, x, 1e-4)
-    x, v = dr.to_device([x, v], device)
+    x, v = moved([x, v], device)
     gradient = dr.grad(lambda x: loss(xp, x))
     assert_close(mode(dr.grad(lambda x, v: gradient(x) @ v))(x, v), expected, rtol=1e-5, atol=1e-6)
     assert_close(mode(lambda x, v: dr.jvp(gradient, (x,), (v,))[1])(x, v), expected, rtol=1e-5, atol=1e-6)
@@ -140,15 +140,15 @@ def test_a_pullback_through_writes_can_be_called_twice(device):
             out[t + 1] = out[t] * x[t]
         return out
 
-    _, pullback = dr.vjp(fill, dr.to_device(np.array([2.0, 3.0]), device))
-    seed = dr.to_device(np.ones(3), device)
+    _, pullback = dr.vjp(fill, moved(np.array([2.0, 3.0]), device))
+    seed = moved(np.ones(3), device)
     assert [host(pullback(seed)[0]).tolist() for _ in range(2)] == [[4, 2], [4, 2]]
     assert host(seed).tolist() == [1, 1, 1]
 
 
 @pytest.mark.parametrize("size", [2, 5000])
 def test_a_plain_array_overwritten_after_use(size, device):
-    scratch, index = dr.to_device([np.zeros(size), np.zeros(1, np.int32)], device)
+    scratch, index = moved([np.zeros(size), np.zeros(1, np.int32)], device)
 
     def loss(x):
         total = 0.0
@@ -157,7 +157,7 @@ def test_a_plain_array_overwritten_after_use(size, device):
             total = total + xp.sum(scratch * x) + 10 * xp.sum(x[index]) + xp.sum(xp.flip(scratch) * x)
         return total
 
-    x = dr.to_device(np.ones(size), device)
+    x = moved(np.ones(size), device)
     assert host(dr.grad(loss)(x))[:2].tolist() == [34, 24]
     with pytest.raises(dr.Error, match="overwritten"):
         dr.compile(dr.grad(loss))(x)
@@ -180,7 +180,7 @@ def test_an_argument_overwritten_through_another_name():
 
 
 def test_plain_arrays_are_written_in_place_outside_a_transform(device):
-    x = dr.to_device(np.zeros((2, 2)), device)
+    x = moved(np.zeros((2, 2)), device)
     xp.add.at(x, ([0, 0], 1), 2.0)
     xp.fill_diagonal(x, 1.0)
     xp.multiply(x, 3, out=x)
@@ -197,7 +197,7 @@ def test_an_index_out_of_range(bad, device, mode):
         xp.multiply.at(x, i, 2.0)
         return x
 
-    args = dr.to_device([np.array([1.0, 2.0, 3.0]), np.array([1, bad])], device)
+    args = moved([np.array([1.0, 2.0, 3.0]), np.array([1, bad])], device)
     for body, on_a_gpu in ((lambda x, i: x[i], [2, np.nan]), (write, [1, 40, 3])):
 
         def f(x, i, body=body):

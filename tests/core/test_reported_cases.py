@@ -7,13 +7,13 @@ import devicerules as dr
 from devicerules.testing.adapter import Namespace
 from devicerules.testing.adapters.own import DeviceRules
 from devicerules.testing.cases.reported import CASES
-from support import assert_close, host
+from support import assert_close, host, moved, nearest
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_case(case, device, mode):
-    args = [x.astype(np.complex64) if device == "mlx" and x.dtype.kind == "c" else x for x in case.args]
-    given = dr.to_device([x.copy() for x in args], device)
+    args = [x.astype(nearest(x.dtype, device)) for x in case.args]
+    given = moved([x.copy() for x in args], device)
     gradient = dr.grad(lambda *arrays: case.fn(Namespace(DeviceRules(device)), *arrays))
     if case.name == "write_into_untraced_buffer":
         with pytest.raises(dr.Error, match=r"(?s)assigning to a plain array.*out\[0\] = x\[0\].*xp.zeros"):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import devicerules as dr
 import devicerules.numpy as xp
-from support import assert_close, finite_differences, host, normal
+from support import assert_close, finite_differences, host, moved, normal
 
 REDUCERS = {"sum": np.sum, "mean": np.mean, "prod": np.prod, "max": np.max, "min": np.min}
 
@@ -25,7 +25,7 @@ def scattered(src, index, size, reduce, device, mode, axis=0):
         result = dr.scatter(src, index, size=size, reduce=reduce, axis=axis)
         return xp.sum(result * xp.cos(xp.arange(result.size).reshape(result.shape))), result
 
-    return host(mode(dr.grad(loss, has_aux=True))(*dr.to_device([src, index], device)))[::-1]
+    return host(mode(dr.grad(loss, has_aux=True))(*moved([src, index], device)))[::-1]
 
 
 def weights(shape):
@@ -74,16 +74,16 @@ def test_dtypes_that_have_no_atomic(dtype, reduce, device, mode):
     scatter = mode(lambda src, index: dr.scatter(src, index, size=4, reduce=reduce))
     if dtype is np.complex64 and reduce in ("max", "min"):
         with pytest.raises(dr.Error, match="no order"):
-            scatter(*dr.to_device([src, index], device))
+            scatter(*moved([src, index], device))
         return
-    result = host(scatter(*dr.to_device([src, index], device)))
+    result = host(scatter(*moved([src, index], device)))
     assert result.dtype == dtype
     assert_close(result, by_loop(src, index, 4, reduce))
 
 
 def test_extremes_and_their_positions(device, mode):
     src = np.array([3, 1, 3, np.nan, 9, -np.inf])
-    args = dr.to_device([src, np.array([0, 0, 0, 2, 2, 3])], device)
+    args = moved([src, np.array([0, 0, 0, 2, 2, 3])], device)
     values, positions = host(mode(lambda x, i: dr.scatter_max(x, i, size=4))(*args))
     assert_close(values, [3, 0, np.nan, -np.inf])
     assert positions.tolist() == [0, 6, 3, 5] and positions.dtype == np.int64
@@ -107,14 +107,14 @@ def test_segment_softmax(device, mode):
         result = dr.segment_softmax(x, index, size=5)
         return xp.sum(result * xp.array(weights((5, 2)))), result
 
-    gradient, result = mode(dr.grad(loss, has_aux=True))(*dr.to_device([src, index], device))
+    gradient, result = mode(dr.grad(loss, has_aux=True))(*moved([src, index], device))
     assert_close(result, by_scipy(src))
     assert_close(
         gradient, finite_differences(lambda x: np.sum(by_scipy(x) * weights((5, 2))), src), atol=1e-6
     )
     softmax = mode(lambda x, i: dr.segment_softmax(x, i, size=2))
-    assert host(softmax(*dr.to_device([np.array([-np.inf, 1]), np.array([0, 1])], device))).tolist() == [0, 1]
-    assert host(softmax(*dr.to_device([np.zeros((0, 3)), np.zeros(0, int)], device))).shape == (0, 3)
+    assert host(softmax(*moved([np.array([-np.inf, 1]), np.array([0, 1])], device))).tolist() == [0, 1]
+    assert host(softmax(*moved([np.zeros((0, 3)), np.zeros(0, int)], device))).shape == (0, 3)
 
 
 def test_bad_arguments():
@@ -140,7 +140,7 @@ def test_matching_inside_a_step(shape, maximize, device, mode):
             xp.take_along_axis(xp.take_along_axis(cost, rows[..., None], -2), columns[..., None], -1)
         ), (rows, columns)
 
-    gradient, (rows, columns) = host(mode(dr.grad(loss, has_aux=True))(dr.to_device(cost, device)))
+    gradient, (rows, columns) = host(mode(dr.grad(loss, has_aux=True))(moved(cost, device)))
     assert rows.shape == columns.shape == (*shape[:-2], min(shape[-2:]))
     chosen = np.zeros(shape)
     for at in np.ndindex(shape[:-2]):

@@ -10,7 +10,7 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-from support import assert_close, finite_differences, host, normal, run_python
+from support import assert_close, finite_differences, host, moved, nearest, normal, run_python
 
 
 def test_the_trace_gradient_has_the_inputs_type(device, mode):
@@ -27,7 +27,7 @@ def test_plain_numpy_calls_dispatch(device):
     def loss(x):
         return np.sum(np.exp(x) @ np.transpose(x)) - np.trace(np.where(x > 0, x, 2 * x)) + np.linalg.norm(x)
 
-    assert_close(dr.grad(loss)(dr.to_device(x, device)), finite_differences(loss, x), rtol=1e-5)
+    assert_close(dr.grad(loss)(moved(x, device)), finite_differences(loss, x), rtol=1e-5)
 
 
 def test_a_captured_array_works_on_the_left_of_every_operator(device, mode):
@@ -37,8 +37,8 @@ def test_a_captured_array_works_on_the_left_of_every_operator(device, mode):
         total = (c + x) * (c - x) + c * x + c / x + c @ x + c**x + c % x + c // x
         return (total * (c < x) + total * (c >= x) * 2 + total * (c == x) + total * (c != x)).sum()
 
-    on_device = dr.to_device(c, device)
-    found = mode(dr.grad(lambda x: loss(on_device, x)))(dr.to_device(x, device))
+    on_device = moved(c, device)
+    found = mode(dr.grad(lambda x: loss(on_device, x)))(moved(x, device))
     assert_close(found, finite_differences(lambda x: loss(c, x), x), rtol=1e-5)
 
 
@@ -113,7 +113,7 @@ def test_a_traced_float_does_not_widen(device, mode):
 
 
 def test_gradients_share_memory_with_nothing(device, mode):
-    x, y, w = dr.to_device([np.ones(3), np.ones(3), np.arange(3.0)], device)
+    x, y, w = moved([np.ones(3), np.ones(3), np.arange(3.0)], device)
     gx, gy = mode(dr.grad(lambda x, y, w: xp.sum(w * (x + y)), (0, 1)))(x, y, w)
     gx[...] = 7
     assert host(gy).tolist() == host(w).tolist() == [0, 1, 2]
@@ -131,7 +131,7 @@ def test_half_precision_accumulates_in_single(device, mode):
 
 
 def test_nested_gradients(device, mode):
-    x = dr.to_device(np.array(0.7), device)
+    x = moved(np.array(0.7), device)
     assert_close(mode(dr.grad(dr.grad(dr.grad(xp.sin))))(x), -np.cos(0.7))
     # The inner derivative must not pick up the outer one's perturbation.
     assert_close(mode(dr.grad(lambda x: x * dr.grad(lambda y: x + y)(x)))(x), 1.0)
@@ -146,12 +146,12 @@ def test_stop_gradient_holds_at_every_order():
 
 
 def test_a_pullback_can_be_called_again_after_its_inputs_change(device):
-    x = dr.to_device(np.array([1.0, 2.0]), device)
+    x = moved(np.array([1.0, 2.0]), device)
     (y, count), pullback = dr.vjp(lambda x: (xp.exp(x) * x, xp.argmax(x)), x)
     x[...] = 0
     y[...] = 0
     for scale in (1.0, 2.0):
-        (g,) = pullback((dr.to_device(np.full(2, scale), device), None))
+        (g,) = pullback((moved(np.full(2, scale), device), None))
         assert_close(g, scale * np.exp([1, 2]) * [2, 3])
     assert host(count) == 1
 
@@ -201,7 +201,12 @@ def test_a_loss_may_use_threads():
 
 
 def test_to_device_keeps_dtypes_and_structure(device):
-    tree = {"x": np.array([0.1]), "i": np.array([2**40]), "flag": np.array([True]), "rate": 0.5}
+    tree = {
+        "x": np.array([0.1], nearest(float, device)),
+        "i": np.array([2**40]),
+        "flag": np.array([True]),
+        "rate": 0.5,
+    }
     back = host(dr.to_device(tree, device))
     assert back == tree and all(np.result_type(back[key]) == np.result_type(tree[key]) for key in tree)
 

@@ -4,11 +4,15 @@ import runpy
 from pathlib import Path
 
 import breadth
+from support import nearest
 
 ROOT = Path(__file__).parents[2]
 
 
-def test_through_the_namespace(device):
+def test_through_the_namespace(device, monkeypatch):
+    xp, gradient = breadth.library("devicerules", device)
+    dtype = nearest(float, device)
+    monkeypatch.setattr(breadth, "library", lambda *_: (xp, lambda f, x: gradient(f, x.astype(dtype))))
     assert breadth.failures("devicerules", device) == {}
 
 

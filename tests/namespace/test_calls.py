@@ -8,7 +8,7 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules_gpu.devices import named, strict
+from devicerules_gpu.devices import strict
 from namespace_cases import (
     CALLS,
     NOT_ON_MLX,
@@ -19,7 +19,7 @@ from namespace_cases import (
     case,
     public_functions,
 )
-from support import host
+from support import has_double, host, moved, nearest
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -85,9 +85,9 @@ def check(call, device, mode=lambda f: f, orders=2):
         return values(arrays), everything(arrays, directions)
 
     # MLX has only single-precision complex numbers.
-    single = device == "mlx" and re.search(r"complex\)|fft|eig\b|eigvals\b|\b[zc]\b", call)
-    uploaded = optree.tree_map(lambda x: x.astype(named(device).nearest(x.dtype)), (inputs, directions))
-    uploaded = dr.to_device(uploaded, device)
+    narrowed = device == "mlx" and re.search(r"complex\)|fft|eig\b|eigvals\b|\b[zc]\b", call)
+    single = narrowed or not has_double(device)
+    uploaded = moved((inputs, directions), device)
     with strict.counting() as counts:
         found = mode(both)(*uploaded)
     assert not counts.downloads
@@ -96,7 +96,7 @@ def check(call, device, mode=lambda f: f, orders=2):
     for result, wanted in zip(optree.tree_leaves(results), expected, strict=True):
         result, wanted = np.asarray(result), np.asarray(wanted)
         assert result.shape == wanted.shape
-        assert single or result.dtype == wanted.dtype
+        assert narrowed or result.dtype == nearest(wanted.dtype, device)
         np.testing.assert_allclose(result, wanted, *((1e-4, 1e-5) if single else (1e-10, 1e-12)))
     slope = (along(1e-6) - along(-1e-6)) / 2e-6
     for first in firsts:

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 import devicerules as dr
 import devicerules.numpy as xp
 import gaussian_process
-from support import assert_close, finite_differences, host, normal
+from support import assert_close, finite_differences, host, moved, normal
 
 la = xp.linalg
 WEIGHTS = normal(4, 4)
 
 
 def gradient(f, x, device):
-    return host(dr.grad(f)(dr.to_device(x, device)))
+    return host(dr.grad(f)(moved(x, device)))
 
 
 def weighed(y):
@@ -64,7 +64,7 @@ def test_vectors_at_a_tie_are_never_silently_wrong(device):
     ids=["inv", "cholesky", "solve", "solve_triangular"],
 )
 def test_failure_raises_on_the_cpu_and_is_not_finite_elsewhere(f, device, mode):
-    pair = dr.to_device(np.stack([np.diag([1.0, 2, 3]), np.diag([1.0, 0, -1])]), device)
+    pair = moved(np.stack([np.diag([1.0, 2, 3]), np.diag([1.0, 0, -1])]), device)
     if device == "cpu":
         with pytest.raises(np.linalg.LinAlgError, match=r"(?s)singular|definite") as caught:
             mode(f)(pair)
@@ -75,14 +75,15 @@ def test_failure_raises_on_the_cpu_and_is_not_finite_elsewhere(f, device, mode):
 
 @pytest.mark.parametrize("f", [la.eigvals, la.eigvalsh, la.svdvals, la.pinv, la.expm])
 def test_nan_stays_in_its_own_matrix(f, device):
-    good, bad = host(f(dr.to_device(np.stack([np.eye(3), np.full((3, 3), np.nan)]), device)))
+    good, bad = host(f(moved(np.stack([np.eye(3), np.full((3, 3), np.nan)]), device)))
     assert np.isfinite(good).all() and np.isnan(bad).all()
 
 
+@pytest.mark.needs_double
 def test_expm_over_a_range_of_norms(device):
     skew = normal(4, 4) - normal(4, 4).T
     batch = np.stack([skew * scale for scale in (0, 1e-9, 1, 30, 1e4)])
-    assert_close(la.expm(dr.to_device(batch, device)), scipy.linalg.expm(batch), 1e-9, 1e-10)
+    assert_close(la.expm(moved(batch, device)), scipy.linalg.expm(batch), 1e-9, 1e-10)
 
 
 def test_a_complete_basis_follows_its_matrix(device):

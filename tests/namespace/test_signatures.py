@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import devicerules as dr
 import devicerules.numpy as xp
 from namespace_cases import public_functions
-from support import assert_close, host
+from support import assert_close, host, moved
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -45,7 +45,7 @@ def agree(name, device, *operands, **options):
         expected = function(np, name)(*operands, **options)
     except (TypeError, ValueError, ZeroDivisionError, IndexError):
         return
-    found = host(function(xp, name)(*dr.to_device(operands, device), **options))
+    found = host(function(xp, name)(*moved(operands, device), **options))
     for ours, theirs in zip(optree.tree_leaves(found), optree.tree_leaves(expected), strict=True):
         ours, theirs = np.asarray(ours), np.asarray(theirs)
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
@@ -140,7 +140,7 @@ def test_a_size_keeps_counting_on_the_device(device, mode):
     def count(k):
         return xp.bincount(k, size=4), xp.unique(k, return_counts=True, size=4), xp.argwhere(k[None], size=4)
 
-    found = host(mode(count)(dr.to_device(np.array([2, 0, 2, 9]), device)))
+    found = host(mode(count)(moved(np.array([2, 0, 2, 9]), device)))
     expected = [[1, 0, 2, 0], [0, 2, 9, 0], [1, 2, 1, 0], [[0, 0], [0, 2], [0, 3], [0, 0]]]
     assert [x.tolist() for x in optree.tree_leaves(found)] == expected
 
@@ -157,12 +157,12 @@ def test_a_write_to_a_result_leaves_the_argument_alone(f):
 
 
 def test_cumprod_is_exact_at_zeros(device):
-    hessian = host(dr.hessian(lambda x: xp.sum(xp.cumprod(x)))(dr.to_device(np.array([0.0, 0, 3]), device)))
+    hessian = host(dr.hessian(lambda x: xp.sum(xp.cumprod(x)))(moved(np.array([0.0, 0, 3]), device)))
     assert hessian.tolist() == [[0, 4, 0], [4, 0, 0], [0, 0, 0]]
 
 
 def test_a_mask_meets_any_rule(device):
     """A masked cotangent may stand to the right of an array in a rule's formula."""
     x = np.array([0.0, np.log(3)])
-    found = dr.grad(lambda x: xp.sum(xp.where(x > 0.5, dr.special.softmax(x), 0)))(dr.to_device(x, device))
+    found = dr.grad(lambda x: xp.sum(xp.where(x > 0.5, dr.special.softmax(x), 0)))(moved(x, device))
     assert_close(found, [-3 / 16, 3 / 16])

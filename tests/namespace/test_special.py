@@ -7,7 +7,7 @@ import scipy.special
 import devicerules as dr
 import devicerules.numpy as xp
 from devicerules.vocabulary import op
-from support import host
+from support import host, moved, nearest, tolerances
 
 inf = np.inf
 WIDE = np.concatenate([sign * np.geomspace(1e-30, 1e30, 121) for sign in (1, -1)])
@@ -23,8 +23,9 @@ def slopes(f):
 @pytest.mark.parametrize("name", ["expit", "erf", "erfc", "gammaln", "digamma"])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_values_are_scipys(name, dtype, device):
+    dtype = nearest(dtype, device)
     x, epsilon = LINE.astype(dtype), np.finfo(dtype).eps
-    found = host(getattr(dr.special, name)(dr.to_device(x, device)))
+    found = host(getattr(dr.special, name)(moved(x, device)))
     assert found.dtype == dtype
     expected = getattr(scipy.special, name)(x.astype(float))
     # The gamma functions have zeros. The others magnify the rounding of an exponent up to 26 or 26².
@@ -46,7 +47,7 @@ def test_digamma_to_third_order(device):
         f = slopes(f)
         shifted = scipy.special.polygamma(order, x + 3)
         steps = sum((-1) ** order * scipy.special.factorial(order) / (x + k) ** (order + 1) for k in range(3))
-        np.testing.assert_allclose(host(f(dr.to_device(x, device))), shifted - steps, rtol=1e-11)
+        np.testing.assert_allclose(host(f(moved(x, device))), shifted - steps, *tolerances(1e-11))
 
 
 @pytest.mark.parametrize(
@@ -63,36 +64,36 @@ def test_digamma_to_third_order(device):
 )
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_limits(f, values, first, dtype, device):
-    x = np.array([[-size, size] for size in (1e4, 1e37, inf)], dtype)
-    there = dr.to_device(x, device)
+    x = np.array([[-size, size] for size in (1e4, 1e37, inf)], nearest(dtype, device))
+    there = moved(x, device)
     assert host(f(there)).tolist() == [[values[0], row[1] if values[1] is None else values[1]] for row in x]
     assert host(slopes(f)(there)).tolist() == [list(first)] * 3
     assert host(dr.jvp(f, (there,), (xp.ones_like(there),))[1]).tolist() == [list(first)] * 3
     assert not host(slopes(slopes(f))(there)).any()
 
 
+@pytest.mark.needs_double
 def test_tails_keep_their_digits(device):
-    x = dr.to_device(np.array([-50.0, 50.0]), device)
+    x = moved(np.array([-50.0, 50.0]), device)
     np.testing.assert_allclose(host(slopes(dr.special.expit)(x)), np.exp(-50), rtol=1e-14)
     np.testing.assert_allclose(host(dr.nn.gelu(x / 5))[0], -10 * scipy.special.ndtr(-10), rtol=1e-12)
-    assert host(slopes(dr.special.digamma)(dr.to_device(np.array([inf, 1e300]), device))) == pytest.approx(
+    assert host(slopes(dr.special.digamma)(moved(np.array([inf, 1e300]), device))) == pytest.approx(
         [0, 1e-300]
     )
 
 
+@pytest.mark.needs_double
 def test_logit(device):
     x = np.array([0, 1e-300, 0.3, 0.5, 0.5 + 1e-12, 1 - 1e-16, 1, 1.5])
-    np.testing.assert_allclose(
-        host(dr.special.logit(dr.to_device(x, device))), scipy.special.logit(x), rtol=1e-14
-    )
+    np.testing.assert_allclose(host(dr.special.logit(moved(x, device))), scipy.special.logit(x), rtol=1e-14)
 
 
 def test_xlogy_at_zero(device, mode):
     x, y = np.array([0, 0, 0, 0, 1.0]), np.array([0, inf, np.nan, 2, 0])
-    found = mode(dr.special.xlogy)(*dr.to_device((x, y), device))
+    found = mode(dr.special.xlogy)(*moved((x, y), device))
     np.testing.assert_array_equal(host(found), scipy.special.xlogy(x, y))
     entropy = mode(slopes(lambda p: dr.special.xlogy(p, p)))
-    np.testing.assert_allclose(host(entropy(dr.to_device(np.array([0, 0.5]), device))), [0, 1 + np.log(0.5)])
+    np.testing.assert_allclose(host(entropy(moved(np.array([0, 0.5]), device))), [0, 1 + np.log(0.5)])
 
 
 @pytest.mark.parametrize("name", ["expit", "logit", "erf", "erfc", "gammaln", "digamma", "xlogy"])
@@ -102,8 +103,8 @@ def test_scipys_ufuncs_dispatch(name, device, mode):
     def f(x):
         return ufunc(*[x] * ufunc.nin)
 
-    found = host(mode(slopes(f))(dr.to_device(x, device)))
-    np.testing.assert_allclose(found, (f(x + 1e-6) - f(x - 1e-6)) / 2e-6, rtol=1e-7)
+    found = host(mode(slopes(f))(moved(x, device)))
+    np.testing.assert_allclose(found, (f(x + 1e-6) - f(x - 1e-6)) / 2e-6, *tolerances(1e-7))
 
 
 def test_what_has_no_rule_raises():
@@ -113,9 +114,10 @@ def test_what_has_no_rule_raises():
         slopes(scipy.special.erfinv)(np.array([0.2]))
 
 
+@pytest.mark.needs_double
 def test_bessel_and_sinc_over_their_range(device):
     x = np.concatenate([np.linspace(-60, 60, 241), [1e-9, 700]])
-    there = dr.to_device(x, device)
+    there = moved(x, device)
     np.testing.assert_allclose(host(xp.i0(there)), scipy.special.i0(x), rtol=2e-14)
     np.testing.assert_allclose(host(slopes(xp.i0)(there)), scipy.special.i1(x), rtol=1e-13)
     expected = -np.pi * scipy.special.spherical_jn(1, np.pi * np.abs(x)) * np.sign(x)
