@@ -21,12 +21,24 @@ class Line(NamedTuple):
         return f"{self.path}:{self.number}" + (f": {source}" if source else "")
 
 
+def in_library(frame: FrameType) -> bool:
+    """Whether the frame runs an array library's code. A module of ours may stand in for a user's."""
+    names = frame.f_globals
+    return names.get("__name__", "").partition(".")[0] in _LIBRARIES and "__users_code__" not in names
+
+
+def library_frames() -> list[FrameType]:
+    """The stack from the user's innermost line, which comes first, down to the caller."""
+    frames = [sys._getframe(1)]
+    while (outer := frames[-1].f_back) and in_library(frames[-1]):
+        frames.append(outer)
+    return frames[::-1]
+
+
 def users_line() -> Line:
     """The innermost line on the stack that belongs to no array library."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
-        if "__users_code__" in frame.f_globals:  # a module of ours that stands in for a user's
-            break
+    while frame.f_back and in_library(frame):
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)
 
@@ -65,6 +77,10 @@ class DeviceError(Error, TypeError, ValueError):
     """Arrays on different devices, or something that a device cannot do."""
 
 
+class DivisionError(Error, ZeroDivisionError):
+    """An argument that is zero, and would have to be divided by."""
+
+
 class LinAlgError(Error, np.linalg.LinAlgError):
     """A matrix that the operation cannot take."""
 
@@ -83,6 +99,10 @@ class NoRuleError(Error, TypeError, NotImplementedError):
 
 class MissingNameError(NoRuleError, AttributeError):
     """A NumPy name that `devicerules.numpy` lacks."""
+
+
+class RangeError(Error, OverflowError):
+    """A Python number that its dtype cannot hold."""
 
 
 class TracerError(Error, TypeError):

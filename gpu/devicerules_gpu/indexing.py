@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from devicerules_gpu import shapes
-from devicerules_gpu.errors import BadIndexError
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, BadIndexError, Error
 from devicerules_gpu.shapes import Shape
 
 Key = tuple[int | range | None, ...]
@@ -113,13 +113,27 @@ def resolve(shape: Shape, key: tuple[Any, ...]) -> Key:
         else:
             length = shape[axis]
             if type(item) is slice:
-                resolved.append(range(length)[item])
+                resolved.append(_span(length, item))
             elif -length <= (position := operator.index(item)) < length:
                 resolved.append(position % length)
             else:
                 raise out_of_range(position, axis, length)
             axis += 1
     return tuple(resolved)
+
+
+def _span(length: int, item: slice) -> range:
+    try:
+        return range(length)[item]
+    except Error:
+        raise
+    except TypeError:
+        raise ArgumentTypeError(
+            f"indexing: the bounds of a slice must be integers or None, not those of {item}.",
+            "Divide with //, or convert with int().",
+        ) from None
+    except ValueError:
+        raise ArgumentError("indexing: the step of a slice cannot be zero.") from None
 
 
 def as_slices(key: Key) -> tuple[Any, ...]:

@@ -1,10 +1,10 @@
 """Where the elements of a view lie in a flat buffer."""
 
-from math import prod
-from typing import NamedTuple
+from math import isqrt, prod
+from typing import Any, NamedTuple
 
-from devicerules_gpu.indexing import Key, Step, diagonal_span
-from devicerules_gpu.shapes import Shape, row_major
+from devicerules_gpu.indexing import Key, Step, diagonal_span, shape_after
+from devicerules_gpu.shapes import Shape, inverse, row_major
 
 
 class Layout(NamedTuple):
@@ -17,6 +17,11 @@ class Layout(NamedTuple):
     @staticmethod
     def dense(shape: Shape) -> "Layout":
         return Layout(shape, row_major(shape))
+
+    @staticmethod
+    def of(array: Any) -> "Layout":
+        """That of an array with NumPy's `strides`."""
+        return Layout(array.shape, tuple([stride // array.dtype.itemsize for stride in array.strides]))
 
     @property
     def contiguous(self) -> bool:
@@ -78,3 +83,59 @@ class Layout(NamedTuple):
             left //= n
             stride *= n
         return Layout(shape, tuple(reversed(strides)), self.offset)
+
+    def path(self, base: Shape) -> tuple[Step, ...] | None:
+        """Steps that lead from a dense array of shape `base` to this view of it; None if none are found.
+
+        Their number depends on the rank alone, and only the last can be a broadcast.
+        """
+        if 0 in self.shape:
+            return ("reshape", (prod(base),)), ("slice", (range(0),)), ("reshape", self.shape)
+        axes = [k for k, n in enumerate(self.shape) if n > 1 and self.strides[k]]
+        axes.sort(key=lambda k: -abs(self.strides[k]))
+        first = self.offset + sum(min(self.strides[k], 0) * (self.shape[k] - 1) for k in axes)
+        steps = _carved(prod(base), first, [(self.shape[k], abs(self.strides[k])) for k in axes])
+        if steps is None:
+            return None
+        steps += [
+            ("slice", tuple([range(self.shape[k])[:: 1 if self.strides[k] > 0 else -1] for k in axes])),
+            ("transpose", inverse(axes)),
+            ("reshape", tuple([n if k in axes else 1 for k, n in enumerate(self.shape)])),
+            ("broadcast", self.shape),
+        ]
+        needed, shape = [], base
+        for step in steps:
+            whole = {"slice": tuple(map(range, shape)), "transpose": tuple(range(len(shape)))}
+            if step[1] != whole.get(step[0], shape):
+                needed.append(step)
+                shape = shape_after(shape, step)
+        return tuple(needed)
+
+
+def _carved(size: int, first: int, axes: list[tuple[int, int]]) -> list[Step] | None:
+    """Steps that cut these axes, each a length and a stride, out of `size` elements, the widest first.
+
+    Each splits the last axis into rows, which are narrow enough to fit and wide enough for the other axes.
+    """
+    steps: list[Step] = [("reshape", (size,))]
+    done: Shape = ()
+    for k, (length, stride) in enumerate(axes[:-1]):
+        span, needed = (length - 1) * stride, 1 + sum((n - 1) * step for n, step in axes[k + 1 :])
+        width = _largest_divisor(stride, size - span)
+        if width < needed:
+            return None
+        start, whole = min(first, size - span - width), tuple(map(range, done))
+        steps += [
+            ("slice", (*whole, range(start, start + span + width))),
+            ("reshape", (*done, span // width + 1, width)),
+            ("slice", (*whole, range(0, span // width + 1, stride // width), range(width))),
+        ]
+        done, size, first = (*done, length), width, first - start
+    last = range(first, size, axes[-1][1])[: axes[-1][0]] if axes else first
+    return [*steps, ("slice", (*map(range, done), last))]
+
+
+def _largest_divisor(n: int, limit: int) -> int:
+    if n <= limit:
+        return n
+    return max(d for k in range(1, isqrt(n) + 1) if n % k == 0 for d in (k, n // k) if d <= limit)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import scope, trees
+from devicerules import orders, scope, trees
 from devicerules.context import context
 from devicerules.primitive import Traced, Value, carries_gradient, mixed_devices, spec_of
-from devicerules.tracer import Number, Store, Tracer, is_array, like_of, plain, read, wrap, wrap_array
+from devicerules.tracer import Tracer, is_array, kind_of, like_of, plain, read, wrap, wrap_array
 from devicerules.vocabulary import op
 from devicerules_gpu.devices import Device
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
@@ -48,7 +48,7 @@ class Entrance:
             if not activate or not isinstance(leaf, (float, complex, np.inexact)):
                 return leaf
             like = scalar_spec(leaf, self.device)
-            return (Number if type(leaf) is float else Tracer)(activate(scalar(leaf, like), like))
+            return kind_of(leaf)(activate(scalar(leaf, like), like))
         elif is_array(leaf):
             value = read(leaf) if isinstance(leaf, Tracer) or context.device else self._held(plain(leaf))
             carries_gradient(value)  # raises if it has escaped from an earlier call
@@ -62,7 +62,7 @@ class Entrance:
         like = spec_of(value)
         if activate and like.dtype.kind in "fc":
             value = activate(value, like)
-        return Number(value) if type(leaf) is Number else Tracer(value, None if like.shape else Store(value))
+        return orders.laid_like(kind_of(leaf)(value), leaf)
 
     def _held(self, array: Value) -> Value:
         if type(array) is not np.ndarray:
@@ -100,7 +100,7 @@ def like_input(derivative: Value, leaf: Any) -> Any:
     """A derivative of its own, with the type of the argument that it belongs to."""
     if context.device is None and scope.is_scalar(leaf) and isinstance(derivative, (np.ndarray, np.generic)):
         return type(leaf)(derivative)
-    return Number(derivative) if type(leaf) is Number else wrap_array(derivative)
+    return kind_of(leaf)(derivative) if context.device is not None else wrap_array(derivative)
 
 
 def matching(what: str, tree: Any, structure: trees.Structure) -> list[Any]:

@@ -13,7 +13,7 @@ from devicerules.context import context
 from devicerules.joint import record_jointly
 from devicerules.primitive import NUMBERS, Value, detached
 from devicerules.tape import Record, Tape, Variable
-from devicerules.tracer import Number, Tracer, is_array, next_time, read
+from devicerules.tracer import Tracer, is_array, kind_of, next_time, read
 from devicerules_gpu.errors import Line, TracerError, users_line
 
 
@@ -37,7 +37,7 @@ class _Stretch:
     def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, tape: Tape) -> None:
         leaves, self.structure = trees.flatten((args, kwargs))
         self.inputs = [
-            (x, None) if scope.is_scalar(x) or not is_array(x) else (read(x), _kind(x)) for x in leaves
+            (x, None) if scope.is_scalar(x) or not is_array(x) else (read(x), kind_of(x)) for x in leaves
         ]
         self.f, self.tape, self.device, self.line = f, tape, scope.device_of(leaves), users_line()
 
@@ -61,7 +61,7 @@ class _Stretch:
     def _results(self, arguments: list[Any]) -> tuple[list[Any], trees.Structure]:
         args, kwargs = self.structure.unflatten(arguments)
         leaves, structure = trees.flatten(self.f(*args, **kwargs))
-        return [_kind(x)(read(x)) if isinstance(x, Tracer) else x for x in leaves], structure
+        return [kind_of(x)(read(x)) if isinstance(x, Tracer) else x for x in leaves], structure
 
     def _made(self, leaves: list[Any], records: dict[int, Record]) -> list[int]:
         """Which of the results this stretch made."""
@@ -81,7 +81,7 @@ class _Stretch:
         escaped = functools.partial(_escaped, self.line)
         self.tape.records.update({slot: (record[0], escaped, ()) for slot, record in records.items()})
         for k, variable in zip(self.made, record_jointly(self.tape, values, self.reads, self._walk)):
-            leaves[k] = _kind(leaves[k])(variable)
+            leaves[k] = kind_of(leaves[k])(variable)
         return structure.unflatten(leaves)
 
     def _walk(self, backward: Backward, cotangents: dict[int, Value]) -> None:
@@ -117,10 +117,6 @@ def _escaped(line: Line, backward: Backward, cotangent: Any) -> None:
         "Return it, and do the write or the append outside.",
         line,
     )
-
-
-def _kind(x: Any) -> type[Tracer]:
-    return Number if type(x) is Number else Tracer
 
 
 def _reads(records: dict[int, Record]) -> set[int]:

@@ -52,7 +52,7 @@ def custom_rule(f: Function, pullback: Function, pushforward: Function | None = 
 def _shown(value: Value, weak: bool) -> Any:
     if isinstance(value, Traced):
         return Number(value) if weak else Tracer(value)
-    return float(value) if weak and spec_of(value).device is CPU else unwritable(value)
+    return value.item() if weak and spec_of(value).device is CPU else unwritable(value)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.orders import following
 from devicerules.primitive import ARITHMETIC, Rule, Value
 from devicerules.tape import Tape, Variable
 from devicerules.tracer import Tracer, View
@@ -48,7 +49,8 @@ def unary(name: str, general: Function) -> Function:
         if type(a) is not Variable or rest or options or not (like := a.like).light or not a.level.quick:
             return general(x, *rest, **options)
         result = native(value) if type(value := a.value) is np.ndarray else compute(value)
-        return _recorded(a.level, result, like, None, ((a.slot, pullback, save((value,), result, 0)),))
+        y = _recorded(a.level, result, like, None, ((a.slot, pullback, save((value,), result, 0)),))
+        return following(y, (x,)) if x._permuted else y
 
     return function
 
@@ -74,7 +76,8 @@ def arithmetic(name: str, general: Function, reflected: bool) -> Function:
         result = compute(*pair)
         own = (a.slot, pull_own, save_own(pair, result, 0))
         edges = (own,) if b is None else (own, (b.slot, pull_other, save_other(pair, result, 0)))
-        return _recorded(tape, result, like, None, edges)
+        z = _recorded(tape, result, like, None, edges)
+        return following(z, (x, y)) if x._permuted else z
 
     return method
 

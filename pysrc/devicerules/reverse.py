@@ -12,7 +12,7 @@ from devicerules.boundary import Entrance, Result
 from devicerules.context import context
 from devicerules.primitive import Traced, Value, detached, spec_of
 from devicerules.tape import Tape, Variable
-from devicerules.tracer import Number, Tracer, is_array, read
+from devicerules.tracer import Tracer, is_array, kind_of, read
 from devicerules.vocabulary import op
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 from devicerules_gpu.spec import Spec
@@ -215,6 +215,6 @@ def stop_gradient(tree: Any) -> Any:
     def stopped(leaf: Any) -> Any:
         if not isinstance(leaf, Tracer):
             return leaf
-        return (Number if type(leaf) is Number else Tracer)(detached(read(leaf)))
+        return kind_of(leaf)(detached(read(leaf)))
 
     return trees.map_leaves(stopped, tree)

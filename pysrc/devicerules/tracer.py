@@ -6,27 +6,36 @@ the whole of it is read, since from then on a tape may have saved it. Reading a 
 """
 
 import itertools
+import sys
+from collections.abc import Callable
+from functools import cache
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from devicerules.advice import dropped_gradient
 from devicerules.context import context
-from devicerules.primitive import Traced, Value, carries_gradient, spec_of
+from devicerules.copies import Writes
+from devicerules.primitive import Differentiated, Traced, Value, carries_gradient, spec_of
 from devicerules.vocabulary import op
-from devicerules_gpu.devices import device_of_type
-from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError
+from devicerules_gpu.devices import CPU, device_of_type
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError, in_library
 from devicerules_gpu.indexing import WHOLE, Index, Step
-from devicerules_gpu.shapes import Shape
+from devicerules_gpu.layout import Layout
+from devicerules_gpu.shapes import Shape, inverse
 from devicerules_gpu.spec import Spec
 
 next_time = itertools.count(1).__next__
+
+PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
+"""What a `Number` stands for, by the kind of its dtype."""
 
 
 class Store:
     """The contents of an array, shared with its views."""
 
-    __slots__ = ("borrowed", "private", "value", "version")
+    __slots__ = ("borrowed", "layout", "private", "value", "version", "writes")
 
     def __init__(self, value: Value, borrowed: bool = False) -> None:
         self.value, self.private = value, False
@@ -34,6 +43,9 @@ class Store:
         """The time of the last write, if there was one."""
         self.borrowed = borrowed
         """The value is the user's plain array, which they may overwrite at any time."""
+        self.layout: Layout | None = None
+        """Where NumPy would have the elements, if it would leave gaps between them."""
+        self.writes: Writes | None = None
 
     def current(self) -> Value:
         """The value, for an operation that keeps no reference to it."""
@@ -50,38 +62,75 @@ class Store:
 
 
 class Window(Store):
-    """What traced integers pick out of an array, as in `x[argmax(y)]`. NumPy gives a view there, so this
-    reads that array when it has changed, and writes back to it."""
+    """A view in NumPy that no path describes, such as `x[argmax(y)]` or `z.real`. It reads the whole
+    array again when that has changed, and writes back to it."""
 
-    def __init__(self, whole: "Tracer", index: Index) -> None:
-        self.whole, self.index, self.private, self.borrowed = whole, index, False, False
-        self._cached = select(whole, index), self.version
+    def __init__(
+        self,
+        whole: "Tracer",
+        look: Callable[["Tracer"], Value],
+        put: Callable[[Value], tuple[Value, Index]],
+    ) -> None:
+        self.whole, self.look, self.put = whole, look, put
+        self.private, self.borrowed, self.layout = False, False, None
+        outer = whole._shared()
+        self.root: Store = outer.root if type(outer) is Window else outer
+        self._cached = look(whole), self.version
+        self._held = False
+        self.seen: int = _check_writes(whole)
+
+    @property
+    def writes(self) -> Writes | None:  # type: ignore[override]
+        return self.root.writes
 
     @property
     def version(self) -> int:  # type: ignore[override]
-        return self.whole._shared().version
+        return self.root.version
 
     @property
     def value(self) -> Value:
-        if context.forgetting or self.whole._shared().borrowed:
-            return select(self.whole, self.index)
-        if self._cached[1] != self.version:
-            self._cached = select(self.whole, self.index), self.version
+        if self._held:
+            return self._cached[0]
+        always = context.forgetting or self.root.borrowed
+        store: Store = self
+        stale: list[Window] = []
+        while type(store) is Window and (always or store._cached[1] != store.version):
+            stale.append(store)
+            store = store.whole._shared()
+        try:
+            for window in reversed(stale):  # outermost first, so that a long chain needs no recursion
+                version = -1 if always else window.version
+                window._cached, window._held = (window.look(window.whole), version), True
+        finally:
+            for window in stale:
+                window._held = False
         return self._cached[0]
-
-    def replace(self, value: Value, private: bool) -> None:
-        write(self.whole, "setindex", value, self.index)
 
 
 class Tracer:
     __slots__ = ("_store", "_value")
+    _writable = True
+    _permuted = False
+    """Whether NumPy might have its axes in memory in another order than C's."""
 
     def __init__(self, value: Value, store: Store | None = None) -> None:
         self._value = value  # None when reading takes more than this
         self._store = store  # made on demand; a 0-d tracer without one is a scalar, which nothing can change
 
-    def __repr__(self) -> str:
-        return f"Tracer({self._like})"
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks for this, so that a user's `isinstance(x, np.ndarray)` takes its usual branch.
+
+        Array libraries, which would go on to read its memory, get the truth. So does anyone after the call.
+        """
+        if context.device is None or in_library(sys._getframe(1)):
+            return type(self)
+        like = self._like
+        if type(self) is Number:
+            return PYTHON_TYPES[like.dtype.kind]
+        if like.device is CPU:
+            return like.dtype.type if is_immutable(self) else np.ndarray
+        return type(like.device.empty((0,), like.dtype))
 
     @property
     def _like(self) -> Spec:
@@ -92,9 +141,10 @@ class Tracer:
         store = self._shared()
         if store.borrowed:
             return _secured(store.value)
+        _check_writes(self)
         store.private = False
         # A checkpoint that runs again must come through here, to notice a write since its first run.
-        if type(store) is not Window and not (context.tape and context.tape.checkpoints):
+        if type(store) is not Window and not _has_checkpoints():
             self._value = store.value
         return store.current()
 
@@ -110,14 +160,17 @@ class Tracer:
 class View(Tracer):
     """A base and a path. It reads the base when it is used, so it sees every write."""
 
-    __slots__ = ("_base", "_cached", "_index", "_shape", "_version")
+    __slots__ = ("_base", "_cached", "_index", "_permuted", "_seen", "_shape", "_version", "_writable")
     _store: Store
+    _base: Tracer
+    _index: Index
 
     def __init__(self, of: Tracer, index: Index, shape: Shape) -> None:
-        base, path = of._path()
-        self._base, self._index, self._shape = base, path.then(index), shape
-        self._value, self._store, self._version = None, base._shared(), -1
+        self._base, self._index = located(of, index)
+        self._shape, self._permuted, self._writable = shape, of._permuted, of._writable
+        self._value, self._store, self._version = None, self._base._shared(), -1
         self._cached: Value = None
+        self._seen: int = _check_writes(of) if self._store.writes else 0
 
     @property
     def _like(self) -> Spec:
@@ -128,6 +181,7 @@ class View(Tracer):
         if store.borrowed or context.forgetting:
             return _selected(self._base, self._index)
         if self._version != store.version:
+            _check_writes(self)
             self._cached, self._version = _selected(self._base, self._index), store.version
         return self._cached
 
@@ -136,7 +190,8 @@ class View(Tracer):
 
 
 class Number(Tracer):
-    """A traced Python float. Like a float, it takes the precision of the array that it meets."""
+    """A traced Python number, whose dtype tells of which type. It takes the precision of the array that
+    it meets."""
 
     __slots__ = ()
 
@@ -157,6 +212,25 @@ def is_array(x: Any) -> bool:
 def like_of(x: Any) -> Spec:
     """The spec of a tracer or a plain array, without reading it."""
     return x._like if isinstance(x, Tracer) else spec_of(x)
+
+
+def is_immutable(x: Tracer) -> bool:
+    """Whether NumPy would have a scalar here, not an array."""
+    return type(x) is Number or (x._store is None and not x._value.shape)
+
+
+def kind_of(x: Any) -> Callable[[Value], Tracer]:
+    """What makes a tracer that is a Python number, a NumPy scalar or an array, as `x` is."""
+    if type(x) is np.ndarray:
+        return _array
+    if type(x) in (Number, float, complex):
+        return Number
+    scalar = is_immutable(x) if isinstance(x, Tracer) else isinstance(x, np.generic)
+    return Tracer if scalar else _array
+
+
+def _array(value: Value) -> Tracer:
+    return Tracer(value, None if value.shape else Store(value))
 
 
 def wrap(value: Value) -> Any:
@@ -180,14 +254,26 @@ def plain(x: Any) -> Value:
     """A device's array as the primitives can take it."""
     if type(x) is np.ndarray and x.dtype.isbuiltin and x.dtype.kind in "biufc":
         return x
-    if isinstance(x, np.ndarray):
-        if isinstance(x, np.matrix) or hasattr(x, "mask") or x.dtype.kind not in "biufc":
-            raise ArgumentTypeError(
-                f"A {type(x).__name__} of dtype {x.dtype} is not an ordinary numeric array.",
-                "Convert it with np.asarray, and use xp.where in place of a mask.",
-            )
-        return np.asarray(x) if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
-    return x
+    if not isinstance(x, np.ndarray):
+        return x
+    if x.dtype.kind not in "biufc":
+        raise ArgumentTypeError(
+            f"An array of dtype {x.dtype} holds no numbers that can be computed with.",
+            "Cast numbers with astype(float), and turn labels into integers or a mask beforehand.",
+        )
+    if hasattr(x, "mask") or _has_own_arithmetic(type(x)):  # type: ignore[arg-type]
+        raise ArgumentTypeError(
+            f"A {type(x).__name__} has arithmetic of its own, which a traced array would not follow.",
+            "Convert it with np.asarray, and use xp.where in place of a mask.",
+        )
+    return np.asarray(x) if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+
+
+@cache
+def _has_own_arithmetic(kind: type) -> bool:
+    operators = "add sub mul truediv floordiv mod pow matmul".split()
+    names = ["array_ufunc", "array_function", "neg", *operators, *(f"r{name}" for name in operators)]
+    return any(getattr(kind, f"__{name}__") is not getattr(np.ndarray, f"__{name}__") for name in names)
 
 
 def read(x: Any) -> Value:
@@ -203,18 +289,37 @@ def _secured(array: Value) -> Value:
     return spec_of(array).device.snapshot(array) if context.device else array
 
 
+def located(x: Tracer, index: Index) -> tuple[Tracer, Index]:
+    """The base of `x`, and what `index` into `x` is there."""
+    base, path = x._path()
+    if not path.steps:
+        return base, index
+    index = path.then(index)
+    # A path must not grow with a loop, and a part of a broadcast must cost no more than that part.
+    count = len(index.steps)
+    if (count > 8 and count > 8 + 3 * len(x._like.shape)) or (count > 1 and _repeats(path)):
+        shape = base._like.shape
+        layout = Layout.dense(shape).follow(index.steps)
+        if layout is not None and (steps := layout.path(shape)) is not None:
+            return base, Index(steps, index.arrays)
+    return base, index
+
+
 def select(x: Tracer, index: Index) -> Value:
     """The present value of `x` at `index`, at the cost of that part alone."""
-    base, path = x._path()
-    return _selected(base, path.then(index))
+    _check_writes(x)
+    return _selected(*located(x, index))
 
 
 def _selected(base: Tracer, index: Index) -> Value:
     steps, store = index.steps, base._shared()
     if _repeats(index):  # so no index can stand for it
-        value = _follow(read(base), steps)
+        first = [kind for kind, _ in steps].index("broadcast")
+        value = _follow(_selected(base, Index(steps[:first])), steps[first:])
         return op.getindex(value, Index((), index.arrays)) if index.arrays else value
     value = store.current()
+    if index.row is None and "reshape" in dict(steps):
+        value = _reshapeable(store, value, steps)
     if index.arrays:
         return op.getindex(value, index)
     if index.row is not None or (len(steps) > 1 and prod(index.viewed(value.shape)) < prod(value.shape)):
@@ -224,6 +329,23 @@ def _selected(base: Tracer, index: Index) -> Value:
     if store.borrowed and context.graph is None:
         return _secured(value)
     return op.copy(value) if store.private else value
+
+
+def _reshapeable(store: Store, value: Value, steps: tuple[Step, ...]) -> Value:
+    """The store's value, copied once and for all if each read through these steps would copy it."""
+    data = value
+    while isinstance(data, Differentiated):
+        data = data.value
+    if not hasattr(data, "strides") or data.flags.c_contiguous or Layout.of(data).follow(steps):
+        return value
+    if type(store) is Window or store.borrowed or context.forgetting or _has_checkpoints():
+        return value
+    store.value = op.copy(value)
+    return store.value
+
+
+def _has_checkpoints() -> bool:
+    return bool(context.tape and context.tape.checkpoints)
 
 
 def _repeats(index: Index) -> bool:
@@ -239,22 +361,52 @@ def _follow(value: Value, steps: tuple[Step, ...]) -> Value:
 
 def write(x: Tracer, word: str, value: Value, index: Index) -> None:
     """Apply the update `word` to `x`. The value has the dtype of `x` and fits what `index` selects."""
-    base, path = x._path()
-    store, index = base._shared(), path.then(index)
-    if store.borrowed:
-        raise plain_target()
-    if _repeats(index):
-        raise ArgumentError("assignment: a broadcast view is read-only.", "Write to its copy().")
-    old = store.value
-    if word == "setindex" and not index.steps and not index.arrays and hasattr(value, "shape"):
-        store.replace(op.broadcast(value, old.shape), private=False)
-    elif word in ("setindex", "addindex"):
-        in_place = op.set_in_place if word == "setindex" else op.add_in_place
-        store.replace((in_place if store.private else getattr(op, word))(old, value, index), private=True)
-    else:  # their pullbacks save the result
-        counts_itself = () if word == "mulindex" else (True,)
-        store.replace(getattr(op, word)(old, value, index, *counts_itself), private=False)
+    writer = x
+    while True:
+        if not x._writable:
+            raise ArgumentError("assignment: this view is read-only, as in NumPy.", "Write to its copy().")
+        base, index = located(x, index)
+        store = base._shared()
+        if store.borrowed:
+            raise plain_target()
+        new, private = _updated(store, word, value, index)
+        if type(store) is not Window:
+            break
+        x, word, (value, index) = store.whole, "setindex", store.put(new)
+    store.replace(new, private)
     base._value = None
+    if store.writes or base._like.device.name == "mlx":
+        store.writes = store.writes or Writes(base, new.shape)
+        store.writes.add(writer, index.steps)
+
+
+def _updated(store: Store, word: str, value: Value, index: Index) -> tuple[Value, bool]:
+    """The store's next value, and whether nothing else refers to that."""
+    old = store.value
+    if word == "setindex" and index.row is None and not index.arrays and hasattr(value, "shape"):
+        if not index.steps:
+            return op.broadcast(value, old.shape), False
+        if len(index.steps) == 1 and index.steps[0][0] == "transpose" and value.shape:
+            return op.broadcast(op.transpose(value, inverse(index.steps[0][1])), old.shape), False
+    if word in ("setindex", "addindex"):
+        in_place = op.set_in_place if word == "setindex" else op.add_in_place
+        return (in_place if store.private else getattr(op, word))(old, value, index), True
+    counts_itself = () if word == "mulindex" else (True,)
+    return getattr(op, word)(old, value, index, *counts_itself), False  # their pullbacks save the result
+
+
+def _check_writes(x: Tracer) -> int:
+    """Warn if `x` has seen a write that it would not have on MLX. Return how many there have been."""
+    store = x._shared()
+    if (writes := store.writes) is None:
+        return 0
+    if type(x) is View:
+        x._seen = writes.check_view(x, () if type(store) is Window else x._index.steps, x._seen)
+        return x._seen
+    if type(store) is Window:
+        store.seen = writes.check_view(x, (), store.seen)
+        return store.seen
+    return writes.check_whole()
 
 
 def unwritable(value: Any) -> Any:
@@ -277,11 +429,7 @@ def concrete(x: Any, use: str) -> Value:
     """The device's own array behind `x`, for a use that no gradient can follow."""
     value = read(x)
     if carries_gradient(value):
-        raise TracerError(
-            f"{use} would drop the gradient of a traced array ({spec_of(value)}).",
-            "Use devicerules.numpy: its functions take lists too, and xp.zeros(...) gives a buffer. "
-            "If no gradient is wanted, pass dr.stop_gradient(x).",
-        )
+        raise dropped_gradient(use, spec_of(value))
     if isinstance(value, Traced):
         raise value.level.unknown(use, value)
     return value

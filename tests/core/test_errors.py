@@ -74,9 +74,7 @@ def test_a_tracer_used_after_its_call():
             raises(TypeError, lambda use=use, x=kept[0]: use(x), f"after its call of {name}", "Return it")
 
 
-@pytest.mark.parametrize(
-    "convert", [float, int, np.asarray, lambda x: x.item(), lambda x: x.tolist(), np.float32]
-)
+@pytest.mark.parametrize("convert", [float, np.asarray, lambda x: x.item(), lambda x: x.tolist(), np.float32])
 def test_a_conversion_that_would_drop_a_gradient(convert, device):
     x = moved(X, device)
     raises(

@@ -127,7 +127,7 @@ def test_positional_arguments_are_numpys():
         lambda x: xp.pad(x, 1, "edge", constant_values=1),
         lambda x: xp.nan_to_num(x, copy=False),
         lambda x: xp.histogram(x, "auto"),
-        lambda x: xp.sin(x, casting="unsafe"),
+        lambda x: xp.sin(x, signature="d->d"),
         lambda x: np.emath.sqrt(x),
     ],
 )

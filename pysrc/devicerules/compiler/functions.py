@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import scope, trees
+from devicerules import orders, scope, trees
 from devicerules.boundary import scalar_spec
 from devicerules.compiler.explanation import Explanation
 from devicerules.compiler.graph import Graph, Node
 from devicerules.compiler.targets import Computation, explained, runnable
 from devicerules.context import context
-from devicerules.numpy._views import is_immutable
 from devicerules.primitive import Value, mixed_devices, spec_of
-from devicerules.tracer import Number, Store, Tracer, concrete, is_array, like_of, plain, read
+from devicerules.tracer import Number, Store, Tracer, concrete, is_array, is_immutable, like_of, plain, read
 from devicerules_gpu.devices import CPU, Device, device_of_type
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 from devicerules_gpu.kernels.cpu.workspace import Workspaces
@@ -52,7 +51,7 @@ class _Trace:
             node = graph.input(scalar_spec(leaf, self.device))
             return Number(node) if type(leaf) is float else Tracer(node)
         node = graph.input(like_of(leaf if isinstance(leaf, Tracer) else plain(leaf)))
-        return Tracer(node, Store(node))
+        return orders.laid_like(Tracer(node, Store(node)), leaf)
 
     def _record(self, f: Callable[..., Any], structure: trees.Structure, arguments: list[Any]) -> None:
         args, kwargs = structure.unflatten(arguments)
@@ -81,7 +80,7 @@ class _Trace:
         k = len(self.outputs)
         self.outputs.append(self._node(x))
         if self.device is CPU and type(x) is Number:
-            return lambda outputs, leaves: float(outputs[k])
+            return lambda outputs, leaves: outputs[k].item()
         if self.device is CPU and isinstance(x, Tracer) and is_immutable(x):
             return lambda outputs, leaves: outputs[k][()]
         return lambda outputs, leaves: outputs[k]
@@ -172,7 +171,7 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
         arrays = []
         for leaf in leaves:
             if type(leaf) is np.ndarray:
-                parts += (leaf.shape, leaf.dtype)
+                parts += (leaf.shape, leaf.dtype, leaf.flags.c_contiguous or leaf.strides)
                 arrays.append(leaf if leaf.dtype.isnative else plain(leaf))
             elif (device := device_of_type(type(leaf))) and device is not CPU:
                 parts += (leaf.shape, leaf.dtype, device)

@@ -9,6 +9,8 @@ import numpy as _np
 
 from devicerules.numpy import (
     _arranging,
+    _calls,
+    _conversions,  # noqa: F401  (equips the tracers)
     _creation,
     _elementwise,
     _hooks,  # noqa: F401  (equips the tracers)
@@ -41,7 +43,9 @@ for _module in (
     _arranging, _creation, _elementwise, _indexing, _joining, _polynomials, _products,
     _reductions, _sampled, _scans, _searching, _statistics, _taking, _vectors, _views,
 ):  # fmt: skip
-    _exports |= {name: getattr(_module, name) for name in _module.__all__}
+    _exports |= _calls.published(_module, __name__)
+for _module in (fft, linalg):
+    vars(_module).update(_calls.published(_module, _module.__name__))
 for _prefix, _functions in {
     "numpy": {name: x for name, x in _exports.items() if name not in _SHARED},
     "numpy.fft": {name: getattr(fft, name) for name in fft.__all__},

@@ -77,8 +77,7 @@ def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
 
 
 def ascontiguousarray(a: Any, dtype: Any = None, *, like: Any = None) -> Any:
-    """Always a copy."""
-    return xp.array(a, dtype, ndmin=1, like=like)
+    return xp.array(a, dtype, copy=None, order="C", ndmin=1, like=like)
 
 
 def diagflat(v: Any, k: int = 0) -> Any:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from devicerules import trees
 from devicerules.context import context
 from devicerules.numpy._operands import array_of, arrays, axes_of, home, inexact
 from devicerules.primitive import Traced, detached, spec_of
@@ -46,7 +47,7 @@ def composition(function: F) -> F:
 
 
 def _released(result: Any, given: tuple[Any, ...], plain: bool) -> Any:
-    if isinstance(result, (tuple, list)):
+    if not isinstance(result, Tracer) and isinstance(result, (tuple, list)):
         parts = [_released(part, given, plain) for part in result]
         return getattr(result, "_make", type(result))(parts)
     if not isinstance(result, Tracer):
@@ -68,9 +69,9 @@ def floating(x: Any) -> Any:
     return Tracer(inexact(array_of("", x)))
 
 
-def common(*arguments: Any) -> list[Any]:
-    """Tracers of one dtype."""
-    return [Tracer(value) for value in arrays("", *arguments)]
+def common(*arguments: Any, weak: bool = True) -> list[Any]:
+    """Tracers of one dtype. With `weak`, Python numbers adapt to the arrays."""
+    return [Tracer(value) for value in arrays("", *arguments, weak=weak)]
 
 
 def constant(x: Any) -> Any:
@@ -80,6 +81,14 @@ def constant(x: Any) -> Any:
 def on_host(x: Any, use: str) -> np.ndarray:
     """An argument that decides a shape."""
     return np.asarray(concrete(x, use) if isinstance(x, Tracer) else x)
+
+
+def known_on_host(x: Any) -> np.ndarray | None:
+    """The data of an argument that needs checking; None if looking at it would cost a wait, or cannot be."""
+    leaves, structure = trees.flatten(x)
+    values = [detached(read(leaf)) if isinstance(leaf, Tracer) else leaf for leaf in leaves]
+    known = all(isinstance(value, (int, float, complex, range, np.ndarray, np.generic)) for value in values)
+    return np.asarray(structure.unflatten(values)) if known else None
 
 
 def cut(x: Any, axis: int, *span: int | None) -> Any:

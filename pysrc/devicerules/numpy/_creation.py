@@ -1,9 +1,11 @@
 """New arrays. They go to the device of `like=`; without it, to that of the running transform's inputs."""
 
+import operator
 from typing import Any
 
 import numpy as np
 
+from devicerules import orders
 from devicerules.context import context
 from devicerules.numpy._operands import (
     array_of,
@@ -13,12 +15,11 @@ from devicerules.numpy._operands import (
     home,
     operands,
     shape_of,
-    unsupported,
     upload,
 )
-from devicerules.numpy._views import diagonal, viewable
-from devicerules.primitive import NUMBERS, mixed_devices, spec_of
-from devicerules.tracer import Tracer, concrete, is_array, like_of, read, wrap, wrap_array
+from devicerules.numpy._views import diagonal, is_fortran, reshape, transpose, viewable
+from devicerules.primitive import NUMBERS, Value, mixed_devices, spec_of
+from devicerules.tracer import Tracer, concrete, is_array, is_immutable, like_of, read, wrap, wrap_array
 from devicerules.vocabulary import aligned, op
 from devicerules_gpu import devices, shapes
 from devicerules_gpu.devices import CPU, Device
@@ -36,8 +37,26 @@ def _device(like: Any, device: str | None = None) -> Device:
     return (context.device or CPU) if like is None else like_of(like).device
 
 
-def _spec(name: str, shape: Any, dtype: Any, order: str | None, device: Device) -> Spec:
-    unsupported(name, order=order == "F")
+def _ordered(name: str, value: Value, order: str | None, model: Any = None) -> Any:
+    """A new array in this order. "K" and "A" take theirs from `model`."""
+    x, rank = wrap_array(value), len(value.shape)
+    has_model = is_array(model) and len(model.shape) == rank
+    if order in ("K", "k"):
+        return (
+            orders.in_order(x, orders.order_of(model)) if has_model and orders.may_be_permuted(model) else x
+        )
+    if order != "C" and is_fortran(name, model if has_model else x, order):
+        return orders.in_order(x, tuple(range(rank))[::-1])
+    return x
+
+
+def _has_order(x: Any, order: str) -> bool:
+    if order in ("K", "A", "k", "a"):
+        return True
+    return orders.layout_of(transpose(x) if is_fortran("array", x, order) else x).contiguous
+
+
+def _spec(name: str, shape: Any, dtype: Any, device: Device) -> Spec:
     lengths = shape_of(shape)
     if min(lengths, default=0) < 0:
         raise ArgumentError(f"{name}: the shape {lengths} has a negative length.")
@@ -47,13 +66,13 @@ def _spec(name: str, shape: Any, dtype: Any, order: str | None, device: Device) 
 def zeros(
     shape: Any, dtype: Any = None, order: str = "C", *, device: str | None = None, like: Any = None
 ) -> Any:
-    return wrap_array(op.full(0, _spec("zeros", shape, dtype, order, _device(like, device))))
+    return _ordered("zeros", op.full(0, _spec("zeros", shape, dtype, _device(like, device))), order)
 
 
 def ones(
     shape: Any, dtype: Any = None, order: str = "C", *, device: str | None = None, like: Any = None
 ) -> Any:
-    return wrap_array(op.full(1, _spec("ones", shape, dtype, order, _device(like, device))))
+    return _ordered("ones", op.full(1, _spec("ones", shape, dtype, _device(like, device))), order)
 
 
 empty = zeros  # uninitialised memory could hold a NaN, which would reach a gradient as 0 * NaN
@@ -69,29 +88,30 @@ def full(
     like: Any = None,
 ) -> Any:
     target = home(fill_value) if like is None and device is None else _device(like, device)
-    (value,), (kind,), _ = operands("full", [fill_value], target)
-    wanted = _spec("full", shape, kind if dtype is None else dtype, order, target)
+    return _ordered("full", _filled(shape, fill_value, dtype, target), order)
+
+
+def _filled(shape: Any, fill_value: Any, dtype: Any, device: Device) -> Value:
+    (value,), (kind,), _ = operands("full", [fill_value], device)
+    wanted = _spec("full", shape, kind if dtype is None else dtype, device)
     if type(value) in NUMBERS:
-        return wrap_array(op.full(op.cast(value, wanted.dtype), wanted))
+        return op.full(op.cast(value, wanted.dtype), wanted)
     if not shapes.fits(value.shape, wanted.shape):
         raise ArgumentError(f"full: a value of shape {value.shape} does not broadcast to {wanted.shape}.")
-    return wrap_array(
-        op.copy(op.broadcast(aligned(op.cast(value, wanted.dtype), len(wanted.shape)), wanted.shape))
-    )
+    return op.copy(op.broadcast(aligned(op.cast(value, wanted.dtype), len(wanted.shape)), wanted.shape))
 
 
 def full_like(
     a: Any, fill_value: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
 ) -> Any:
-    a = viewable("full_like", a)
-    like = like_of(a)
-    return full(
+    like = like_of(a := viewable("full_like", a))
+    value = _filled(
         like.shape if shape is None else shape,
         fill_value,
         like.dtype if dtype is None else dtype,
-        order,
-        like=a,
+        like.device,
     )
+    return _ordered("full_like", value, order, a)
 
 
 def zeros_like(a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None) -> Any:
@@ -116,7 +136,6 @@ def array(
     like: Any = None,
 ) -> Any:
     """A new array. Data on the host is uploaded to the device of `like=` or of the running transform."""
-    unsupported("array", order=order == "F")
     on_host = isinstance(object, (np.ndarray, np.generic))
     target = _device(like, device) if like is not None or device or on_host else home(object)
     wanted = None if dtype is None else dtype_for(dtype, target)
@@ -126,14 +145,16 @@ def array(
         value = upload(np.asarray(object, wanted), target)
     elif (found := like_of(object)).device is not target:
         raise mixed_devices("array", [target, found.device])
-    elif not copy and (wanted is None or wanted == found.dtype) and ndmin <= len(found.shape):
-        return viewable("array", object)
+    elif not copy and (wanted is None or wanted == found.dtype) and _has_order(object, order):
+        same = viewable("array", object)
+        return same if ndmin <= len(found.shape) else reshape(same, shapes.padded(found.shape, ndmin))
     else:
         value = op.copy(read(object))
     if copy is False:
         raise ArgumentError("array: a copy is needed, but copy=False.")
     value = value if wanted is None else op.cast(value, wanted)
-    return wrap_array(op.reshape(value, shapes.padded(value.shape, ndmin)))
+    result = _ordered("array", value, order, object)
+    return result if ndmin <= len(value.shape) else reshape(result, shapes.padded(value.shape, ndmin))
 
 
 def asarray(
@@ -144,8 +165,7 @@ def asarray(
 
 
 def copy(a: Any, order: str = "K") -> Any:
-    unsupported("copy", order=order == "F")
-    return wrap_array(op.copy(array_of("copy", a)))
+    return _ordered("copy", op.copy(array_of("copy", a)), order, a)
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
@@ -154,7 +174,9 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
     cast = op.cast(value, dtype_for(dtype, spec_of(value).device))
     if cast is value and not copy:
         return x
-    return wrap(op.copy(value) if cast is value else cast)
+    if is_immutable(x) if isinstance(x, Tracer) else isinstance(x, np.generic):
+        return wrap(cast[()] if type(cast) is np.ndarray else cast)
+    return _ordered("astype", op.copy(value) if cast is value else cast, "K", x)
 
 
 def arange(
@@ -188,8 +210,8 @@ def eye(
     device: str | None = None,
     like: Any = None,
 ) -> Any:
-    wanted = _spec("eye", (N, N if M is None else M), dtype, "C", _device(like, device))
-    return wrap(op.cast(op.offsets(wanted) == int(k), wanted.dtype))
+    wanted = _spec("eye", (N, N if M is None else M), dtype, _device(like, device))
+    return wrap(op.cast(op.offsets(wanted) == operator.index(k), wanted.dtype))
 
 
 def identity(n: int, dtype: Any = None, *, like: Any = None) -> Any:
@@ -197,7 +219,7 @@ def identity(n: int, dtype: Any = None, *, like: Any = None) -> Any:
 
 
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, like: Any = None) -> Any:
-    wanted = _spec("tri", (N, N if M is None else M), dtype, "C", _device(like))
+    wanted = _spec("tri", (N, N if M is None else M), dtype, _device(like))
     return wrap(op.cast(op.offsets(wanted) <= int(k), wanted.dtype))
 
 
@@ -224,5 +246,5 @@ def diag(v: Any, k: int = 0) -> Any:
         return diagonal(v, k)
     if len(v.shape) != 1:
         raise ArgumentError(f"diag: needs a vector or a matrix, not shape {v.shape}.")
-    square = op.full(0, like_of(v).with_shape((v.shape[0] + abs(k),) * 2))
-    return wrap(op.set_in_place(square, read(v), Index((("diagonal", int(k)),))))
+    square = op.full(0, like_of(v).with_shape((v.shape[0] + abs(k := operator.index(k)),) * 2))
+    return wrap(op.set_in_place(square, read(v), Index((("diagonal", k),))))

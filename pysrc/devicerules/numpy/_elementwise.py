@@ -1,10 +1,13 @@
 """Elementwise functions that are no ufuncs."""
 
-from math import factorial, inf, pi, prod
+import operator
+from math import factorial, inf, nan, pi, prod
 from typing import Any
 
 import numpy as np
 
+from devicerules import orders
+from devicerules.context import context
 from devicerules.numpy._composing import common, composition, floating, require, traced, xp
 from devicerules.numpy._indexing import deliver, nonzero
 from devicerules.numpy._operands import (
@@ -17,11 +20,14 @@ from devicerules.numpy._operands import (
     promoted,
     unsupported,
 )
-from devicerules.primitive import NUMBERS, spec_of
-from devicerules.tracer import Tracer, wrap
+from devicerules.numpy._views import broadcast_to, viewable
+from devicerules.primitive import NUMBERS, Value, spec_of
+from devicerules.tracer import Tracer, Window, is_immutable, kind_of, like_of, plain, read, wrap, wrap_array
 from devicerules.vocabulary import op
 from devicerules_gpu.errors import ArgumentTypeError
-from devicerules_gpu.spec import spec
+from devicerules_gpu.indexing import WHOLE, Index
+from devicerules_gpu.layout import Layout
+from devicerules_gpu.spec import DType, spec
 from devicerules_gpu.updates import identity
 
 __all__ = """allclose angle around array_equal choose clip divmod fix i0 imag isclose iscomplex iscomplexobj
@@ -40,7 +46,7 @@ def where(condition: Any, *branches: Any) -> Any:
     for k in (0, 2) if type(values[1]) in NUMBERS else (0,):  # so that the result's shape and dtype are right
         if type(values[k]) in NUMBERS:
             values[k] = op.full(values[k], spec((), dtype if k else BOOL, given.device))
-    return wrap(op.where(*values))
+    return wrap_array(op.where(*values))
 
 
 def clip(
@@ -62,18 +68,47 @@ def clip(
 
 
 def real(val: Any) -> Any:
-    if isinstance(val, Tracer) and val._like.dtype.kind != "c":
-        return val
-    return wrap(op.real(array_of("real", val)))
+    return _part("real", val)
 
 
 def imag(val: Any) -> Any:
-    x = array_of("imag", val)
-    return wrap(op.imag(x) if spec_of(x).dtype.kind == "c" else op.full(0, spec_of(x)))
+    return _part("imag", val)
+
+
+def _part(name: str, z: Any) -> Any:
+    if type(z) in NUMBERS or isinstance(z, (np.ndarray, np.generic)) and context.device is None:
+        return getattr(z if type(z) in NUMBERS else plain(z), name)
+    scalar = is_immutable(z) if isinstance(z, Tracer) else isinstance(z, np.generic)
+    whole = z if scalar and isinstance(z, Tracer) else viewable(name, z)
+    like, look = like_of(whole), getattr(op, name)
+    if like.dtype.kind != "c":
+        if name == "real":
+            return z if scalar else whole
+        zeros = op.full(0, like)
+        return kind_of(z)(zeros) if scalar else broadcast_to(wrap_array(zeros), like.shape)
+    if scalar or not isinstance(whole, Tracer):
+        return (kind_of(z) if scalar else wrap)(look(read(whole)))
+
+    def put(new: Value) -> tuple[Value, Index]:
+        old = read(whole)
+        return _complex(*((new, op.imag(old)) if name == "real" else (op.real(old), new)), like.dtype), WHOLE
+
+    part = Tracer(None, Window(whole, lambda whole: look(read(whole)), put))
+    shape, strides, _ = orders.layout_of(whole)
+    part._shared().layout = Layout(shape, tuple([2 * stride for stride in strides]))
+    return part
+
+
+def _complex(x: Value, y: Value, dtype: DType) -> Value:
+    """x + iy. A product with i would spread an infinity or a NaN to the real part."""
+    result = op.cast(op.where(op.isfinite(y), y, 0.0), dtype) * 1j
+    for found, special in ((y == inf, inf), (y == -inf, -inf), (y != y, nan)):
+        result = op.where(found, op.full(complex(0, special), spec_of(result).scalar), result)
+    return op.cast(x, dtype) + result
 
 
 def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
-    x, scale = array_of("round", a), 10.0 ** abs(decimals)
+    x, scale = array_of("round", a), 10.0 ** abs(decimals := operator.index(decimals))
     if spec_of(x).dtype.kind in "biu" and decimals >= 0:
         return deliver(wrap(op.copy(x)), out)
     y = inexact(x)

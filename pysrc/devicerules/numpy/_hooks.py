@@ -1,20 +1,19 @@
 """Answers NumPy's and CuPy's own functions when they are called on a tracer."""
 
+import inspect
 import sys
 from typing import Any
 
 import numpy as np
 
 from devicerules import scope, trees
-from devicerules.numpy import (
-    _creation,
-    _reductions,
-)
+from devicerules.numpy import _creation
+from devicerules.numpy._calls import checked
 from devicerules.numpy._methods import NO_RULE_FIX, attach
 from devicerules.numpy._operands import unsupported
 from devicerules.numpy._ufuncs import UFUNCS, Function
 from devicerules.primitive import Traced, carries_gradient
-from devicerules.tracer import Tracer, is_array, plain_target, read, unwritable, wrap
+from devicerules.tracer import PYTHON_TYPES, Number, Tracer, is_array, plain_target, read, unwritable, wrap
 from devicerules.vocabulary import op
 from devicerules_gpu.errors import NoRuleError
 
@@ -63,7 +62,7 @@ def _on_function(x: Tracer, function: Any, types: Any, args: Any, options: Any) 
     ours = _ours(function.__module__, name)
     if ours is None:
         return _without_rule(f"{function.__module__}.{name}", function, args, options)
-    if "like" in (ours.__kwdefaults__ or ()):
+    if "like" in (inspect.unwrap(ours).__kwdefaults__ or ()):
         options = {"like": x, **options}  # NumPy has taken it out
     return ours(*args, **options)
 
@@ -72,6 +71,8 @@ _DESCRIBING = frozenset({"result_type", "can_cast", "iscomplexobj", "isrealobj",
 
 
 def _stand_in(x: Any) -> Any:
+    if type(x) is Number:
+        return PYTHON_TYPES[x._like.dtype.kind]()
     return np.empty(0, x._like.dtype) if isinstance(x, Tracer) else x
 
 
@@ -94,7 +95,7 @@ def _without_rule(name: str, function: Function, args: Any, options: Any) -> Any
             f"{name} is not supported on traced arrays.", "Use add, multiply, maximum or minimum."
         )
     with scope.suspended():
-        result = function(*args, **options)
+        result = checked(function, name)(*args, **options)
     return trees.map_leaves(lambda x: wrap(op.copy(x)) if is_array(x) and x.shape else x, result)
 
 
@@ -120,7 +121,7 @@ def _without_dtype(function: Function) -> Function:
 
 
 for _name in ("argmax", "argmin"):
-    attach(_name)(_without_dtype(getattr(_reductions, _name)))
+    attach(_name)(_without_dtype(getattr(Tracer, _name)))
 
 
 @attach("_scatter_op")

@@ -5,21 +5,27 @@ from typing import Any
 
 import numpy as np
 
+from devicerules import orders
 from devicerules.context import context
+from devicerules.numpy._calls import checked
 from devicerules.numpy._keys import Selection, all_integers, row_index, selection, true_positions
 from devicerules.numpy._operands import array_of, conformed, operands
 from devicerules.numpy._views import shape, view, viewable
 from devicerules.primitive import NUMBERS, Traced, Value
 from devicerules.tracer import (
+    Number,
     Tracer,
     View,
     Window,
     is_array,
+    is_immutable,
     like_of,
+    located,
     plain_target,
     read,
     select,
     wrap,
+    wrap_array,
     write,
 )
 from devicerules.vocabulary import aligned, op
@@ -39,32 +45,59 @@ def nonzero(a: Any) -> tuple[Any, ...]:
 
 def getitem(x: Any, key: Any) -> Any:
     """`x[key]`."""
-    if type(key) is int and isinstance(x, Tracer) and len(lengths := x._like.shape) > 1:
-        return View(x, row_index(lengths, key), lengths[1:])
     x = viewable("indexing", x)
     index, order, scalar = selection(like_of(x), key)
     if not index.arrays and not scalar:
         return view(x, index.steps[0])
-    if isinstance(x, Tracer) and all_integers(key) and index.selected(x._like.shape):
-        return Tracer(None, Window(x, index))
+    if isinstance(x, Tracer) and all_integers(key) and (index.selected(x._like.shape) or _has_ellipsis(key)):
+        window = Tracer(None, Window(x, lambda whole: select(whole, index), lambda new: (new, index)))
+        if layout := orders.layout_of(x).follow((*index.steps, ("slice", (0,) * len(index.arrays)))):
+            window._shared().layout = None if layout.contiguous else layout
+        return window
     value = select(x, index) if isinstance(x, Tracer) else op.getindex(x, index)
-    if not isinstance(x, Tracer) and scalar:
-        value = op.copy(value)
-    return wrap(value if order is None else op.transpose(value, order))
+    if not isinstance(x, Tracer) and not value.shape:
+        value = value[()] if type(x) is np.ndarray else op.copy(value)
+    if order is None:
+        return wrap_array(value) if _has_ellipsis(key) else wrap(value)
+    return view(wrap(value), ("transpose", order))
+
+
+def _has_ellipsis(key: Any) -> bool:
+    return type(key) is tuple and any(item is ... for item in key)
 
 
 def setitem(x: Any, key: Any, value: Any) -> None:
     """`x[key] = value`."""
+    if not _set_where(_target(x), key, value):
+        update(x, "setindex", key, value)
+
+
+_checked_getitem, _checked_setitem = checked(getitem, "indexing"), checked(setitem, "assignment")
+
+
+def read_item(x: Tracer, key: Any) -> Any:
+    """A tracer's `__getitem__`, with a short cut for a row."""
+    if type(key) is int and len(lengths := x._like.shape) > 1:
+        return View(x, row_index(lengths, key), lengths[1:])
+    return _checked_getitem(x, key)
+
+
+def write_item(x: Tracer, key: Any, value: Any) -> None:
+    """A tracer's `__setitem__`, with a short cut for a row."""
     if type(key) is int and type(x) is type(value) is Tracer and (like := x._like).shape:
         row = value._like
-        if row.scalar is like.scalar and row.shape == like.shape[1:]:  # nothing to convert
+        if row.scalar is like.scalar and row.shape == like.shape[1:] and type(value._store) is not Window:
             return write(x, "setindex", read(value), row_index(like.shape, key))
-    if isinstance(x, Tracer) and viewable("assignment", x) is not x:
+    _checked_setitem(x, key, value)
+
+
+def _target(x: Any) -> Any:
+    if is_immutable(x) if isinstance(x, Tracer) else isinstance(x, np.generic) or not is_array(x):
+        found = "scalar" if is_array(x) else type(x).__name__
         raise ArgumentTypeError(
-            "assignment: a scalar cannot be written to.", "Make it an array: xp.array(x)."
+            f"assignment: a {found} cannot be written to.", "Make it an array: xp.array(x)."
         )
-    if not _set_where(x, key, value):
-        update(x, "setindex", key, value)
+    return x
 
 
 def _set_where(x: Any, key: Any, value: Any) -> bool:
@@ -90,17 +123,26 @@ def _set_where(x: Any, key: Any, value: Any) -> bool:
         casting="unsafe",
         where=view(viewable("", mask), ("reshape", shape(mask) + (1,) * after)),
     )
+    hand_over(target, x)
     return True
+
+
+def hand_over(part: Any, whole: Any) -> None:
+    """What was written through `part` counts as written to `whole` itself."""
+    if isinstance(whole, Tracer) and (writes := whole._shared().writes):
+        writes.hand_over(part, whole)
 
 
 def update(x: Any, word: str, key: Any, value: Any) -> None:
     """Apply one of the update primitives to `x[key]`."""
-    like = like_of(x)
+    like = like_of(_target(x))
+    if isinstance(value, Tracer) and type(window := value._store) is Window and window.whole is x:
+        hand_over(value, x)
     index, order, _ = Selection(WHOLE) if key is ... else selection(like, key)
     if word == "setindex" and type(value) is View and isinstance(x, Tracer) and not index.arrays:
-        base, path = x._path()
-        if value._base is base and value._index.steps == path.then(index).steps:
-            return  # the second half of `x[i] += v`, which the view has done already
+        base, path = located(x, index)
+        if value._base is base and value._index.steps == path.steps and x._writable:
+            return hand_over(value, x)  # the second half of `x[i] += v`, which the view has done already
     selected = index.selected(like.shape)
     seen = selected if order is None else tuple(selected[axis] for axis in order)
     new = fitted(value, like, seen)
@@ -132,19 +174,25 @@ def fitted(value: Any, like: Spec, selected: Shape) -> Value:
 
 
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    like = like_of(dst)
-    if is_array(src) and not np.can_cast(like_of(src).dtype, like.dtype, casting):
+    like = like_of(_target(dst))
+    if type(src) in NUMBERS or type(src) is Number:
+        dtype = np.result_type(like.dtype, src)
+    else:
+        dtype = like_of(src := src if is_array(src) else wrap(array_of("copyto", src))).dtype
+    if not np.can_cast(dtype, like.dtype, casting):
         raise ArgumentTypeError(
-            f"A result of {like_of(src).dtype} cannot be written to an array of {like.dtype}.",
+            f"A result of {dtype} cannot be written to an array of {like.dtype}.",
             "Bind the result to a new name, or cast it with astype.",
         )
     if where is not True:
+        if is_array(where) and like_of(where).dtype.kind != "b":
+            raise ArgumentTypeError(f"where= must be of booleans, not {like_of(where).dtype}.")
         given = operands("assignment", [where, src, dst], like.device)
         src = wrap(op.where(*conformed("assignment", given, [np.dtype(bool), like.dtype, like.dtype])))
     update(dst, "setindex", ..., src)
 
 
-def deliver(result: Any, out: Any, where: Any = True) -> Any:
+def deliver(result: Any, out: Any, where: Any = True, casting: str = "same_kind") -> Any:
     """Honour `out=`."""
     if out is None:
         return result
@@ -153,5 +201,5 @@ def deliver(result: Any, out: Any, where: Any = True) -> Any:
         raise ArgumentError(
             f"A result of shape {shape(result)} does not fit its target of shape {shape(out)}."
         )
-    copyto(out, result, where=where)
+    copyto(out, result, casting, where)
     return out

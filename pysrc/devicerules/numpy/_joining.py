@@ -33,7 +33,7 @@ __all__ = """array_split concat concatenate hstack repeat split stack tile unsta
 def concatenate(arrays: Any, /, axis: int | None = 0, out: Any = None, *, dtype: Any = None) -> Any:
     if not (arrays := list(arrays)):
         raise ArgumentError("concatenate: there is no array to join.")
-    parts = _operands.arrays("concatenate", *arrays)
+    parts = _operands.arrays("concatenate", *arrays, weak=True)
     if axis is None:
         parts, axis = [op.reshape(part, (spec_of(part).size,)) for part in parts], 0
     if not parts[0].shape:
@@ -106,7 +106,7 @@ def tile(A: Any, reps: Any) -> Any:
     spread = broadcast_to(
         reshape(A, [k for _, n in pairs for k in (1, n)]), [k for pair in pairs for k in pair]
     )
-    return reshape(copy(spread), [times * n for times, n in pairs])
+    return reshape(copy(spread, "C"), [times * n for times, n in pairs])
 
 
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
@@ -116,4 +116,4 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     if not isinstance(repeats, (int, np.integer)):
         return take(a, np.repeat(np.arange(length), np.asarray(repeats)).tolist(), axis)
     spread = broadcast_to(expand_dims(a, axis + 1), (*before, length, repeats, *after))
-    return reshape(copy(spread), (*before, length * repeats, *after))
+    return reshape(copy(spread, "C"), (*before, length * repeats, *after))

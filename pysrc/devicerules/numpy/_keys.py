@@ -6,12 +6,12 @@ import numpy as np
 
 from devicerules.context import context
 from devicerules.numpy._operands import INTP, operands, upload
-from devicerules.numpy._views import is_immutable
 from devicerules.primitive import Value, mixed_devices, spec_of
 from devicerules.tracer import (
     Tracer,
     concrete,
     is_array,
+    is_immutable,
     read,
     wrap,
 )
@@ -47,9 +47,11 @@ def selection(like: Spec, key: Any) -> Selection:
 def _item(item: Any, device: Device) -> Any:
     if type(item) in _BASIC:
         return item
-    if isinstance(item, np.integer):
+    if isinstance(item, Tracer):
+        value = read(item)
+    elif isinstance(item, np.integer):
         return int(item)
-    if is_array(item) and not isinstance(item, np.generic):
+    elif is_array(item) and not isinstance(item, np.generic):
         value = read(item)
     elif isinstance(item, (list, tuple, range, bool, np.bool_)):
         if isinstance(item, (list, tuple)) and any(isinstance(x, Tracer) for x in item):

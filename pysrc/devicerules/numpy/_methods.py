@@ -1,8 +1,8 @@
-"""Makes a tracer behave as an array: its operators, attributes, methods and conversions."""
+"""Makes a tracer behave as an array: its operators, attributes and methods."""
 
 import importlib
+import sys
 from collections.abc import Callable, Iterator
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from devicerules.numpy import (
     _elementwise,
     _indexing,
     _joining,
+    _numbers,
     _products,
     _reductions,
     _scans,
@@ -20,10 +21,13 @@ from devicerules.numpy import (
     _taking,
     _views,
 )
+from devicerules.numpy._calls import checked
+from devicerules.numpy._dtypes import MlxDType
+from devicerules.numpy._operands import dtype_for
 from devicerules.numpy._ufuncs import UFUNCS, Function
-from devicerules.primitive import ARITHMETIC, COMPARISONS, NUMBERS, Traced, detached
-from devicerules.tracer import Number, Tracer, concrete, read, unwritable
-from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, MissingNameError
+from devicerules.primitive import ARITHMETIC, COMPARISONS, NUMBERS
+from devicerules.tracer import Number, Tracer, is_immutable
+from devicerules_gpu.errors import ArgumentTypeError, MissingNameError, in_library
 
 NO_RULE_FIX = (
     "Write it with functions of devicerules.numpy, or call it on dr.stop_gradient(x) if it is a constant."
@@ -44,23 +48,39 @@ def attach(name: str) -> Callable[[Any], Any]:
 
 
 def _operator_method(name: str, reflected: bool = False) -> Function:
-    """The method for a tracer's operator. As in Python, arithmetic among floats alone gives a float."""
+    """The method for a tracer's operator."""
     function = UFUNCS[name]
 
     def method(x: Tracer, *others: Any) -> Any:
-        if others and (others[0] is None or isinstance(others[0], str)):
+        if (
+            others
+            and not isinstance(y := others[0], Tracer)
+            and type(y) not in NUMBERS
+            and _is_foreign(x, y, name)
+        ):
+            differs = {"equal": False, "not_equal": True}.get(name)
+            if differs is not None and x._like.shape and (y is None or isinstance(y, str)):
+                return _creation.full_like(x, differs, bool)
             return NotImplemented
-        result = function(*others, x) if reflected else function(x, *others)
-        weak = type(x) is Number and all(type(y) is Number or type(y) in NUMBERS for y in others)
-        return Number(result._value) if weak and result._like.dtype.kind == "f" else result
+        arguments = (*others, x) if reflected else (x, *others)
+        if type(x) is Number and all(map(_numbers.is_number, others)):
+            return _numbers.operate(name, *arguments)
+        return function(*arguments)
 
     return light.arithmetic(name, method, reflected) if name in ARITHMETIC.values() else method
+
+
+def _is_foreign(x: Tracer, y: Any, name: str) -> bool:
+    """Whether NumPy would leave this operator to `y`, or to Python."""
+    if name == "multiply" and type(y) in (list, tuple):  # an integer repeats it
+        return is_immutable(x) and x._like.dtype.kind in ("bi" if type(x) is Number else "iu")
+    return y is None or isinstance(y, str) or getattr(type(y), "__array_ufunc__", True) is None
 
 
 def _in_place(operate: Function) -> Function:
     def method(x: Tracer, y: Any) -> Any:
         result = operate(x, y)
-        return result if result is NotImplemented or _views.is_immutable(x) else _indexing.deliver(result, x)
+        return result if result is NotImplemented or is_immutable(x) else _indexing.deliver(result, x)
 
     return method
 
@@ -75,11 +95,14 @@ for _operator, _name in (
     COMPARISONS | {"neg": "negative", "pos": "positive", "abs": "abs", "invert": "invert"}
 ).items():
     attach(f"__{_operator}__")(_operator_method(_name))
-attach("__imatmul__")(_in_place(attach("__matmul__")(_products.matmul)))
-attach("__rmatmul__")(lambda x, y: _products.matmul(y, x))
-attach("__hash__")(None)
-attach("__getitem__")(_indexing.getitem)
-attach("__setitem__")(_indexing.setitem)
+_matmul = checked(_products.matmul)
+attach("__imatmul__")(_in_place(attach("__matmul__")(_matmul)))
+attach("__rmatmul__")(lambda x, y: _matmul(y, x))
+attach("__divmod__")(lambda x, y: (x // y, x % y))
+attach("__rdivmod__")(lambda x, y: (y // x, y % x))
+attach("__getitem__")(_indexing.read_item)
+attach("__setitem__")(_indexing.write_item)
+attach("__contains__")(lambda x, y: bool(_reductions.any(x == y)))
 
 
 @attach("__len__")
@@ -91,7 +114,7 @@ def _length(x: Tracer) -> int:
 
 @attach("__iter__")
 def _rows(x: Tracer) -> Iterator[Any]:
-    return (_indexing.getitem(x, k) for k in range(_length(x)))
+    return (_indexing.read_item(x, k) for k in range(_length(x)))
 
 
 # Attributes and methods
@@ -104,9 +127,16 @@ def _fixed(name: str) -> Callable[[Tracer, Any], None]:
     return refuse
 
 
+def _dtype(x: Tracer) -> Any:
+    like = x._like
+    return (
+        MlxDType(like.dtype) if like.device.name == "mlx" and not in_library(sys._getframe(1)) else like.dtype
+    )
+
+
 for _name, _getter in {
     "shape": lambda x: x._like.shape,
-    "dtype": lambda x: x._like.dtype,
+    "dtype": _dtype,
     "ndim": lambda x: len(x._like.shape),
     "size": lambda x: x._like.size,
     "itemsize": lambda x: x._like.dtype.itemsize,
@@ -114,17 +144,65 @@ for _name, _getter in {
     "device": lambda x: x._like.device.name,
     "T": _views.transpose,
     "mT": _views.matrix_transpose,
-    "real": lambda x: _read_only(_elementwise.real(x)) if x._like.dtype.kind == "c" else x,
-    "imag": lambda x: _read_only(_elementwise.imag(x)),
 }.items():
     attach(_name)(property(_getter, _fixed(_name)))
+for _part in (_elementwise.real, _elementwise.imag):
+    attach(_part.__name__)(property(_part, lambda x, value, part=_part: _assign_part(x, part(x), value)))  # type: ignore[misc]
 
 
-def _read_only(x: Tracer) -> Any:
-    """NumPy has a view here and we have a copy, so a write must not pass unnoticed."""
-    return _views.broadcast_to(x, x._like.shape) if x._like.shape else x
+def _assign_part(x: Tracer, part: Any, value: Any) -> None:
+    _indexing.write_item(part, ..., value)
+    for written in (part, value):  # as in `z.real += 1`
+        _indexing.hand_over(written, x)
 
 
+def _astype(
+    x: Tracer, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+) -> Any:
+    wanted = dtype_for(dtype, x._like.device)
+    if not np.can_cast(x._like.dtype, wanted, casting):
+        raise ArgumentTypeError(
+            f"astype: casting={casting!r} does not allow {x._like.dtype} to become {wanted}."
+        )
+    if is_immutable(x) or order == "K":
+        return _creation.astype(x, wanted, copy=copy)
+    return _creation.array(x, wanted, copy=copy or None, order=order)
+
+
+def _copy(x: Tracer, order: str = "C") -> Any:
+    return x if is_immutable(x) else _creation.copy(x, order)
+
+
+def _conjugate(x: Tracer) -> Any:
+    if x._like.dtype.kind != "c":
+        return x
+    return _numbers.operate("conjugate", x) if type(x) is Number else UFUNCS["conjugate"](x)
+
+
+def _in_its_place(arrange: Function) -> Function:
+    def method(x: Tracer, *arguments: Any, **options: Any) -> None:
+        _indexing.setitem(x, ..., arrange(x, *arguments, **options))
+
+    return method
+
+
+_METHODS: dict[str, Function] = {
+    "astype": _astype,
+    "copy": _copy,
+    "conj": _conjugate,
+    "conjugate": _conjugate,
+    "flatten": lambda x, order="C": _creation.copy(_views.ravel(x, order)),
+    "fill": lambda x, value: _indexing.setitem(
+        x, ..., _views.reshape(value, ()) if _views.ndim(value) else value
+    ),
+    "sort": _in_its_place(_reductions.sort),
+    "partition": _in_its_place(_searching.partition),
+    "compress": lambda x, condition, *rest, **options: _searching.compress(condition, x, *rest, **options),
+    "reshape": lambda x, *shape, **options: _views.reshape(
+        x, shape[0] if len(shape) == 1 else shape, **options
+    ),
+    "transpose": lambda x, *axes: _views.transpose(x, axes[0] if len(axes) == 1 else axes or None),
+}
 for _module, _names in {
     _reductions: "all any argmax argmin argsort cumsum max mean min prod std sum var",
     _views: "diagonal ravel squeeze swapaxes",
@@ -133,75 +211,15 @@ for _module, _names in {
     _elementwise: "choose clip round",
     _products: "dot trace",
     _joining: "repeat",
-    _creation: "copy",
     _scans: "cumprod",
     _searching: "argpartition searchsorted",
 }.items():
-    for _name in _names.split():
-        attach(_name)(getattr(_module, _name))
-attach("conj")(attach("conjugate")(lambda x: UFUNCS["conjugate"](x) if x._like.dtype.kind == "c" else x))
-attach("__round__")(lambda x, ndigits=0: _elementwise.round(x, ndigits))
-attach("__divmod__")(lambda x, y: (x // y, x % y))
-attach("__rdivmod__")(lambda x, y: (y // x, y % x))
-attach("flatten")(lambda x, order="C": _creation.copy(_views.ravel(x, order)))
-attach("fill")(lambda x, value: _indexing.setitem(x, ..., value))
-attach("sort")(lambda x, axis=-1, **options: _indexing.setitem(x, ..., _reductions.sort(x, axis, **options)))
-attach("partition")(lambda x, kth, axis=-1: _indexing.setitem(x, ..., _searching.partition(x, kth, axis)))
-attach("compress")(lambda x, condition, *rest, **options: _searching.compress(condition, x, *rest, **options))
-attach("reshape")(
-    lambda x, *shape, **options: _views.reshape(x, shape[0] if len(shape) == 1 else shape, **options)
-)
-attach("transpose")(lambda x, *axes: _views.transpose(x, axes[0] if len(axes) == 1 else axes or None))
-attach("astype")(lambda x, dtype, copy=True: _creation.astype(x, dtype, copy=copy))
-attach("__copy__")(_creation.copy)
-attach("__deepcopy__")(lambda x, memo: _creation.copy(x))
+    _METHODS |= {name: getattr(_module, name) for name in _names.split()}
+for _name, _method in _METHODS.items():
+    attach(_name)(checked(_method, _name))
+attach("__copy__")(lambda x: _copy(x, "K"))
+attach("__deepcopy__")(lambda x, memo: _copy(x, "K"))
 attach("__array_namespace__")(lambda x, api_version=None: importlib.import_module("devicerules.numpy"))
-
-
-# Conversions. None of them can drop a gradient silently.
-
-for _name, _convert in {"int": int, "float": float, "complex": complex}.items():
-    attach(f"__{_name}__")(
-        lambda x, to=_convert: to(_only(concrete(x, f"{to.__name__}(x), or assigning to a plain array,")))
-    )
-attach("__index__")(lambda x: concrete(x, "Using x as a Python index").__index__())
-attach("item")(lambda x, *position: concrete(x, "x.item()").item(*position))
-attach("tolist")(lambda x: concrete(x, "x.tolist()").tolist())
-attach("__reduce__")(lambda x: concrete(x, "Pickling").__reduce__())
-
-
-def _only(value: Any) -> Any:
-    if prod(value.shape) != 1:
-        raise ArgumentError(
-            f"An array of shape {value.shape} is neither one number nor true or false.",
-            "Use any(), all() or an index.",
-        )
-    return value.reshape(()).item()
-
-
-@attach("__bool__")
-def _truth(x: Tracer) -> bool:
-    return bool(_only(concrete(Tracer(detached(read(x))), "A branch")))
-
-
-@attach("__format__")
-def _formatted(x: Tracer, format_spec: str) -> str:
-    value = detached(read(x))
-    return repr(x) if not format_spec or isinstance(value, Traced) else format(_only(value), format_spec)
-
-
-@attach("__array__")
-def _to_numpy(x: Tracer, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-    value = unwritable(
-        concrete(x, "Converting to NumPy, by np.asarray or by indexing or assigning to a plain array,")
-    )
-    return np.array(value, dtype, copy=copy or None)
-
-
-attach("__cupy_get_ndarray__")(lambda x: unwritable(concrete(x, "Converting to a CuPy array")))
-attach("__mlx_array__")(
-    lambda x: unwritable(concrete(x, "A function of mlx.core, or assigning to a plain array,"))
-)
 
 
 # What else an ndarray has

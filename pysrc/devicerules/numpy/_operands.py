@@ -10,7 +10,7 @@ import numpy as np
 
 from devicerules.context import context
 from devicerules.primitive import NUMBERS, Value, mixed_devices, spec_of
-from devicerules.tracer import Number, Tracer, View, is_array, like_of, read
+from devicerules.tracer import PYTHON_TYPES, Number, Tracer, View, is_array, like_of, read
 from devicerules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import CPU, Device
@@ -39,12 +39,12 @@ def operands(name: str, arguments: Sequence[Any], device: Device | None = None) 
     for x in arguments:
         if type(x) in NUMBERS:
             value, kind = x, BOOL if type(x) is bool else type(x)
-        elif isinstance(x, np.generic) and x.dtype.kind in "biufc":
+        elif not isinstance(x, Tracer) and isinstance(x, np.generic) and x.dtype.kind in "biufc":
             value, kind = x.item(), x.dtype
         else:
             value = read(x) if is_array(x) else from_nested(name, x, device or home(arguments))
             like = spec_of(value)
-            kind = float if type(x) is Number else like.dtype
+            kind = PYTHON_TYPES[like.dtype.kind] if type(x) is Number and like.dtype != BOOL else like.dtype
             if like.device is not device and device is not None:
                 raise mixed_devices(name, [device, like.device])
             device = like.device
@@ -54,6 +54,8 @@ def operands(name: str, arguments: Sequence[Any], device: Device | None = None) 
 
 
 def _first_array(x: Any) -> Any:
+    if isinstance(x, Tracer):
+        return x
     if isinstance(x, (list, tuple)):
         return next((found for item in x if (found := _first_array(item)) is not None), None)
     return x if type(x) not in NUMBERS and is_array(x) and not isinstance(x, np.generic) else None
@@ -75,7 +77,8 @@ def from_nested(name: str, nested: Any, device: Device, dtype: Any = None) -> Va
     """The array for nested lists of numbers, arrays and tracers."""
     if _first_array(nested) is not None:
         rows = operands(name, nested, device)
-        parts = [as_array(x, rows.device, promoted(rows, weak=False)) for x in rows.values]
+        dtype = promoted(rows, weak=False) if dtype is None else dtype
+        parts = [as_array(x, rows.device, dtype) for x in rows.values]
         if len({part.shape for part in parts}) > 1:
             raise ArgumentError(
                 f"{name}: a list holds arrays of different shapes: {[x.shape for x in parts]}."
@@ -111,7 +114,11 @@ def promoted(given: Operands, weak: bool = True) -> DType:
 
 
 def as_array(value: Value, device: Device, dtype: DType) -> Value:
-    return op.full(value, spec((), dtype, device)) if type(value) in NUMBERS else op.cast(value, dtype)
+    return (
+        op.full(op.cast(value, dtype), spec((), dtype, device))
+        if type(value) in NUMBERS
+        else op.cast(value, dtype)
+    )
 
 
 def _alike(arguments: Sequence[Any]) -> bool:
@@ -120,17 +127,19 @@ def _alike(arguments: Sequence[Any]) -> bool:
     return len(kinds) == 1 and None not in kinds
 
 
-def arrays(name: str, *arguments: Any) -> list[Value]:
-    """The arguments as arrays of their common dtype."""
+def arrays(name: str, *arguments: Any, weak: bool = False) -> list[Value]:
+    """The arguments as arrays of their common dtype. With `weak`, Python numbers adapt to the arrays."""
     if _alike(arguments):
         return list(map(read, arguments))
     given = operands(name, arguments)
-    dtype = promoted(given)
+    dtype = promoted(given, weak)
     return [as_array(value, given.device, dtype) for value in given.values]
 
 
 def array_of(name: str, x: Any) -> Value:
-    return read(x) if is_array(x) and not isinstance(x, np.generic) else arrays(name, x)[0]
+    if isinstance(x, Tracer) or (is_array(x) and not isinstance(x, np.generic)):
+        return read(x)
+    return arrays(name, x)[0]
 
 
 def inexact(x: Value) -> Value:
@@ -172,7 +181,9 @@ def axis_of(name: str, axis: Any, rank: int) -> int:
 
 def axes_of(name: str, axis: Any, rank: int) -> tuple[int, ...]:
     """Axes in the order given; None means all."""
-    if axis is None or (rank == 0 and axis in (0, -1)):  # NumPy lets a scalar have these axes
+    if axis is None or (
+        rank == 0 and not isinstance(axis, (tuple, list, float)) and axis in (0, -1)
+    ):  # NumPy lets a scalar have these axes
         return tuple(range(rank))
     axes = tuple([axis_of(name, k, rank) for k in (axis if isinstance(axis, (tuple, list)) else (axis,))])
     if len(set(axes)) < len(axes):
@@ -181,8 +192,13 @@ def axes_of(name: str, axis: Any, rank: int) -> tuple[int, ...]:
 
 
 def shape_of(shape: Any) -> Shape:
-    is_sequence = isinstance(shape, (tuple, list)) or (isinstance(shape, np.ndarray) and shape.ndim)
+    is_sequence = isinstance(shape, (tuple, list, range)) or (is_array(shape) and shape.shape)
     return tuple(map(operator.index, shape)) if is_sequence else (operator.index(shape),)
+
+
+def is_integer(x: Any) -> bool:
+    """Whether `x` is one integer, in any form."""
+    return isinstance(x, int) or (is_array(x) and not x.shape and like_of(x).dtype.kind in "iu")
 
 
 def unsupported(name: str, **given: bool) -> None:

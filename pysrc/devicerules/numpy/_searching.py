@@ -5,7 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from devicerules.numpy._composing import common, composition, constant, floating, one_of, require, traced, xp
+from devicerules.numpy._composing import (
+    common,
+    composition,
+    constant,
+    floating,
+    known_on_host,
+    one_of,
+    require,
+    traced,
+    xp,
+)
 from devicerules.numpy._keys import may_count, require_counting
 from devicerules.numpy._operands import axis_of, shape_of, unsupported
 from devicerules.tracer import like_of
@@ -112,6 +122,9 @@ def histogram(
     x = traced(a).ravel()
     if xp.ndim(bins):
         edges = traced(bins)
+        require(edges.ndim == 1, f"bins must be a vector, not of shape {edges.shape}.")
+        if (known := known_on_host(bins)) is not None:
+            require(not np.any(known[:-1] > known[1:]), "bins must increase.")
     else:
         require(bins > 0, f"cannot make {bins} bins.")
         low, high = map(floating, range if range is not None else (x.min(), x.max()) if x.size else (0, 1))

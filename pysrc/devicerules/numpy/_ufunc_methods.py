@@ -6,14 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from devicerules import trees
+from devicerules.context import context
 from devicerules.numpy import _creation, _indexing, _reductions, _views
-from devicerules.numpy._composing import as_last_axis, composition, cut, require, traced, xp
+from devicerules.numpy._calls import checked
+from devicerules.numpy._composing import as_last_axis, composition, cut, on_host, require, traced, xp
 from devicerules.numpy._indexing import deliver
-from devicerules.numpy._operands import axes_of, axis_of
+from devicerules.numpy._operands import as_array, axes_of, axis_of, operands
 from devicerules.numpy._reductions import accumulating
 from devicerules.numpy._ufuncs import UFUNCS, Function
-from devicerules.tracer import Tracer, read
-from devicerules_gpu.updates import COMBINERS, UPDATES
+from devicerules.primitive import NUMBERS, detached, spec_of
+from devicerules.tracer import Tracer, is_array, like_of, read, wrap
+from devicerules.vocabulary import op
+from devicerules_gpu.devices import CPU
+from devicerules_gpu.errors import ArgumentTypeError
+from devicerules_gpu.spec import DType
+from devicerules_gpu.updates import COMBINERS, UPDATES, identity
 
 _ASSOCIATIVE = frozenset(
     """add multiply maximum minimum fmax fmin logaddexp logaddexp2 hypot logical_and logical_or logical_xor
@@ -79,6 +87,39 @@ def _as_reduction(name: str) -> Function:
     return reduce
 
 
+def _at(name: str, a: Any, indices: Any, b: Any) -> None:
+    """NumPy combines in the wider dtype, and casts each result back. Mostly, casting `b` does the same."""
+    like = like_of(a)
+    if type(b) in NUMBERS and like.dtype.kind in "fc" and type(b) is not complex:
+        return _indexing.update(a, _UPDATES.get(name, "addindex"), indices, -b if name == "subtract" else b)
+    b = int(b) if type(b) is float and b.is_integer() else b
+    (value,), (kind,), _ = operands(f"{name}.at", [b], like.device)
+    value = as_array(value, like.device, like.device.nearest(np.dtype(kind)))
+    wide = getattr(np, name).resolve_dtypes((like.dtype, spec_of(value).dtype, None))[-1]
+    wraps_alike = like.dtype.kind in "iu" and wide.kind in "iu" and name not in ("maximum", "minimum")
+    if wide == like.dtype or like.dtype.kind in "fc" or wraps_alike or _holds(like.dtype, b):
+        value = op.cast(value, like.dtype)
+        return _indexing.update(
+            a, _UPDATES.get(name, "addindex"), indices, wrap(-value if name == "subtract" else value)
+        )
+    if like.device is not CPU or context.graph is not None:
+        raise ArgumentTypeError(
+            f"{name}.at: casting each result from {wide} to {like.dtype} works only eagerly, on the CPU.",
+            "Give both arrays one dtype.",
+        )
+    result = np.array(on_host(a, f"{name}.at"))
+    getattr(np, name).at(
+        result,
+        trees.map_leaves(lambda x: on_host(x, "An index") if is_array(x) else x, indices),
+        detached(value),
+    )
+    _indexing.update(a, "setindex", ..., result)
+
+
+def _holds(dtype: DType, number: Any) -> bool:
+    return type(number) is int and identity("max", dtype) <= number <= identity("min", dtype)
+
+
 def _methods(name: str, ufunc: Function) -> dict[str, Function]:
     def reduce(
         array: Any, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: bool = False,
@@ -97,11 +138,9 @@ def _methods(name: str, ufunc: Function) -> dict[str, Function]:
     methods: dict[str, Function] = {"reduce": reduce, "accumulate": accumulate, "outer": outer}
     if name in _REDUCTIONS:
         methods["reduce"] = _as_reduction(_REDUCTIONS[name])
-    if name in _UPDATES:
-        methods["at"] = lambda a, indices, b: _indexing.update(a, _UPDATES[name], indices, b)
-    if name == "subtract":
-        methods["at"] = lambda a, indices, b: xp.add.at(a, indices, xp.negative(b))
-    return methods
+    if name in _UPDATES or name == "subtract":
+        methods["at"] = lambda a, indices, b: _at(name, a, indices, b)
+    return {method: checked(function, f"{name}.{method}") for method, function in methods.items()}
 
 
 for _name, _ufunc in UFUNCS.items():

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import light
+from devicerules import light, orders
+from devicerules.numpy._calls import checked
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import (
     BOOL,
+    INTP,
     Kind,
     conformed,
     dtype_for,
@@ -18,7 +20,7 @@ from devicerules.numpy._operands import (
     unsupported,
 )
 from devicerules.primitive import COMPARISONS, NUMBERS, Formula, Value, detached, spec_of
-from devicerules.tracer import wrap
+from devicerules.tracer import Number, wrap
 from devicerules.vocabulary import op
 from devicerules_gpu.devices import Device
 from devicerules_gpu.errors import ArgumentTypeError
@@ -29,25 +31,32 @@ Function = Callable[..., Any]
 
 
 @lru_cache(maxsize=4096, typed=True)  # float64 == float, but they promote differently
-def _loop(name: str, device: Device, *kinds: Kind) -> list[DType]:
+def _loop(name: str, device: Device, result: DType | None, casting: Any, *kinds: Kind) -> list[DType]:
     """The dtypes that NumPy computes this ufunc in."""
-    if all(isinstance(kind, type) for kind in kinds):
+    if all(isinstance(kind, type) for kind in kinds) and result is None:
         kinds = tuple(map(np.dtype, kinds))
+    signature = (None,) * len(kinds) + (result,)
     try:
-        loop = getattr(np, name).resolve_dtypes((*kinds, None))[:-1]
+        loop = getattr(np, name).resolve_dtypes((*kinds, None), signature=signature, casting=casting)[:-1]
     except TypeError:
         found = " and ".join(getattr(kind, "__name__", str(kind)) for kind in kinds)
+        found += f" with dtype={result}" * (result is not None) + f", by casting={casting!r}" * (
+            casting != "same_kind"
+        )
         raise ArgumentTypeError(f"{name} is not defined for {found}.", "Cast with astype first.") from None
     return [device.nearest(dtype) for dtype in loop]
 
 
-def _evaluate(name: str, compute: Formula, arguments: tuple[Any, ...], dtype: Any = None) -> Value:
+def _evaluate(name: str, compute: Formula, arguments: tuple[Any, ...], dtype: Any, casting: str) -> Value:
     given = operands(name, arguments)
-    kinds = given.kinds if dtype is None else (dtype_for(dtype, given.device),) * len(arguments)
-    loop = _loop(name, given.device, *kinds)
+    loop = _loop(
+        name, given.device, None if dtype is None else dtype_for(dtype, given.device), casting, *given.kinds
+    )
     if loop[0].kind in "iu" and name in COMPARISONS.values():
         low, high = identity("max", loop[0]), identity("min", loop[0])
-        if any(type(x) is int and not low <= x <= high for x in given.values):  # beyond all of the array
+        if any(type(x) is Number for x in arguments) and loop[0].itemsize < 8:  # it may not fit either
+            loop = [INTP] * 2
+        elif any(type(x) is int and not low <= x <= high for x in given.values):  # beyond all of the array
             values = [(inf if x > 0 else -inf) if type(x) is int else x for x in given.values]
             given, loop = given._replace(values=values), [np.dtype(np.float32)] * 2
         elif loop[0] != loop[1]:  # uint64 against int64: below zero the sign decides
@@ -69,14 +78,18 @@ def _ufunc(name: str, compute: Formula | None) -> Function:
             arguments, out = arguments[:-1], arguments[-1]
         if len(arguments) != count:
             raise ArgumentTypeError(f"{name} takes {count} arrays, but got {len(arguments)}.")
+        casting = options.pop("casting", "same_kind")
         if options or where is not True:
             unsupported(name, where=where is not True and out is None, **dict.fromkeys(options, True))
-        result = wrap(_evaluate(name, formula, arguments, dtype))
-        return result if out is None else deliver(result, out, where)
+        result = wrap(_evaluate(name, formula, arguments, dtype, casting))
+        if out is not None:
+            return deliver(result, out, where, casting)
+        return orders.following(result, arguments) if any(map(orders.may_be_permuted, arguments)) else result
 
     rule = op.rules.get(name)
     quick = compute is None and count == 1 and rule is not None and rule.differentiable and rule.elementwise
-    function = light.unary(name, general) if quick else general
+    function = light.unary(name, checked(general, name)) if quick else checked(general, name)
+    function.__module__ = "devicerules.numpy"
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"`numpy.{name}`, on any device."
     return function

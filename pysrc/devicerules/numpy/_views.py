@@ -1,13 +1,27 @@
 """Functions that give views: a write to the result reaches the original, as in NumPy."""
 
+import operator
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from devicerules import orders
 from devicerules.context import context
-from devicerules.numpy._operands import array_of, axes_of, axis_of, shape_of, unsupported
-from devicerules.tracer import Number, Tracer, View, borrow, is_array, like_of, plain, read, wrap_array
+from devicerules.numpy._operands import array_of, axes_of, axis_of, shape_of
+from devicerules.tracer import (
+    Number,
+    Tracer,
+    View,
+    borrow,
+    is_array,
+    is_immutable,
+    like_of,
+    plain,
+    read,
+    wrap,
+    wrap_array,
+)
 from devicerules.vocabulary import op
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError
@@ -19,24 +33,29 @@ flipud matrix_transpose moveaxis ndim permute_dims ravel reshape shape size sque
 transpose""".split()
 
 
-def is_immutable(x: Tracer) -> bool:
-    """Whether NumPy would have a scalar here, not a 0-d array."""
-    return type(x) is Number or (x._store is None and not x._value.shape)
-
-
 def viewable(name: str, x: Any) -> Any:
     """`x` as an array that views can refer to."""
     if isinstance(x, Tracer):
         return wrap_array(read(x)) if is_immutable(x) else x
     if is_array(x) and not isinstance(x, np.generic):
-        return plain(x) if context.device is None else borrow(x)
+        return plain(x) if context.device is None else orders.laid_like(borrow(x), x)
     return wrap_array(array_of(name, x))
 
 
 def view(x: Any, step: Step) -> Any:
-    if isinstance(x, Tracer):
-        return View(x, Index((step,)), shape_after(x._like.shape, step))
-    return like_of(x).device.view(x, (step,))
+    if not isinstance(x, Tracer):
+        return like_of(x).device.view(x, (step,))
+    result = View(x, Index((step,)), shape_after(x._like.shape, step))
+    if step[0] == "transpose":
+        result._permuted = True
+    elif step[0] == "broadcast":
+        result._writable = False
+    return result
+
+
+def _is_scalar(x: Any) -> bool:
+    """Whether it is one of NumPy's. Its own methods give scalars again, where an array's give views."""
+    return type(x) is not Number and is_immutable(x) if isinstance(x, Tracer) else isinstance(x, np.generic)
 
 
 def sliced(x: Any, key: tuple[Any, ...]) -> Any:
@@ -55,33 +74,61 @@ def size(a: Any, axis: int | None = None) -> int:
     return prod(shape(a)[k] for k in axes_of("size", axis, ndim(a)))
 
 
+def is_fortran(name: str, a: Any, order: str | None) -> bool:
+    """Whether `order` means Fortran's for this array."""
+    if order is not None and order.upper() not in ("C", "F", "A"):
+        raise ArgumentError(f'{name}: order must be "C", "F" or "A", not {order!r}.')
+    if order in ("A", "a"):
+        layout = orders.layout_of(a)
+        return not layout.contiguous and layout.transpose(tuple(range(len(a.shape)))[::-1]).contiguous
+    return order in ("F", "f")
+
+
 def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
-    a, wanted = viewable("reshape", a), shape_of(shape)
-    if order == "F":
+    wanted = shape_of(shape)
+    if not wanted and _is_scalar(a):
+        return a
+    a = viewable("reshape", a)
+    if order != "C" and is_fortran("reshape", a, order):
         return transpose(reshape(transpose(a), wanted[::-1], copy=copy))
-    unsupported("reshape", order=order != "C")
     count, known = prod(a.shape), prod(n for n in wanted if n != -1)
     if wanted.count(-1) == 1 and known and count % known == 0:
         wanted = tuple([count // known if n == -1 else n for n in wanted])
     if prod(wanted) != count or min(wanted, default=0) < 0:
         raise ArgumentError(f"reshape: an array of shape {a.shape} cannot take the shape {wanted}.")
-    step = ("reshape", wanted)
-    if copy or (
-        type(a) is View and Layout.dense(a._base._like.shape).follow((*a._index.steps, step)) is None
-    ):
+    if copy or not _reshapes_in_place(a, wanted):
         if copy is False:
             raise ArgumentError(f"reshape: shape {wanted} needs a copy of this view, but copy=False.")
         return wrap_array(op.reshape(op.copy(read(a)), wanted))
-    return view(a, step)
+    return view(a, ("reshape", wanted))
+
+
+def _reshapes_in_place(a: Any, wanted: shapes.Shape) -> bool:
+    if (
+        type(a) is View
+        and Layout.dense(a._base._like.shape).follow((*a._index.steps, ("reshape", wanted))) is None
+    ):
+        return False
+    has_gaps = (
+        a._store is not None and a._store.layout is not None
+        if isinstance(a, Tracer)
+        else type(a) is np.ndarray
+    )
+    return not has_gaps or orders.layout_of(a).reshape(wanted) is not None
 
 
 def ravel(a: Any, order: str = "C") -> Any:
     a = viewable("ravel", a)
-    layout = Layout.dense(a._base._like.shape).follow(a._index.steps) if type(a) is View else None
-    return reshape(a, -1, order, copy=(layout is not None and not layout.contiguous) or None)
+    if order in ("K", "k"):
+        a = transpose(a, orders.visiting_order(a))
+    elif order != "C" and is_fortran("ravel", a, order):
+        a = transpose(a)
+    return reshape(a, -1, copy=not orders.layout_of(a).contiguous or None)
 
 
 def transpose(a: Any, axes: Any = None) -> Any:
+    if _is_scalar(a) and (axes is None or not shape_of(axes)):
+        return a
     a = viewable("transpose", a)
     rank = len(a.shape)
     order = tuple(range(rank))[::-1] if axes is None else axes_of("transpose", shape_of(axes), rank)
@@ -155,7 +202,9 @@ def broadcast_to(array: Any, shape: Any) -> Any:
 
 def broadcast_arrays(*args: Any) -> tuple[Any, ...]:
     common = shapes.broadcast("broadcast_arrays", [shape(a) for a in args] or [()])
-    return tuple(broadcast_to(a, common) for a in args)
+    return tuple(
+        viewable("broadcast_arrays", a) if shape(a) == common else broadcast_to(a, common) for a in args
+    )
 
 
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
@@ -164,12 +213,14 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     a = viewable("diagonal", a)
     if axes_of("diagonal", (axis1, axis2), len(a.shape)) != (len(a.shape) - 2, len(a.shape) - 1):
         a = moveaxis(a, (axis1, axis2), (-2, -1))
-    return view(a, ("diagonal", int(offset)))
+    return view(a, ("diagonal", operator.index(offset)))
 
 
 def flip(m: Any, axis: Any = None) -> Any:
     m = viewable("flip", m)
     axes = axes_of("flip", axis, len(m.shape))
+    if not m.shape:
+        return wrap(op.copy(read(m))) if isinstance(m, Tracer) or type(m) is not np.ndarray else m[()]
     return sliced(m, tuple(slice(None, None, -1 if k in axes else 1) for k in range(len(m.shape))))
 
 

@@ -1,0 +1,71 @@
+"""Python's own arithmetic, for traced numbers: bools count as integers, and no result is a NumPy scalar."""
+
+from typing import Any
+
+import numpy as np
+
+from devicerules.numpy._composing import xp
+from devicerules.numpy._operands import INTP
+from devicerules.numpy._ufuncs import UFUNCS
+from devicerules.primitive import COMPARISONS, NUMBERS, Traced, detached
+from devicerules.tracer import Number, Tracer, read
+from devicerules.vocabulary import op
+from devicerules_gpu.devices import CPU
+
+_KEEPING_BOOLS = frozenset({*COMPARISONS.values(), "bitwise_and", "bitwise_or", "bitwise_xor"})
+
+
+def is_number(x: Any) -> bool:
+    return type(x) is Number or type(x) in NUMBERS
+
+
+def operate(name: str, *numbers: Any) -> Number:
+    """The operator that stands for the ufunc `name`."""
+    if name not in _KEEPING_BOOLS:
+        numbers = tuple(map(_counted, numbers))
+    if name == "power" and _may_be_negative_integer(numbers[1]):
+        return operate(name, numbers[0], numbers[1] * 1.0)
+    return Number(read(UFUNCS[name](*numbers)))
+
+
+def _counted(x: Any) -> Any:
+    if type(x) is Number:
+        return Number(op.cast(read(x), INTP)) if x._like.dtype.kind == "b" else x
+    return int(x) if type(x) is bool else x
+
+
+def _may_be_negative_integer(x: Any) -> bool:
+    if type(x) is not Number:
+        return type(x) is int and x < 0
+    return x._like.dtype.kind == "i" and ((known := at_hand(x)) is None or known < 0)
+
+
+def at_hand(x: Tracer) -> Any:
+    """The Python number that `x` holds; None if that is not known, or is on another device."""
+    value = detached(read(x))
+    return None if isinstance(value, Traced) or x._like.device is not CPU else value.item()
+
+
+def rounded(x: Number, digits: int) -> Number:
+    """`round(x, digits)`. Where scaling lands on a half, Python knows on which side the exact number is."""
+    if x._like.dtype.kind != "f":
+        return Number(read(xp.round(_counted(x), digits)))
+    if abs(digits) > (limits := np.finfo(x._like.dtype)).maxexp * 0.3:
+        return x if digits > 0 else operate("multiply", x, 0)
+    t: Any = Tracer(detached(read(x)))
+    scale = 10.0 ** abs(digits)
+    with np.errstate(all="ignore"):
+        scaled = t * scale if digits >= 0 else t / scale
+        excess = _product_error(t, scale) if digits >= 0 else t - scaled * scale
+        on_half = (abs(scaled) % 1 == 0.5) & (excess != 0)
+        whole = xp.rint(xp.where(on_half, scaled + xp.sign(excess) / 2, scaled))
+        result = whole / scale if digits >= 0 else whole * scale
+        return Number(read(xp.where(abs(scaled) < 2.0**limits.nmant, result, t)))
+
+
+def _product_error(x: Any, y: float) -> Any:
+    """The exact product less the rounded one, by Dekker's splitting into halves."""
+    splitter = 2.0 ** (np.finfo(x.dtype).nmant // 2 + 1) + 1
+    high_x, high_y = (part * splitter - (part * splitter - part) for part in (x, xp.full_like(x, y)))
+    low_x, low_y = x - high_x, y - high_y
+    return high_x * high_y - x * y + high_x * low_y + low_x * high_y + low_x * low_y
