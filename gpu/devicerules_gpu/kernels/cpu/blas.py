@@ -11,6 +11,7 @@ import itertools
 import os
 import sys
 import threading
+from collections.abc import Callable
 from functools import cache
 from math import prod
 from typing import Any
@@ -84,6 +85,14 @@ class _Library:
 
 
 library = cache(_Library)
+
+
+def on_one_thread(function: Callable[..., int]) -> Callable[..., int]:
+    def held(*arguments: Any) -> int:
+        with library():
+            return function(*arguments)
+
+    return held
 
 
 @cache

@@ -269,6 +269,11 @@ class Builder:
         yield
         self.lines += [f"br label %{done}", f"{done}:"]
 
+    def leave_if(self, condition: Value) -> None:
+        leave, stay = self._labels(2)
+        self.lines += [f"br {condition}, label %{leave}, label %{stay}, !prof !0", f"{leave}:", "ret void"]
+        self.lines.append(f"{stay}:")
+
     @contextmanager
     def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
         counter, (test, body, done) = self.variable(start), self._labels(3)

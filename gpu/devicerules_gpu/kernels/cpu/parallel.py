@@ -74,11 +74,15 @@ def launches(loop: Loop, e: Expressions, threads: int) -> Iterator[Chunked]:
         yield from launches(step, e, threads)
 
 
+def operations(loop: Loop) -> int:
+    return prod(loop.extents) * (2 + sum(16 if x.name in MATH else 1 for x in loop.expressions))
+
+
 def _chunks(loop: Loop, axes: list[tuple[int, int]], shared: list[Buffer], threads: int) -> int:
     size = prod(loop.extents)
     if size < 1024 or any(sink.kind == "set" and sink.access.gathers for sink in loop.sinks):
         return 1  # the last write must win
-    work = size * (2 + sum(16 if x.name in MATH else 1 for x in loop.expressions))
+    work = operations(loop)
     if threads == 1 or work < 2 * _WORTH_A_THREAD:
         return 1
     if not shared:  # more chunks than threads, so that a thread that starts late is not waited for

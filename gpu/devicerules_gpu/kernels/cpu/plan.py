@@ -1,21 +1,23 @@
 """A program made ready for the CPU: tables of launches, with Python only where a call needs it."""
 
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from devicerules_gpu.errors import BadIndexError
+from devicerules_gpu.errors import ArgumentError, BadIndexError
 from devicerules_gpu.kernels import memory
 from devicerules_gpu.kernels.cpu import blas, jit, threads
-from devicerules_gpu.kernels.cpu.parallel import launches
+from devicerules_gpu.kernels.cpu.parallel import launches, operations
 from devicerules_gpu.kernels.cpu.render import render
 from devicerules_gpu.kernels.cpu.workspace import WORTH_REUSING, Workspaces, results
 from devicerules_gpu.kernels.ir import Buffer, Loop
 from devicerules_gpu.kernels.kernel import Kernel, Site
 from devicerules_gpu.kernels.merging import merged
-from devicerules_gpu.kernels.program import Call, Place, Product, Program
+from devicerules_gpu.kernels.program import Call, Place, Product, Program, Step
 
 _STATUS_BYTES = 64
+_LONG = 1 << 32  # scalar operations, some tenths of a second's worth: from here on, Ctrl-C must not wait
 
 _addresses: dict[tuple[jit.Jit, Kernel | None], int] = {}
 
@@ -32,6 +34,7 @@ class _Native(NamedTuple):
 class Plan:
     def __init__(self, program: Program, workspaces: Workspaces) -> None:
         self._workspaces = workspaces
+        self._long = sum(map(_operations, program.steps)) >= _LONG
         self._steps = self._fitted(program)
         self._outputs = [
             (
@@ -43,6 +46,7 @@ class Plan:
         ]
         given = [*program.inputs, *(place.buffer for place in program.outputs)]
         self._slots = {buffer: slot for slot, buffer in enumerate(given, start=1)}
+        self._described = np.array([threads.described(x.dtype, x.size) for x in given], np.int64)
         uses = [[x for x in _buffers(step) if x not in self._slots] for step in self._steps]
         self._offsets, self.workspace_bytes = memory.arrange(uses, _STATUS_BYTES)
         self.temporaries = list(self._offsets)
@@ -104,7 +108,7 @@ class Plan:
         host, table = jit.host(), list[int]()
         for step in (*self._steps, None):
             if not isinstance(step, _Native):
-                words = np.array([*table, 0], np.int64)
+                words = np.array([self._described.ctypes.data, *table, 0], np.int64)
                 self._segments.append((words.ctypes.data, step, words))
                 table = []
                 continue
@@ -116,7 +120,9 @@ class Plan:
                 address = _addresses[host, step.kernel] = host.address(source)
             table += (address, step.chunks, 3 + len(step.arguments))
             table += self._words(step.arguments)
-        self._steps, self._run = [], threads.runner()
+        self._steps, self._run = [], threads.run_interruptibly if self._long else threads.runner()
+        if self._multiplies:
+            self._run = blas.on_one_thread(self._run)
         return self
 
     def _words(self, arguments: list[Any]) -> list[int]:
@@ -133,21 +139,14 @@ class Plan:
     def __call__(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         workspace = self._workspaces.take(self.workspace_bytes)
         outputs = [new(shape, dtype) for new, shape, dtype in self._outputs]
-        buffers = [
-            workspace,
-            *[x if x.flags.c_contiguous else np.ascontiguousarray(x) for x in inputs],
-            *outputs,
-        ]
+        buffers = [workspace, *inputs, *outputs]
         pool = threads.pool() if self._parallel else 0
         try:
             for table, call, _ in self._segments:
-                if self._multiplies:
-                    with blas.library():
-                        failed = self._run(table, id(buffers), pool)
-                else:
-                    failed = self._run(table, id(buffers), pool)
-                if failed:
-                    raise self._bad_index(workspace)
+                while status := self._run(table, buffers, pool):
+                    if status != threads.UNFIT:
+                        raise self._bad_index(workspace)
+                    buffers[1:] = map(_fitting, buffers[1:], self._slots)
                 if call:
                     self._call(call, buffers)
         finally:
@@ -177,6 +176,23 @@ class Plan:
             f"Indices run from {-length} to {length - 1}.",
             self._sites[site - 1].line,
         )
+
+
+def _fitting(x: Any, buffer: Buffer) -> np.ndarray:
+    """`x` as a kernel can take it: an ndarray, dense and aligned."""
+    array = np.asarray(x)
+    if (array.dtype.newbyteorder("="), array.size) != (buffer.dtype, buffer.size):
+        raise ArgumentError(
+            f"compile: an array of {buffer.size} {buffer.dtype} became one of {array.size} {array.dtype}.",
+            "Do not resize an array while a compiled function uses it.",
+        )
+    return np.require(array, buffer.dtype, "CA").view(buffer.dtype)
+
+
+def _operations(step: Step) -> int:
+    if isinstance(step, Product):  # BLAS does several in the time that a kernel does one
+        return prod(step.result.layout.shape) * step.a.layout.shape[-1] // 4
+    return operations(step) if isinstance(step, Loop) else 0
 
 
 def _buffers(step: _Native | Call) -> list[Buffer]:

@@ -1,7 +1,8 @@
 """Renders a kernel to LLVM. The outer loop is cut into chunks, and the inner one runs on vectors.
 
 Every kernel is `void (arguments, buffers, chunk, chunks)`. `buffers[0]` starts with the status: the site,
-index and length of an index that was out of range. Such an index is replaced by 0 and the kernel goes on.
+index and length of an index that was out of range. Such an index is replaced by 0. Once the status is not
+zero, for that reason or after Ctrl-C, a kernel may stop early.
 After a kernel's own arguments come three for each sink that is not a plain store: the buffer, offset and
 spacing of the private copies that chunks other than the first write to.
 """
@@ -49,6 +50,7 @@ class _Renderer:
         self._arguments: dict[int, Value] = {}
         self._chunk = Value(self.b, "%chunk", INT64)
         self._next_private = first_private
+        self._status = self.b.raw("load ptr, ptr %buffers")
 
         self.depths: list[int] = []  # the innermost loop that each instruction depends on
         for instruction in kernel.instructions:
@@ -115,6 +117,7 @@ class _Renderer:
         start, stop = self._range(axis)
         if axis < self.inner:
             with b.loop(start, stop) as counter, self._counting(counter):
+                self._heed_status(axis)
                 self.nest(axis + 1)
         else:
             self._inner_loop(start, stop, passes)
@@ -123,6 +126,12 @@ class _Renderer:
             parts = [b.fold(part.get(), self._combiner(write), neutral) for part in self.totals.pop(write)]
             total = parts[0] if len(parts) == 1 else self._combiner(write)(*parts)
             self._write(write, b.cast(total, write.address.dtype))
+
+    def _heed_status(self, axis: int) -> None:
+        """Only a nest of long loops can outlast a pass over memory, so only that looks for a reason to stop."""
+        if not all(isinstance(extent, int) for extent in self.kernel.extents[axis + 1 :]):
+            status = self.b.emit(f"load volatile i64, ptr {self._status}", INT64)
+            self.b.leave_if(~status.equals(0))
 
     def _combiner(self, write: Write) -> Callable[[Value, Value], Value]:
         return lambda x, y: self.b.apply(COMBINERS[write.kind], x, y)
@@ -273,12 +282,13 @@ class _Renderer:
         outside = ~b.emit(f"icmp ult {index}, {length.text}", BOOL, given.lanes)
         bad = outside & self.mask if given.lanes and self.mask else outside
         with b.rarely(b.any(bad)):
-            status = b.raw("load ptr, ptr %buffers")
             culprit = b.fold(b.select(bad, given, 0), lambda x, y: b.select(x.equals(0), y, x), 0)
             for k, value in enumerate(
                 [self._number((argument + 2,)), culprit, self._number((argument + 1,))]
             ):
-                b.lines.append(f"store {value}, ptr {b.raw(f'getelementptr i64, ptr {status}, i64 {k}')}")
+                b.lines.append(
+                    f"store {value}, ptr {b.raw(f'getelementptr i64, ptr {self._status}, i64 {k}')}"
+                )
         return b.select(outside, 0, index)
 
     def _element(self, address: Address, offset: Value) -> str:

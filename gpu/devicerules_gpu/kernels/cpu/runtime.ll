@@ -152,27 +152,87 @@ end:
   ret void
 }
 
-; Run launches until one has no kernel. Each is [kernel, chunks, its length in words, arguments...].
-; %list is a Python list of NumPy arrays, the buffers. Returns the status word.
-define $run i64 @run(ptr %launches, ptr %list, ptr %pool) {
+; Whether %item is an ndarray, dense and aligned, of the dtype and size in %wanted: [type, dtype, size].
+; The fields are those of NumPy's PyArrayObject; a dtype is known by the word that holds its kind and order.
+define internal i1 @fits(ptr %item, ptr %wanted) {
 start:
+  %type.p = getelementptr i8, ptr %item, i64 $type
+  %type = load ptr, ptr %type.p
+  %ndarray = load ptr, ptr %wanted
+  %is.array = icmp eq ptr %type, %ndarray
+  br i1 %is.array, label %array, label %no
+array:
+  %fields = getelementptr i8, ptr %item, i64 $header
+  %rank.p = getelementptr i64, ptr %fields, i64 1
+  %shape.p = getelementptr i64, ptr %fields, i64 2
+  %dtype.p = getelementptr i64, ptr %fields, i64 5
+  %flags.p = getelementptr i64, ptr %fields, i64 6
+  %rank = load i32, ptr %rank.p
+  %shape = load ptr, ptr %shape.p
+  br label %count
+count:
+  %axis = phi i32 [0, %array], [%axis.next, %multiply]
+  %size = phi i64 [1, %array], [%size.next, %multiply]
+  %another = icmp slt i32 %axis, %rank
+  br i1 %another, label %multiply, label %compare
+multiply:
+  %length.p = getelementptr i64, ptr %shape, i32 %axis
+  %length = load i64, ptr %length.p
+  %size.next = mul i64 %size, %length
+  %axis.next = add i32 %axis, 1
+  br label %count
+compare:
+  %dtype = load ptr, ptr %dtype.p
+  %kind.p = getelementptr i8, ptr %dtype, i64 $kind
+  %kind = load i64, ptr %kind.p
+  %flags = load i32, ptr %flags.p
+  %wanted.kind.p = getelementptr i64, ptr %wanted, i64 1
+  %wanted.size.p = getelementptr i64, ptr %wanted, i64 2
+  %wanted.kind = load i64, ptr %wanted.kind.p
+  %wanted.size = load i64, ptr %wanted.size.p
+  %layout = and i32 %flags, 257
+  %dense = icmp eq i32 %layout, 257
+  %same.kind = icmp eq i64 %kind, %wanted.kind
+  %same.size = icmp eq i64 %size, %wanted.size
+  %same = and i1 %same.kind, %same.size
+  %fit = and i1 %same, %dense
+  ret i1 %fit
+no:
+  ret i1 false
+}
+
+; Run launches until one has no kernel. Each is [kernel, chunks, its length in words, arguments...].
+; %list is a Python list of NumPy arrays: the workspace, then those that the table's first word describes.
+; Returns the status word, or -1 if an array does not fit and nothing has run.
+define $run i64 @run(ptr %table, ptr %list, ptr %pool) {
+start:
+  %described = load ptr, ptr %table
+  %launches = getelementptr i64, ptr %table, i64 1
   %count.p = getelementptr i8, ptr %list, i64 $header
   %items.p = getelementptr i64, ptr %count.p, i64 1
   %count = load i64, ptr %count.p
   %items = load ptr, ptr %items.p
   %buffers = alloca ptr, i64 %count
+  %workspace = load ptr, ptr %items
   br label %unpack
 unpack:
-  %k = phi i64 [0, %start], [%k.next, %unpack]
-  %item.p = getelementptr ptr, ptr %items, i64 %k
-  %item = load ptr, ptr %item.p
+  %k = phi i64 [0, %start], [%k.next, %check]
+  %item = phi ptr [%workspace, %start], [%item.next, %check]
   %data.p = getelementptr i8, ptr %item, i64 $header
   %data = load ptr, ptr %data.p
   %buffer.p = getelementptr ptr, ptr %buffers, i64 %k
   store ptr %data, ptr %buffer.p
   %k.next = add i64 %k, 1
   %further = icmp slt i64 %k.next, %count
-  br i1 %further, label %unpack, label %clear
+  br i1 %further, label %check, label %clear
+check:
+  %item.p = getelementptr ptr, ptr %items, i64 %k.next
+  %item.next = load ptr, ptr %item.p
+  %wanted = getelementptr [3 x i64], ptr %described, i64 %k
+  %fit = call i1 @fits(ptr %item.next, ptr %wanted)
+  br i1 %fit, label %unpack, label %unfit
+unfit:
+  ret i64 -1
 clear:
   %status.p = load ptr, ptr %buffers
   store i64 0, ptr %status.p
@@ -180,7 +240,7 @@ clear:
 fetch:
   %launch = phi ptr [%launches, %clear], [%next, %serial], [%next, %parallel]
   %kernel = load ptr, ptr %launch
-  %status = load i64, ptr %status.p
+  %status = load volatile i64, ptr %status.p
   %last = icmp eq ptr %kernel, null
   %failed = icmp ne i64 %status, 0
   %stop = or i1 %last, %failed

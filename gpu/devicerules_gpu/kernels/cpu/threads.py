@@ -3,6 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from pathlib import Path
 from string import Template
@@ -10,9 +11,15 @@ from string import Template
 import numpy as np
 
 from devicerules_gpu.kernels.cpu import jit
+from devicerules_gpu.spec import DType
 
 _VARIABLES = ("DEVICERULES_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _POINTER = ctypes.c_void_p
+_HEADER = object.__basicsize__
+_KIND = _HEADER + 8  # in a dtype, after its scalar type
+
+UNFIT = -1
+"""What `run` returns if an array is not as described."""
 
 
 def count() -> int:
@@ -32,9 +39,15 @@ def source(entry: str, triple: str) -> str:
         pause, declaration = "call void @llvm.x86.sse2.pause()", "declare void @llvm.x86.sse2.pause()"
     elif triple.startswith(("aarch64", "arm64")):
         pause, declaration = "call void @llvm.aarch64.isb(i32 15)", "declare void @llvm.aarch64.isb(i32)"
-    linkage = {name: "" if name == entry else "internal" for name in ("run", "work")}
+    linkage: dict[str, object] = {name: "" if name == entry else "internal" for name in ("run", "work")}
     template = Template(Path(__file__).with_name("runtime.ll").read_text())
-    return template.substitute(linkage, pause=pause, header=object.__basicsize__) + declaration
+    offsets = {"header": _HEADER, "type": _HEADER - 8, "kind": _KIND}
+    return template.substitute(linkage | offsets, pause=pause) + declaration
+
+
+def described(dtype: DType, size: int) -> list[int]:
+    """What `run` demands of an array before any kernel may see it."""
+    return [id(np.ndarray), ctypes.c_int64.from_address(id(dtype) + _KIND).value, size]
 
 
 def _native(entry: str) -> int:
@@ -42,9 +55,22 @@ def _native(entry: str) -> int:
 
 
 @cache
-def runner() -> Callable[[int, int, int], int]:
+def runner() -> Callable[[int, list[np.ndarray], int], int]:
     """`run` of runtime.ll. It releases the GIL."""
-    return ctypes.CFUNCTYPE(ctypes.c_int64, _POINTER, _POINTER, _POINTER)(_native("run"))
+    return ctypes.CFUNCTYPE(ctypes.c_int64, _POINTER, ctypes.py_object, _POINTER)(_native("run"))
+
+
+def run_interruptibly(table: int, buffers: list[np.ndarray], pool: int) -> int:
+    """`run` in another thread, since Python handles a signal only while no native code has this one."""
+    with ThreadPoolExecutor(1) as executor:
+        running = executor.submit(runner(), table, buffers, pool)
+        try:
+            return running.result()
+        finally:
+            # Kernels stop at any status. `run` may not yet have cleared it, so it is set again and again.
+            while not running.done():
+                buffers[0][0] = 1
+                wait([running], 0.01)
 
 
 @cache
