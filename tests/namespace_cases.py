@@ -51,6 +51,7 @@ CALLS = [
     *_each("exp expm1 sqrt log log1p sin cos tan sinh cosh tanh", "p", "z"),
     *_each("exp2 log2 log10 cbrt fabs arcsin arccos arctan arcsinh arctanh asin acos atan asinh atanh", "p"),
     *_each("arccosh acosh", "p + 1"),
+    *_each("arcsin arccos arctan arcsinh arccosh arctanh argmax argmin", "z"),
     *_each("deg2rad rad2deg radians degrees modf", "x"),
     *_each("sinc i0", "x", "x * 0", "s"),
     *_each("floor ceil trunc fix rint round around signbit", "x * 5", "i"),

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from devicerules_gpu.kernels.cuda.runtime import Runtime
 
 Array = Any
+Derivative = Callable[[list[Array], list[Array], list[Array]], list[Array]]
+"""From a function's inputs, its outputs and the derivatives on one side to those on the other."""
 
 _NOTHING = nullcontext()
 _OPERATORS: dict[str, Callable[..., Array]] = {
@@ -67,6 +69,10 @@ class Device:
     def beside(self, arrays: Sequence[Any]) -> AbstractContextManager[Any]:
         """While this lasts, work goes to the GPU that holds these arrays, if there are several GPUs."""
         return _NOTHING
+
+    def stopped(self, x: Array) -> Array:
+        """`x`, with no derivative to the library's own transforms, if it has any."""
+        return x
 
     # Making and moving
 
@@ -232,9 +238,27 @@ class Device:
 
 
 class LazyDevice(Device):
-    """A device whose arrays are a graph until they are evaluated."""
+    """A device whose arrays are a graph until they are evaluated, and whose library transforms that graph."""
 
     def compiled(self, function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
+        raise NotImplementedError
+
+    def fits(self, compiled: Callable[..., list[Array]], likes: Sequence[Spec]) -> bool:
+        """Whether a GPU can bind the arrays of each kernel of a compiled function. Nothing is evaluated."""
+        raise NotImplementedError
+
+    def misspells(self, number: complex, dtype: DType) -> bool:
+        """Whether the library's compiler gets this constant wrong, unless it comes from `full`."""
+        raise NotImplementedError
+
+    def is_transforming(self) -> bool:
+        """Whether the user is running a transform of the library's own on this thread."""
+        raise NotImplementedError
+
+    def with_derivatives(
+        self, inputs: list[Array], outputs: list[Array], pull: Derivative, push: Derivative
+    ) -> list[Array]:
+        """The outputs, which the library's own transforms now also take to depend so on the inputs."""
         raise NotImplementedError
 
     def settle(self, arrays: Sequence[Array]) -> None:

@@ -14,7 +14,7 @@ from devicerules_gpu.devices.cupy_like import CupyLike
 from devicerules_gpu.errors import DeviceError
 from devicerules_gpu.kernels.cuda.runtime import Launch
 from devicerules_gpu.kernels.cuda.source import OPTIONS, THREADS, Source
-from devicerules_gpu.spec import DType
+from devicerules_gpu.spec import DType, Spec
 
 
 @lru_cache(maxsize=4096)
@@ -67,6 +67,11 @@ class Cuda(CupyLike):
     shapes_may_depend_on_data = True
     fuses_from = 1  # a launch costs more than the work of a small kernel
     runtime = CupyRuntime()
+
+    def spec(self, x: Array) -> Spec:
+        if x.dtype.kind not in "biufc":  # such as bfloat16
+            raise DeviceError(f"devicerules does not support {x.dtype}.", "Cast it: x.astype(cupy.float32).")
+        return super().spec(x)
 
     def download(self, x: Array) -> np.ndarray:
         return x.get()

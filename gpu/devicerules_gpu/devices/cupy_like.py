@@ -6,6 +6,7 @@ import numpy as np
 
 from devicerules_gpu.devices.base import Array
 from devicerules_gpu.devices.guarded import Guarded
+from devicerules_gpu.devices.mended import Mended
 from devicerules_gpu.kernels.cuda.runtime import deterministic
 from devicerules_gpu.updates import COMBINERS
 
@@ -18,7 +19,7 @@ ATOMIC_DTYPES = {
 """The dtypes that CuPy's `ufunc.at` takes."""
 
 
-class CupyLike(Guarded):
+class CupyLike(Guarded, Mended):
     def scatter(self, kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
         if kind == "set":
             x[arrays] = value

@@ -25,7 +25,7 @@ class Guarded(Device):
         if prod(selected) == 0:
             return self.empty(selected, dtype)
         valid, arrays = self.guard(x.shape, arrays)
-        return self.lib.where(_per_row(valid, len(selected)), x[arrays], self.missing((), dtype))
+        return self.lib.where(per_row(valid, len(selected)), x[arrays], self.missing((), dtype))
 
     def missing(self, shape: Shape, dtype: DType) -> Array:
         """What a read out of range gives."""
@@ -41,7 +41,7 @@ class Guarded(Device):
         value = self.broadcast(self.cast(value, dtype), selected)
         if kind == "set":
             return self._set(x, value, arrays, valid)
-        valid, where = _per_row(valid, len(selected)), self.lib.where
+        valid, where = per_row(valid, len(selected)), self.lib.where
         if kind in ("max", "min") and dtype.kind == "f":
             # Atomic maxima drop NaN, new or old, so it is added afterwards.
             nan, held = self.lib.isnan(value), x[arrays]
@@ -52,13 +52,16 @@ class Guarded(Device):
 
     def _set(self, x: Array, value: Array, arrays: tuple[Array, ...], valid: Array) -> Array:
         """Every write to an element carries the winner's value, so their order does not matter."""
-        count, where = prod(valid.shape), self.lib.where
-        position = where(valid, self.positions(valid.shape, POSITION), -1)
-        last = self.empty(x.shape[: len(arrays)], POSITION)
-        last = self.scatter("set", last, self.full(valid.shape, POSITION, -1), arrays)
-        winner = self.scatter("max", last, position, arrays)[arrays]
+        count, where, winner = prod(valid.shape), self.lib.where, self.winners(x.shape, arrays, valid)
         won = value.reshape((count, *x.shape[len(arrays) :]))[self.lib.maximum(winner, 0)]
-        return self.scatter("set", x, where(_per_row(winner >= 0, value.ndim), won, x[arrays]), arrays)
+        return self.scatter("set", x, where(per_row(winner >= 0, value.ndim), won, x[arrays]), arrays)
+
+    def winners(self, shape: Shape, arrays: tuple[Array, ...], valid: Array) -> Array:
+        """For each point, the position of the last valid one that has its indices, or -1."""
+        position = self.lib.where(valid, self.positions(valid.shape, POSITION), -1)
+        last = self.empty(shape[: len(arrays)], POSITION)
+        last = self.scatter("set", last, self.full(valid.shape, POSITION, -1), arrays)
+        return self.scatter("max", last, position, arrays)[arrays]
 
     def guard(self, shape: Shape, arrays: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
         """Which points are in range, and non-negative indices that send the others to the first element."""
@@ -69,5 +72,5 @@ class Guarded(Device):
         return valid, tuple(self.lib.where(valid, array, 0) for array in wrapped)
 
 
-def _per_row(flags: Array, rank: int) -> Array:
+def per_row(flags: Array, rank: int) -> Array:
     return flags.reshape(flags.shape + (1,) * (rank - flags.ndim))

@@ -3,6 +3,7 @@
 import copy
 import re
 import threading
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
@@ -11,13 +12,15 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from devicerules_gpu.devices.base import Array, LazyDevice
-from devicerules_gpu.devices.guarded import Guarded
-from devicerules_gpu.errors import DeviceError
+from devicerules_gpu.devices.base import Array
+from devicerules_gpu.devices.guarded import Guarded, per_row
+from devicerules_gpu.devices.mlx_functions import MlxFunctions
+from devicerules_gpu.devices.mlx_transforms import MlxTransforms
+from devicerules_gpu.errors import DeviceError, Error, Line, TracerError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span
-from devicerules_gpu.shapes import Axes, Shape, inverse, reduced
+from devicerules_gpu.shapes import Shape, inverse
 from devicerules_gpu.spec import DType, Spec, spec
-from devicerules_gpu.updates import COMBINERS
+from devicerules_gpu.updates import COMBINERS, POSITION
 
 if tuple(map(int, re.findall(r"\d+", mx.__version__))) < (0, 32, 5):  # 0.32.0 gets some writes wrong
     raise ImportError(f"MLX {mx.__version__} is too old")
@@ -30,15 +33,18 @@ _TO_MLX = {dtype: own for own, dtype in _TO_NUMPY.items()}
 _BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"]
 _OPERATORS = [f"__{form}{name}__" for form in ("", "i") for name in _BINARY]
 _OPERATORS += ["__lt__", "__le__", "__gt__", "__ge__", "__eq__", "__ne__"]
+_BINDING_ERROR = re.compile(r"(?s)(\w+)\(\): incompatible function arguments.*\barray\b.*|Invalid type .*")
 
 
-class Mlx(Guarded, LazyDevice):
+class Mlx(Guarded, MlxFunctions, MlxTransforms):
     name = "mlx"
     lib = mx
     shares_host_memory = True
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
+        self._on_the_cpu = threading.Lock()
+        """Held while a scatter has changed the default device, of which a process has only one."""
         self._tracers = 0
         self._operators = {name: vars(mx.array)[name] for name in _OPERATORS}
 
@@ -53,7 +59,10 @@ class Mlx(Guarded, LazyDevice):
     def nearest(self, dtype: DType) -> DType:
         if dtype == np.complex128:
             return np.dtype(np.complex64)
-        return np.dtype(np.float32) if dtype == np.float64 and mx.default_device() != mx.cpu else dtype
+        if dtype != np.float64:
+            return dtype
+        with self._on_the_cpu:
+            return dtype if mx.default_device() == mx.cpu else np.dtype(np.float32)
 
     @contextmanager
     def tracing(self, foreign: tuple[type, ...]) -> Iterator[None]:
@@ -65,6 +74,10 @@ class Mlx(Guarded, LazyDevice):
             self._tracers += 1
         try:
             yield
+        except (TypeError, ValueError) as error:
+            if refused := _refusal(error, foreign):
+                raise refused from error
+            raise
         finally:
             with self._lock:
                 self._tracers -= 1
@@ -72,10 +85,9 @@ class Mlx(Guarded, LazyDevice):
                     for name, method in self._operators.items():
                         setattr(mx.array, name, method)
 
-    def compiled(self, function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
-        return mx.compile(function)
-
     def settle(self, arrays: Sequence[Array]) -> None:
+        if self.is_transforming():  # MLX would refuse, or keep the graph all the same
+            return
         # Metal allows 499,000 live buffers of whatever size, so small arrays move into shared ones.
         alike: dict[Any, dict[int, Array]] = {}
         for x in arrays:
@@ -93,14 +105,32 @@ class Mlx(Guarded, LazyDevice):
         return mx.array(np.array(host, order="C"), dtype=_TO_MLX[host.dtype])
 
     def download(self, x: Array) -> np.ndarray:
+        try:
+            mx.eval(x)
+        except ValueError:
+            if not self.is_transforming():
+                raise
+            raise TracerError(
+                f"An array ({self.spec(x)}) has to be read on the host, but under mx.compile or mx.vmap "
+                "it has no data.",
+                "Use dr.compile, which can call the host. linear_sum_assignment takes a batch by itself.",
+            ) from None
         return np.array(x)
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         return mx.zeros(shape, _TO_MLX[dtype])
 
     def full(self, shape: Shape, dtype: DType, number: complex) -> Array:
-        scalar = self.upload(np.array(number, dtype))
+        host = np.array(number, dtype)
+        if self.misspells(number, dtype):  # a view is no constant to mx.compile
+            scalar = self.upload(host.reshape(1).view(np.uint8)).view(_TO_MLX[dtype]).reshape(())
+        else:
+            scalar = self.upload(host)
         return mx.full(shape, scalar) if shape else scalar
+
+    def misspells(self, number: complex, dtype: DType) -> bool:
+        """It writes -0.0 as the integer -0, and rounds a complex number, or fails if that is not finite."""
+        return dtype.kind == "c" or (dtype.kind == "f" and number == 0 and str(number)[0] == "-")
 
     def positions(self, shape: Shape, dtype: DType) -> Array:
         return mx.arange(prod(shape)).astype(_TO_MLX[dtype]).reshape(shape)
@@ -115,7 +145,8 @@ class Mlx(Guarded, LazyDevice):
         return copy.copy(x)  # a second handle, which costs no operation
 
     def cast(self, x: Array, dtype: DType) -> Array:
-        return x.astype(_TO_MLX[dtype])
+        # MLX's own transforms would pass a gradient through an integer.
+        return (x if dtype.kind in "fc" else self.stopped(x)).astype(_TO_MLX[dtype])
 
     def owns(self, x: Array) -> bool:
         return True  # no update can harm another array
@@ -123,40 +154,7 @@ class Mlx(Guarded, LazyDevice):
     def overlap(self, x: Array, y: Array) -> bool:
         return x is y
 
-    # NumPy's elementwise functions that MLX lacks or defines otherwise
-
-    def sign(self, x: Array) -> Array:
-        return mx.where(mx.isnan(x), x, mx.sign(x))
-
-    def isfinite(self, x: Array) -> Array:
-        return mx.abs(x) < mx.inf if mx.issubdtype(x.dtype, mx.floating) else mx.isfinite(x)
-
-    def rint(self, x: Array) -> Array:
-        return mx.round(x)
-
-    def exp2(self, x: Array) -> Array:
-        return mx.power(2, x)
-
-    def expm1(self, x: Array) -> Array:
-        if x.dtype != mx.complex64:
-            return mx.expm1(x)
-        return mx.where(mx.abs(x) < 1, 2 * mx.exp(x / 2) * mx.sinh(x / 2), mx.exp(x) - 1)
-
-    def cbrt(self, x: Array) -> Array:
-        return self.sign(x) * mx.power(mx.abs(x), 1 / 3)
-
-    def hypot(self, x: Any, y: Any) -> Array:
-        large, small = mx.maximum(abs(x), abs(y)), mx.minimum(abs(x), abs(y))
-        return mx.where((large == 0) | mx.isinf(large), large, large * mx.sqrt(1 + mx.square(small / large)))
-
-    def fmod(self, x: Any, y: Any) -> Array:
-        rest = mx.remainder(abs(x), abs(y))
-        return mx.where(x < 0, -rest, rest)
-
-    def invert(self, x: Array) -> Array:
-        return ~x
-
-    # Views and reductions
+    # Views
 
     def slice(self, x: Array, key: Key) -> Array:
         return x[as_slices(key)] if key else x
@@ -166,25 +164,6 @@ class Mlx(Guarded, LazyDevice):
 
     def diagonal(self, x: Array, offset: int) -> Array:
         return self.view(x, _as_strided(x.shape, offset))  # MLX's own is a gather
-
-    def reduce(self, name: str, x: Array, axes: Axes) -> Array:
-        if x.size == 0 and name in ("max", "min"):
-            return mx.zeros(reduced(x.shape, axes), x.dtype)
-        return super().reduce(name, x, axes)
-
-    def argmax(self, x: Array, axis: int) -> Array:
-        return _nan_first(mx.argmax(x, axis, keepdims=True), x, axis)
-
-    def argmin(self, x: Array, axis: int) -> Array:
-        return _nan_first(mx.argmin(x, axis, keepdims=True), x, axis)
-
-    def argsort(self, x: Array, axis: int) -> Array:
-        return mx.argsort(x, axis=axis).astype(mx.int64)
-
-    def matmul(self, a: Array, b: Array) -> Array:
-        if mx.issubdtype(a.dtype, mx.inexact):
-            return a @ b
-        return mx.sum(a[..., None] * b[..., None, :, :], axis=-2).astype(a.dtype)
 
     # Reading and writing at an index. When the points outnumber the table, as a graph's edges do its nodes,
     # a spare row for those out of range costs less than a select over all of them.
@@ -201,19 +180,31 @@ class Mlx(Guarded, LazyDevice):
         padded, arrays = self._with_spare_row(x, arrays)
         return self.scatter(kind, padded, value, arrays)[:-1]
 
+    def guard(self, shape: Shape, arrays: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
+        # MLX's own transforms raise on an index that depends on what they differentiate.
+        return super().guard(shape, tuple(map(self.stopped, arrays)))
+
+    def _set(self, x: Array, value: Array, arrays: tuple[Array, ...], valid: Array) -> Array:
+        if not (mx.issubdtype(x.dtype, mx.inexact) and self.is_transforming()):
+            return super()._set(x, value, arrays, valid)
+        # To MLX's own transforms each of several writes to an element wins, so here the losers add nothing.
+        winner, nothing = self.winners(x.shape, arrays, valid), self.full((), self.spec(x).dtype, -0.0)
+        won = per_row(winner == self.positions(valid.shape, POSITION), value.ndim)
+        written = self.scatter("add", mx.full(x.shape, nothing), mx.where(won, value, nothing), arrays)
+        counts = mx.zeros(x.shape[: len(arrays)], mx.int32).at[arrays].add(valid.astype(mx.int32))
+        return mx.where(per_row(counts > 0, x.ndim), written, x)
+
     def _with_spare_row(self, x: Array, arrays: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
         valid, (rows, *rest) = self.guard(x.shape, arrays)
         spare = self.missing((1, *x.shape[1:]), self.spec(x).dtype)
         return mx.concatenate([x, spare]), (mx.where(valid, rows, x.shape[0]), *rest)
 
     def scatter(self, kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
-        # Metal scatters no 8-byte values; the CPU stream works on the same memory.
-        with mx.stream(mx.cpu if x.itemsize == 8 else mx.default_device()):
-            if kind != "set":
-                return getattr(x.at[arrays], COMBINERS[kind])(value)
-            x = self.snapshot(x)
-            x[arrays] = value
-            return x
+        if x.itemsize < 8 or (kind == "add" and x.dtype == mx.complex64):
+            return _scattered(kind, x, value, arrays)
+        # Metal scatters no other 8-byte values; the CPU stream works on the same memory.
+        with self._on_the_cpu, mx.stream(mx.cpu):
+            return _scattered(kind, x, value, arrays)
 
     def update(self, kind: str, x: Array, value: Array, index: Index) -> Array:
         nested, steps = [x], list[Step]()
@@ -254,6 +245,14 @@ class Mlx(Guarded, LazyDevice):
         return whole
 
 
+def _scattered(kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
+    if kind != "set":
+        return getattr(x.at[arrays], COMBINERS[kind])(value)
+    x = copy.copy(x)
+    x[arrays] = value
+    return x
+
+
 def _as_strided(shape: Shape, offset: int) -> tuple[Step, Step]:
     """A diagonal, as a slice of the flattened matrices."""
     *batch, rows, columns = shape
@@ -271,12 +270,17 @@ def _deferring(method: Any, foreign: tuple[type, ...]) -> Callable[[Any, Any], A
     return lambda self, other: NotImplemented if isinstance(other, foreign) else method(self, other)
 
 
-def _nan_first(position: Array, x: Array, axis: int) -> Array:
-    """NumPy's extreme is the first NaN, and its positions are signed."""
-    if mx.issubdtype(x.dtype, mx.floating):
-        nan = mx.isnan(x)
-        position = mx.where(mx.any(nan, axis, keepdims=True), mx.argmax(nan, axis, keepdims=True), position)
-    return position.astype(mx.int64)
+def _refusal(error: Exception, foreign: tuple[type, ...]) -> Error | None:
+    """Our error for that of MLX's bindings, if they may have met one of the `foreign` types."""
+    found = None if isinstance(error, Error) else _BINDING_ERROR.match(str(error))
+    if not found or not any(name in found[0] for name in ("types: list", *(x.__module__ for x in foreign))):
+        return None
+    frame, number = list(traceback.walk_tb(error.__traceback__))[-1]
+    return DeviceError(
+        f"MLX's {found[1] or 'function'} refused its arguments. It cannot take a traced array.",
+        "Use the functions of devicerules.numpy, devicerules.special and devicerules.nn in place of MLX's.",
+        Line(frame.f_code.co_filename, number),
+    )
 
 
 DEVICE = Mlx()

@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import inf
 from typing import Any, NamedTuple
 
-from devicerules.compiler import scalars
+from devicerules.compiler import inference, scalars
 from devicerules.compiler.fusion import LARGE, TINY
 from devicerules.compiler.graph import VIEWS, Node
 from devicerules.compiler.inference import REDUCTIONS
 from devicerules.compiler.replay import function_of
 from devicerules.compiler.rows import row_of
 from devicerules.primitive import Value
+from devicerules.vocabulary import op
 from devicerules_gpu.devices.base import LazyDevice
 from devicerules_gpu.indexing import Index
 
@@ -57,11 +59,11 @@ class Stages:
             settles = []
             if len(lazy) >= _MOST_NODES:
                 lazy, settles = [], [x for x in lazy if last_use.get(x, k) > k and x.name != "callback"]
-            function = _function(group, takes, gives)
             if _traceable(first := group[0][0]):
-                function = device.compiled(function)
+                function = _compiled(group, takes, gives, device)
                 self._description.append(f"{len(group)} operations, compiled")
             else:
+                function = _function(group, takes, gives)
                 self._description.append(f"{first.name}, unfused")
             self.stages.append(_Stage(function, *map(_positions, (takes, gives, frees, settles))))
 
@@ -105,6 +107,28 @@ def _grouped(operations: Iterable[Operation], device: LazyDevice) -> Iterator[li
         yield group
 
 
+def _compiled(
+    group: list[Operation], takes: list[Node], gives: list[Node], device: LazyDevice
+) -> Callable[..., list[Value]]:
+    """The device fuses as it likes. If that gives a kernel too many arrays, it gets less and less to fuse."""
+    for most in (inf, 16, 8, 4, 1):
+        compiled = device.compiled(_function(list(_cut(group, most, device)), takes, gives))
+        if device.fits(compiled, [x.like for x in takes]):
+            break
+    return compiled
+
+
+def _cut(group: list[Operation], most: float, device: LazyDevice) -> Iterator[Operation]:
+    """The operations, in expressions that end once they have `most` of them."""
+    sizes: dict[Node, float] = {}
+    for node, function, parents in group:
+        if most < inf and (size := 1 + sum([sizes.get(x, 0) for x in parents])) < most:
+            sizes[node] = size
+        elif most < inf:
+            function = _kept_apart(function, device)
+        yield node, function, parents
+
+
 def _function(group: list[Operation], takes: list[Node], gives: list[Node]) -> Callable[..., list[Value]]:
     steps = [(node.position, function, _positions(parents)) for node, function, parents in group]
     inputs, outputs = _positions(takes), _positions(gives)
@@ -138,8 +162,29 @@ def _operations(nodes: list[Node], outputs: list[Node], device: LazyDevice) -> I
         if len(run := runs.get(node, [])) > 1:
             yield node, _write_rows(run, device), [run[0].operands[0], *(write.operands[1] for write in run)]
         elif node.name != "input" and (node in runs or _whole_row(node) is None):
-            function = function_of(node, device)
+            function = _with_exact_numbers(node, device) or function_of(node, device)
             yield node, _kept_apart(function, device) if node in spread else function, node.parents
+
+
+def _with_exact_numbers(node: Node, device: LazyDevice) -> Callable[..., Value] | None:
+    """The node's function, if it has a number among its operands that the device would compile wrongly."""
+    if not node.elementwise or len(node.parents) == len(node.operands):
+        return None
+    dtypes = map(device.nearest, inference.signature(node.name, node.operands))
+    numbers = {
+        k: (x, dtype) for k, (x, dtype) in enumerate(zip(node.operands, dtypes)) if type(x) is not Node
+    }
+    if not any(device.misspells(*number) for number in numbers.values()):
+        return None
+    compute = op.rules[node.name].native(device)
+
+    def call(*arrays: Value) -> Value:
+        operands = list(arrays)
+        for k, (number, dtype) in numbers.items():
+            operands.insert(k, device.full((), dtype, number))
+        return compute(*operands)
+
+    return call
 
 
 def _spreads(user: Node, x: Node) -> bool:
