@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import boundary, scope, trees
+from devicerules import boundary, foreign, scope, trees
 from devicerules.backward import Backward
 from devicerules.context import context
 from devicerules.forward import Dual, Forward
@@ -35,13 +35,15 @@ def custom_rule(f: Function, pullback: Function, pushforward: Function | None = 
     A traced Python float arrives as a float on the CPU, and as a 0-d array on another device.
     """
 
+    body = foreign.keeping_rule(f, lambda g: custom_rule(g, pullback, pushforward))
+
     @functools.wraps(f, updated=())
     def customised(*args: Any, **options: Any) -> Any:
         if context.device is None and not any(isinstance(x, Tracer) for x in trees.flatten(args)[0]):
-            return f(*args, **options)
+            return body(*args, **options)
         name = getattr(f, "__name__", "the function")
         forward = pushforward and functools.partial(pushforward, **options)
-        rules = functools.partial(f, **options), functools.partial(pullback, **options), forward
+        rules = functools.partial(body, **options), functools.partial(pullback, **options), forward
         call = _Call(name, *rules, scope.device_of(trees.flatten(args)[0]))
         result = call.apply(_Values.of(args))
         return result.tree(lambda value, weak: Number(value) if weak else wrap(value))

@@ -85,7 +85,7 @@ def detached(x: Value) -> Value:
     """`x` with no derivative at any level."""
     while carries_gradient(x):
         x = x.value
-    return x
+    return device.stopped(x) if (device := device_of_type(type(x))) else x
 
 
 def _define_operator(method: str, word: str, reflected: bool = False) -> None:

@@ -214,7 +214,7 @@ def stop_gradient(tree: Any) -> Any:
 
     def stopped(leaf: Any) -> Any:
         if not isinstance(leaf, Tracer):
-            return leaf
+            return detached(leaf)
         return kind_of(leaf)(detached(read(leaf)))
 
     return trees.map_leaves(stopped, tree)

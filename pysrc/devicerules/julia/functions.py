@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import scope
+from devicerules import foreign, scope
 from devicerules.context import context
 from devicerules.julia import files, session
 from devicerules.julia.recording import beyond_julia, record
@@ -48,10 +48,14 @@ def function(name: str, *, transfer: bool = False) -> Callable[..., Any]:
         device, active = scope.device_of(args), _differentiated(name, args)
         arguments = [on_host(active[k].value if k in active else x) for k, x in enumerate(args)]
         keywords = on_host(tuple(kwargs.items()))
+
+        def constant(x: Any) -> Any:
+            return wrap(foreign.without_derivative(name, _leaves(args), [_moved(x, device)])[0])
+
         if not active:
             julia = session.current()
             result = julia.request(name, "call", julia.require(known), name, tuple(arguments), keywords)
-            return _rebuilt(result, (wrap(_moved(x, device)) if is_array(x) else x for x in _leaves(result)))
+            return _rebuilt(result, (constant(x) if is_array(x) else x for x in _leaves(result)))
         result, pullback = session.rrule(known, name, arguments, keywords)
         leaves, inputs, positions = _leaves(result), list(active.values()), list(active)
 
