@@ -128,7 +128,7 @@ class _Renderer:
             self._write(write, b.cast(total, write.address.dtype))
 
     def _heed_status(self, axis: int) -> None:
-        """Only a nest of long loops can outlast a pass over memory, so only that looks for a reason to stop."""
+        """Only a nest of long loops can outlast a pass over memory, so only that looks at the status."""
         if not all(isinstance(extent, int) for extent in self.kernel.extents[axis + 1 :]):
             status = self.b.emit(f"load volatile i64, ptr {self._status}", INT64)
             self.b.leave_if(~status.equals(0))

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -62,6 +63,8 @@ def runner() -> Callable[[int, list[np.ndarray], int], int]:
 
 def run_interruptibly(table: int, buffers: list[np.ndarray], pool: int) -> int:
     """`run` in another thread, since Python handles a signal only while no native code has this one."""
+    if threading.current_thread() is not threading.main_thread():  # no other gets a signal
+        return runner()(table, buffers, pool)
     with ThreadPoolExecutor(1) as executor:
         running = executor.submit(runner(), table, buffers, pool)
         try:
