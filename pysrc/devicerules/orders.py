@@ -76,9 +76,9 @@ def _common_order(rank: int, layouts: tuple[tuple[Shape, tuple[int, ...]], ...])
 
 def laid_like(x: Tracer, original: Any) -> Tracer:
     """A new tracer, `x`, with the order and the gaps of the array that it stands for."""
-    if type(original) is not View and (not isinstance(original, np.ndarray) or original.flags.c_contiguous):
+    if type(original) is np.ndarray and original.flags.c_contiguous:
         return x
-    if (layout := layout_of(original)).contiguous:
+    if not x._like.shape or (layout := layout_of(original)).contiguous:
         return x
     order = order_of(original)
     # A plain array that is only borrowed must not be read yet, and needs no view, as it cannot be written.

@@ -308,6 +308,11 @@ def located(x: Tracer, index: Index) -> tuple[Tracer, Index]:
 def select(x: Tracer, index: Index) -> Value:
     """The present value of `x` at `index`, at the cost of that part alone."""
     _check_writes(x)
+    return peek(x, index)
+
+
+def peek(x: Tracer, index: Index) -> Value:
+    """The same, for a window that keeps up with `x`. That is no use of `x` by the user."""
     return _selected(*located(x, index))
 
 

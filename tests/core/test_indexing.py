@@ -9,6 +9,8 @@ import devicerules as dr
 import devicerules.numpy as xp
 from support import assert_close, check_against_numpy, finite_differences, host, moved, normal
 
+pytestmark = pytest.mark.filterwarnings("ignore:This array has changed through a view")
+
 ROWS, GRID = np.array([2, 0, 2, -1]), np.array([[1, 0], [1, 1]], np.int32)
 KEYS = """1; -1, 2, 0; ::-1; 1:, ::2, 3:0:-2; ..., 1; None, 0, ..., None; :, None; 2:1; (); ...
 i; :, i; ..., g

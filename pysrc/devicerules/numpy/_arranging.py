@@ -17,12 +17,12 @@ insert meshgrid pad resize roll rollaxis rot90 vsplit""".split()
 
 @composition
 def dstack(tup: Any) -> Any:
-    return xp.concatenate([xp.atleast_3d(a) for a in common(*tup)], 2)
+    return xp.concatenate([xp.atleast_3d(a) for a in common(*tup, weak=False)], 2)
 
 
 @composition
 def column_stack(tup: Any) -> Any:
-    return xp.concatenate([a if a.ndim > 1 else a.reshape(a.size, 1) for a in common(*tup)], 1)
+    return xp.concatenate([a if a.ndim > 1 else a.reshape(a.size, 1) for a in common(*tup, weak=False)], 1)
 
 
 @composition
@@ -144,16 +144,21 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     return xp.take(xp.concatenate([x, new], axis), order.tolist(), axis)
 
 
-@composition
 def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
-    """The results are copies, whatever `copy` says."""
+    return _copied_grids("meshgrid", xi, sparse, indexing) if copy else _grids(xi, sparse, indexing)
+
+
+@composition
+def _copied_grids(name: str, xi: Any, sparse: bool, indexing: str) -> Any:
+    return _grids([traced(x) for x in xi], sparse, indexing)
+
+
+def _grids(xi: Any, sparse: bool, indexing: str) -> Any:
     one_of("indexing", indexing, "xy", "ij")
     axes = list(range(len(xi)))
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
-    grids = [
-        traced(x).reshape([xp.size(x) if k == j else 1 for k in range(len(xi))]) for x, j in zip(xi, axes)
-    ]
+    grids = [xp.reshape(x, [xp.size(x) if k == j else 1 for k in range(len(xi))]) for x, j in zip(xi, axes)]
     return tuple(grids) if sparse else xp.broadcast_arrays(*grids)
 
 

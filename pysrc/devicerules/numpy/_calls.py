@@ -3,17 +3,18 @@
 import functools
 import inspect
 import reprlib
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn, get_args
 
 import numpy as np
 
-from devicerules import orders, scope
+from devicerules import scope
 from devicerules.context import context
-from devicerules.numpy._operands import axes_of
+from devicerules.numpy._results import finisher
 from devicerules.primitive import Traced, detached
 from devicerules.tape import Tape
 from devicerules.tracer import Tracer, is_array
@@ -33,27 +34,26 @@ _ERRORS: dict[type[Exception], type[Error]] = {
     TypeError: errors.ArgumentTypeError,
     AttributeError: errors.ArgumentTypeError,
 }
-_BUILT_IN = tuple(_ERRORS)
+BARE_ERRORS = tuple(_ERRORS)
 
 
 def checked(function: Function, name: str = "") -> Function:
     """`function` for any thread, with its result in NumPy's order, and errors that explain themselves."""
     name = name or function.__name__
-    arrange = _ARRANGEMENTS.get(name)
+    finish, settings = finisher(name), _settings(function)
+    first = min([position for position in settings if type(position) is int], default=sys.maxsize)
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
         if context.device is None and (value := _running([*arguments, *options.values()])) is not None:
             return _in_transform_of(value, call, arguments, options)
+        if settings and (options or len(arguments) > first):
+            arguments = _settle(name, settings, arguments, options)
         try:
             result = function(*arguments, **options)
-        except _BUILT_IN as error:
-            if isinstance(error, Error) or _is_users_own(error):
-                raise
-            raise _explained(error, name, function, arguments, options) from None
-        if arrange and len(getattr(result, "shape", ())) > 1 and "out" not in options:
-            return arrange(result, arguments, options)
-        return result
+        except BARE_ERRORS as error:
+            raise_explained(error, name, function, arguments, options)
+        return finish(result, arguments, options) if finish else result
 
     return call
 
@@ -67,6 +67,43 @@ def published(module: ModuleType, home: str) -> dict[str, Any]:
     return found
 
 
+# Counts and flags
+
+
+def _settings(function: Function) -> dict[int | str, inspect.Parameter]:
+    """The parameters that take a Python integer or bool, or a norm's order, by name and by position."""
+    found: dict[int | str, inspect.Parameter] = {}
+    for position, parameter in enumerate(_parameters(function)):
+        if {int, bool} & {parameter.annotation, *get_args(parameter.annotation)} or parameter.name in (
+            "ord",
+            "p",
+        ):
+            found[parameter.name] = parameter
+            if parameter.kind is not parameter.KEYWORD_ONLY:
+                found[position] = parameter
+    return found
+
+
+def _settle(name: str, settings: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Any, ...]:
+    """Make them Python's own. NumPy's scalars would wrap around, and must not reach a primitive."""
+
+    def settled(x: Any, parameter: inspect.Parameter) -> Any:
+        if type(x) is np.ndarray and not x.shape or issubclass(type(x), np.generic):
+            x = x.item()
+        if type(x) is float and not x.is_integer() and parameter.annotation in (int, int | None):
+            raise errors.ArgumentTypeError(f"{name}: {parameter.name} must be an integer, not {x}.")
+        return x
+
+    for key, x in options.items():
+        if type(x) not in (int, bool) and key in settings:
+            options[key] = settled(x, settings[key])
+    return tuple([settled(x, settings[k]) if k in settings else x for k, x in enumerate(arguments)])
+
+
+def _parameters(function: Function) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values()) if inspect.isfunction(function) else []
+
+
 # Errors
 
 
@@ -76,13 +113,17 @@ def _is_users_own(error: Exception) -> bool:
     return not all(errors.in_library(frame) or frame.f_code.co_filename == "<string>" for frame in frames)
 
 
-def _explained(error: Exception, name: str, function: Function, arguments: Any, options: Any) -> Error:
+def raise_explained(
+    error: Exception, name: str, function: Function, arguments: Any, options: Any
+) -> NoReturn:
+    """Raise a `dr.Error` of the same built-in type, which shows the whole call."""
+    if isinstance(error, Error) or _is_users_own(error):
+        raise error
     kind = next(ours for built_in, ours in _ERRORS.items() if isinstance(error, built_in))
-    parameters = inspect.signature(function).parameters.values() if inspect.isfunction(function) else ()
-    names = [f"{p.name}=" * (p.kind is p.POSITIONAL_OR_KEYWORD) for p in parameters]
+    names = [f"{p.name}=" * (p.kind is p.POSITIONAL_OR_KEYWORD) for p in _parameters(function)]
     given = [*zip(names + [""] * len(arguments), arguments), *((f"{k}=", x) for k, x in options.items())]
     problem = str(error).removeprefix(f"{getattr(function, '__qualname__', '')}() ").strip().rstrip(".")
-    return kind(f"{name}({', '.join(label + _brief(x) for label, x in given)}): {problem}.")
+    raise kind(f"{name}({', '.join(label + _brief(x) for label, x in given)}): {problem}.") from None
 
 
 def _brief(x: Any) -> str:
@@ -120,48 +161,3 @@ def _in_transform_of(value: Traced, function: Function, arguments: Any, options:
             return scope.call(function, arguments, options, value.like.device, tape)
     finally:
         context.graph = before
-
-
-# The order of a result's axes in memory. That of a function that is not listed here is C's.
-
-
-def _as_operands(result: Any, arguments: Any, options: Any) -> Any:
-    if not any(map(orders.may_be_permuted, arguments)) or any(result is x for x in arguments):
-        return result
-    return orders.following(result, arguments)
-
-
-def _as_first(result: Any, arguments: Any, options: Any) -> Any:
-    return _as_operands(result, arguments[:1], options) if _is_new(result, arguments) else result
-
-
-def _as_parts(result: Any, arguments: Any, options: Any) -> Any:
-    parts = arguments[0] if arguments and type(arguments[0]) in (list, tuple) else ()
-    if not parts or not all(map(orders.may_be_permuted, parts)) or not _is_new(result, parts):
-        return result
-    return orders.in_order(result, orders.order_of(parts[0]))
-
-
-def _as_what_is_left(result: Any, arguments: Any, options: Any) -> Any:
-    if not arguments or not orders.may_be_permuted(x := arguments[0]) or _is_new(result, arguments):
-        return _as_first(result, arguments, options)
-    gone = axes_of("axis", arguments[1] if arguments[1:] else options.get("axis"), x.ndim)
-    left = [axis for axis in orders.order_of(x) if axis not in gone]
-    return orders.in_order(result, tuple(map(sorted(left).index, left)))
-
-
-def _is_new(result: Any, arguments: Any) -> bool:
-    """Whether the result is a new array of the first argument's rank."""
-    rank = len(getattr(arguments[0], "shape", ())) if arguments else 0
-    return rank == len(result.shape) and all(result is not x for x in arguments)
-
-
-_ARRANGEMENTS: dict[str, Function] = {}
-for _arrange, _names in {
-    _as_operands: "where clip round around fix sinc i0 angle isclose isposinf isneginf nan_to_num",
-    _as_first: "sort partition roll cumsum cumprod nancumsum nancumprod diff pad gradient unwrap",
-    _as_parts: "concatenate concat vstack hstack",
-    _as_what_is_left: """sum prod mean var std max amax min amin ptp any all count_nonzero
-        nansum nanprod nanmean nanvar nanstd nanmax nanmin average""",
-}.items():
-    _ARRANGEMENTS |= dict.fromkeys(_names.split(), _arrange)

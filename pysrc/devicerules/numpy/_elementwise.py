@@ -9,7 +9,7 @@ import numpy as np
 from devicerules import orders
 from devicerules.context import context
 from devicerules.numpy._composing import common, composition, floating, require, traced, xp
-from devicerules.numpy._indexing import deliver, nonzero
+from devicerules.numpy._indexing import deliver, deliver_exactly, nonzero
 from devicerules.numpy._operands import (
     BOOL,
     Operands,
@@ -22,7 +22,20 @@ from devicerules.numpy._operands import (
 )
 from devicerules.numpy._views import broadcast_to, viewable
 from devicerules.primitive import NUMBERS, Value, spec_of
-from devicerules.tracer import Tracer, Window, is_immutable, kind_of, like_of, plain, read, wrap, wrap_array
+from devicerules.tracer import (
+    Number,
+    Tracer,
+    Window,
+    is_array,
+    is_immutable,
+    kind_of,
+    like_of,
+    peek,
+    plain,
+    read,
+    wrap,
+    wrap_array,
+)
 from devicerules.vocabulary import op
 from devicerules_gpu.errors import ArgumentTypeError
 from devicerules_gpu.indexing import WHOLE, Index
@@ -54,6 +67,7 @@ def clip(
 ) -> Any:
     """On a bound, the gradient goes to `a`."""
     low, high = a_min if min is None else min, a_max if max is None else max
+    a = Tracer(array_of("clip", a)) if type(a) in (*NUMBERS, Number) else a  # only the bounds adapt
     given = operands("clip", [a, *(bound for bound in (low, high) if bound is not None)])
     dtype = promoted(given)
     lowest, highest = identity("max", dtype), identity("min", dtype)
@@ -90,10 +104,10 @@ def _part(name: str, z: Any) -> Any:
         return (kind_of(z) if scalar else wrap)(look(read(whole)))
 
     def put(new: Value) -> tuple[Value, Index]:
-        old = read(whole)
+        old = peek(whole, WHOLE)
         return _complex(*((new, op.imag(old)) if name == "real" else (op.real(old), new)), like.dtype), WHOLE
 
-    part = Tracer(None, Window(whole, lambda whole: look(read(whole)), put))
+    part = Tracer(None, Window(whole, lambda whole: look(peek(whole, WHOLE)), put))
     shape, strides, _ = orders.layout_of(whole)
     part._shared().layout = Layout(shape, tuple([2 * stride for stride in strides]))
     return part
@@ -109,6 +123,8 @@ def _complex(x: Value, y: Value, dtype: DType) -> Value:
 
 def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     x, scale = array_of("round", a), 10.0 ** abs(decimals := operator.index(decimals))
+    if spec_of(x).dtype.kind == "b" and not decimals:
+        return xp.rint(a, out=out)
     if spec_of(x).dtype.kind in "biu" and decimals >= 0:
         return deliver(wrap(op.copy(x)), out)
     y = inexact(x)
@@ -200,7 +216,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
-    return deliver(_choose("choose", a, choices, mode), out)
+    return deliver_exactly(_choose("choose", a, choices, mode), out)
 
 
 @composition
@@ -227,18 +243,24 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 @composition
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     """The answer is a 0-d array, so that it stays on the device."""
-    x, y = common(a1, a2)
+    x, y = common(a1, a2, weak=False)
     if x.shape != y.shape:
         return xp.zeros((), bool)
     return xp.all((x == y) | (xp.isnan(x) & xp.isnan(y)) if equal_nan else x == y)
 
 
 def isposinf(x: Any, out: Any = None) -> Any:
-    return xp.equal(x, inf, out=out)
+    return _is("isposinf", x, inf, out)
 
 
 def isneginf(x: Any, out: Any = None) -> Any:
-    return xp.equal(x, -inf, out=out)
+    return _is("isneginf", x, -inf, out)
+
+
+def _is(name: str, x: Any, infinity: float, out: Any) -> Any:
+    if iscomplexobj(x):
+        raise ArgumentTypeError(f"{name}: a complex infinity has no sign.")
+    return xp.equal(x, infinity, out=out)
 
 
 def isreal(x: Any) -> Any:
@@ -250,7 +272,7 @@ def iscomplex(x: Any) -> Any:
 
 
 def iscomplexobj(x: Any) -> bool:
-    return traced(x).dtype.kind == "c"
+    return (like_of(x) if is_array(x) else traced(x)).dtype.kind == "c"
 
 
 def isrealobj(x: Any) -> bool:

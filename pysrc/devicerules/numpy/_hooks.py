@@ -8,7 +8,7 @@ import numpy as np
 
 from devicerules import scope, trees
 from devicerules.numpy import _creation
-from devicerules.numpy._calls import checked
+from devicerules.numpy._calls import BARE_ERRORS, raise_explained
 from devicerules.numpy._methods import NO_RULE_FIX, attach
 from devicerules.numpy._operands import unsupported
 from devicerules.numpy._ufuncs import UFUNCS, Function
@@ -95,7 +95,10 @@ def _without_rule(name: str, function: Function, args: Any, options: Any) -> Any
             f"{name} is not supported on traced arrays.", "Use add, multiply, maximum or minimum."
         )
     with scope.suspended():
-        result = checked(function, name)(*args, **options)
+        try:
+            result = function(*args, **options)
+        except BARE_ERRORS as error:
+            raise_explained(error, name, function, args, options)
     return trees.map_leaves(lambda x: wrap(op.copy(x)) if is_array(x) and x.shape else x, result)
 
 

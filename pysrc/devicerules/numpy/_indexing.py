@@ -11,6 +11,7 @@ from devicerules.numpy._calls import checked
 from devicerules.numpy._keys import Selection, all_integers, row_index, selection, true_positions
 from devicerules.numpy._operands import array_of, conformed, operands
 from devicerules.numpy._views import shape, view, viewable
+from devicerules.orders import Order
 from devicerules.primitive import NUMBERS, Traced, Value
 from devicerules.tracer import (
     Number,
@@ -21,6 +22,7 @@ from devicerules.tracer import (
     is_immutable,
     like_of,
     located,
+    peek,
     plain_target,
     read,
     select,
@@ -49,17 +51,29 @@ def getitem(x: Any, key: Any) -> Any:
     index, order, scalar = selection(like_of(x), key)
     if not index.arrays and not scalar:
         return view(x, index.steps[0])
+    if index.arrays and isinstance(x, Tracer) and x._permuted:
+        index, order = _in_memory_order(x, index, order)
     if isinstance(x, Tracer) and all_integers(key) and (index.selected(x._like.shape) or _has_ellipsis(key)):
-        window = Tracer(None, Window(x, lambda whole: select(whole, index), lambda new: (new, index)))
+        result = Tracer(None, Window(x, lambda whole: peek(whole, index), lambda new: (new, index)))
         if layout := orders.layout_of(x).follow((*index.steps, ("slice", (0,) * len(index.arrays)))):
-            window._shared().layout = None if layout.contiguous else layout
-        return window
-    value = select(x, index) if isinstance(x, Tracer) else op.getindex(x, index)
-    if not isinstance(x, Tracer) and not value.shape:
-        value = value[()] if type(x) is np.ndarray else op.copy(value)
-    if order is None:
-        return wrap_array(value) if _has_ellipsis(key) else wrap(value)
-    return view(wrap(value), ("transpose", order))
+            result._shared().layout = None if layout.contiguous else layout
+    else:
+        value = select(x, index) if isinstance(x, Tracer) else op.getindex(x, index)
+        if not isinstance(x, Tracer) and not value.shape:
+            value = value[()] if type(x) is np.ndarray else op.copy(value)
+        result = wrap_array(value) if _has_ellipsis(key) else wrap(value)
+    return result if order is None else view(result, ("transpose", order))
+
+
+def _in_memory_order(x: Tracer, index: Index, order: Order | None) -> tuple[Index, Order | None]:
+    """The same selection, with the axes that no array indexes in their order in memory, as NumPy has them."""
+    layout, indexed, points = orders.layout_of(x).follow(index.steps), len(index.arrays), len(index.points)
+    rest = sorted(range(indexed, len(layout.shape)), key=lambda k: -abs(layout.strides[k])) if layout else []
+    if rest == sorted(rest):
+        return index, order
+    back = (*range(points), *(points + k for k in shapes.inverse(rest)))
+    steps = (*index.steps, ("transpose", (*range(indexed), *rest)))
+    return Index(steps, index.arrays), back if order is None else tuple([back[k] for k in order])
 
 
 def _has_ellipsis(key: Any) -> bool:
@@ -123,11 +137,11 @@ def _set_where(x: Any, key: Any, value: Any) -> bool:
         casting="unsafe",
         where=view(viewable("", mask), ("reshape", shape(mask) + (1,) * after)),
     )
-    hand_over(target, x)
+    _hand_over(target, x)
     return True
 
 
-def hand_over(part: Any, whole: Any) -> None:
+def _hand_over(part: Any, whole: Any) -> None:
     """What was written through `part` counts as written to `whole` itself."""
     if isinstance(whole, Tracer) and (writes := whole._shared().writes):
         writes.hand_over(part, whole)
@@ -136,16 +150,16 @@ def hand_over(part: Any, whole: Any) -> None:
 def update(x: Any, word: str, key: Any, value: Any) -> None:
     """Apply one of the update primitives to `x[key]`."""
     like = like_of(_target(x))
-    if isinstance(value, Tracer) and type(window := value._store) is Window and window.whole is x:
-        hand_over(value, x)
     index, order, _ = Selection(WHOLE) if key is ... else selection(like, key)
     if word == "setindex" and type(value) is View and isinstance(x, Tracer) and not index.arrays:
         base, path = located(x, index)
         if value._base is base and value._index.steps == path.steps and x._writable:
-            return hand_over(value, x)  # the second half of `x[i] += v`, which the view has done already
+            return _hand_over(value, x)  # the second half of `x[i] += v`, which the view has done already
     selected = index.selected(like.shape)
     seen = selected if order is None else tuple(selected[axis] for axis in order)
     new = fitted(value, like, seen)
+    if isinstance(value, Tracer) and type(window := value._store) is Window and window.whole is x:
+        _hand_over(value, x)
     if order is not None and type(new) not in NUMBERS and new.shape:
         new = op.transpose(new, shapes.inverse(order))
     store(x, word, new, index)
@@ -190,6 +204,13 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
         given = operands("assignment", [where, src, dst], like.device)
         src = wrap(op.where(*conformed("assignment", given, [np.dtype(bool), like.dtype, like.dtype])))
     update(dst, "setindex", ..., src)
+
+
+def deliver_exactly(result: Any, out: Any) -> Any:
+    """Honour `out=`, for a result that NumPy does not broadcast to it."""
+    if is_array(target := out[0] if type(out) is tuple else out) and shape(target) != shape(result):
+        raise ArgumentError(f"A result of shape {shape(result)} does not fit out= of shape {shape(target)}.")
+    return deliver(result, out)
 
 
 def deliver(result: Any, out: Any, where: Any = True, casting: str = "same_kind") -> Any:

@@ -146,14 +146,14 @@ for _name, _getter in {
     "mT": _views.matrix_transpose,
 }.items():
     attach(_name)(property(_getter, _fixed(_name)))
-for _part in (_elementwise.real, _elementwise.imag):
-    attach(_part.__name__)(property(_part, lambda x, value, part=_part: _assign_part(x, part(x), value)))  # type: ignore[misc]
 
 
-def _assign_part(x: Tracer, part: Any, value: Any) -> None:
-    _indexing.write_item(part, ..., value)
-    for written in (part, value):  # as in `z.real += 1`
-        _indexing.hand_over(written, x)
+def _assignable(part: Function) -> property:
+    return property(part, lambda x, value: _indexing.write_item(part(x), ..., value))
+
+
+attach("real")(_assignable(_elementwise.real))
+attach("imag")(_assignable(_elementwise.imag))
 
 
 def _astype(
@@ -190,7 +190,6 @@ _METHODS: dict[str, Function] = {
     "astype": _astype,
     "copy": _copy,
     "conj": _conjugate,
-    "conjugate": _conjugate,
     "flatten": lambda x, order="C": _creation.copy(_views.ravel(x, order)),
     "fill": lambda x, value: _indexing.setitem(
         x, ..., _views.reshape(value, ()) if _views.ndim(value) else value
@@ -217,6 +216,7 @@ for _module, _names in {
     _METHODS |= {name: getattr(_module, name) for name in _names.split()}
 for _name, _method in _METHODS.items():
     attach(_name)(checked(_method, _name))
+attach("conjugate")(vars(Tracer)["conj"])
 attach("__copy__")(lambda x: _copy(x, "K"))
 attach("__deepcopy__")(lambda x, memo: _copy(x, "K"))
 attach("__array_namespace__")(lambda x, api_version=None: importlib.import_module("devicerules.numpy"))

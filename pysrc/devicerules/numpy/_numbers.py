@@ -51,7 +51,7 @@ def rounded(x: Number, digits: int) -> Number:
     if x._like.dtype.kind != "f":
         return Number(read(xp.round(_counted(x), digits)))
     if abs(digits) > (limits := np.finfo(x._like.dtype)).maxexp * 0.3:
-        return x if digits > 0 else operate("multiply", x, 0)
+        return x if digits > 0 else Number(read(xp.where(xp.isfinite(x), xp.copysign(0.0, x), x)))
     t: Any = Tracer(detached(read(x)))
     scale = 10.0 ** abs(digits)
     with np.errstate(all="ignore"):

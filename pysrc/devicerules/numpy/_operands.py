@@ -136,6 +136,21 @@ def arrays(name: str, *arguments: Any, weak: bool = False) -> list[Value]:
     return [as_array(value, given.device, dtype) for value in given.values]
 
 
+def arrays_as(name: str, arguments: Sequence[Any], dtype: Any, casting: Any) -> list[Value]:
+    """The same, but in `dtype` if there is one. The rule `casting` must allow each cast."""
+    if dtype is None and casting in ("same_kind", "safe", "unsafe"):
+        return arrays(name, *arguments)
+    given = operands(name, arguments)
+    wanted = promoted(given, weak=False) if dtype is None else dtype_for(dtype, given.device)
+    for kind in given.kinds:
+        if not np.can_cast(kind, wanted, casting):
+            raise ArgumentTypeError(
+                f"{name}: casting={casting!r} does not allow {np.dtype(kind)} to become {wanted}.",
+                "Cast with astype first.",
+            )
+    return [as_array(value, given.device, wanted) for value in given.values]
+
+
 def array_of(name: str, x: Any) -> Value:
     if isinstance(x, Tracer) or (is_array(x) and not isinstance(x, np.generic)):
         return read(x)

@@ -5,11 +5,9 @@ import string
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from devicerules import light
-from devicerules.numpy._indexing import deliver
-from devicerules.numpy._operands import array_of, arrays, axes_of, dtype_for
+from devicerules.numpy._indexing import deliver, deliver_exactly
+from devicerules.numpy._operands import array_of, arrays, arrays_as, axes_of, is_integer
 from devicerules.numpy._reductions import sum as total
 from devicerules.numpy._views import diagonal, ndim, shape, transpose
 from devicerules.primitive import Value, spec_of
@@ -23,10 +21,10 @@ __all__ = ["dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "v
 _light_trace = light.total("trace")
 
 
-def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
-    a, b = arrays("matmul", x1, x2)
+def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None, casting: str = "same_kind") -> Any:
+    a, b = arrays_as("matmul", (x1, x2), dtype, casting)
     if len(a.shape) == len(b.shape) == 2 and a.shape[1] == b.shape[0]:
-        return deliver(wrap(op.matmul(a, b)), out)
+        return deliver_exactly(wrap(op.matmul(a, b)), out)
     if not a.shape or not b.shape or a.shape[-1] != b.shape[-min(2, len(b.shape))]:
         raise ArgumentError(
             f"matmul: shapes {a.shape} and {b.shape} do not fit.",
@@ -39,7 +37,7 @@ def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
     if len(b.shape) == 2:  # one large product is faster than a batch, and its gradient needs no sum
         a = op.reshape(a, (prod(a.shape[:-1]), a.shape[-1]))
     rank = max(len(a.shape), len(b.shape))
-    return deliver(wrap(op.reshape(op.matmul(aligned(a, rank), aligned(b, rank)), shape)), out)
+    return deliver_exactly(wrap(op.reshape(op.matmul(aligned(a, rank), aligned(b, rank)), shape)), out)
 
 
 def _permuted(x: Value, order: list[int]) -> Value:
@@ -48,8 +46,8 @@ def _permuted(x: Value, order: list[int]) -> Value:
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     x, y = arrays("tensordot", a, b)
-    if isinstance(axes, (int, np.integer)):
-        axes = (list(range(-axes, 0)), list(range(axes)))
+    if is_integer(axes):
+        axes = (list(range(-int(axes), 0)), list(range(axes)))
     left, right = axes_of("tensordot", axes[0], len(x.shape)), axes_of("tensordot", axes[1], len(y.shape))
     if [x.shape[k] for k in left] != [y.shape[k] for k in right]:
         raise ArgumentError(
@@ -68,7 +66,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 def dot(a: Any, b: Any, out: Any = None) -> Any:
-    return deliver(tensordot(a, b, (-1, -min(2, ndim(b))) if ndim(a) and ndim(b) else 0), out)
+    return deliver_exactly(tensordot(a, b, (-1, -min(2, ndim(b))) if ndim(a) and ndim(b) else 0), out)
 
 
 def inner(a: Any, b: Any, /) -> Any:
@@ -100,14 +98,18 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
 
 
 def einsum(
-    subscripts: Any, /, *operands: Any, out: Any = None, dtype: Any = None, optimize: Any = True
+    subscripts: Any,
+    /,
+    *operands: Any,
+    out: Any = None,
+    dtype: Any = None,
+    optimize: Any = True,
+    casting: str = "safe",
 ) -> Any:
     """The operands are contracted in pairs, the cheapest first, whatever `optimize` says."""
     if not isinstance(subscripts, str):
         subscripts, operands = _from_sublists(subscripts, *operands)
-    values = arrays("einsum", *operands)
-    if dtype is not None:
-        values = [op.cast(x, dtype_for(dtype, spec_of(x).device)) for x in values]
+    values = arrays_as("einsum", operands, dtype, casting)
     inputs, output = _labels(subscripts, [x.shape for x in values])
     lengths: dict[str, int] = {}
     for labels, x in zip(inputs, values):
@@ -119,7 +121,7 @@ def einsum(
                     f"einsum: {label!r} has the lengths {lengths[label]} and {n} in {subscripts!r}."
                 )
     if len(inputs) == 1 and set(inputs[0]) == set(output) and dtype is None:
-        return deliver(_viewed(operands[0], inputs[0], output, lengths), out)
+        return deliver_exactly(_viewed(operands[0], inputs[0], output, lengths), out)
     terms = [_distinct(labels, x, lengths) for labels, x in zip(inputs, values)]
 
     def needed(*taken: int) -> set[str]:
@@ -133,7 +135,7 @@ def einsum(
         terms[i] = _contracted(terms[i], terms[j], needed(i, j))
         del terms[j]
     labels, x = _summed(terms[0], set(output))
-    return deliver(wrap(op.copy(_permuted(x, [labels.index(label) for label in output]))), out)
+    return deliver_exactly(wrap(op.copy(_permuted(x, [labels.index(label) for label in output]))), out)
 
 
 def _viewed(a: Any, labels: str, output: str, lengths: dict[str, int]) -> Any:
@@ -154,6 +156,8 @@ def _from_sublists(*arguments: Any) -> tuple[str, tuple[Any, ...]]:
     """From `a, [0, 1], b, [1, 2], [0, 2]` to subscripts and operands."""
 
     def spelled(labels: Any) -> str:
+        if any(k is not ... and not 0 <= k < len(string.ascii_letters) for k in labels):
+            raise ArgumentError(f"einsum: the subscripts {labels} must lie between 0 and 51.")
         return "".join("..." if k is ... else sorted(string.ascii_letters)[k] for k in labels)
 
     output = f"->{spelled(arguments[-1])}" if len(arguments) % 2 else ""

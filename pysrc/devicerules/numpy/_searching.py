@@ -19,6 +19,7 @@ from devicerules.numpy._composing import (
 from devicerules.numpy._keys import may_count, require_counting
 from devicerules.numpy._operands import axis_of, shape_of, unsupported
 from devicerules.tracer import like_of
+from devicerules_gpu.errors import ArgumentTypeError
 
 __all__ = """argpartition argwhere bincount compress diag_indices digitize extract flatnonzero histogram
 indices isin ix_ lexsort partition searchsorted tril_indices triu_indices unique unravel_index""".split()
@@ -52,6 +53,8 @@ def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect"
 @composition
 def lexsort(keys: Any, axis: int = -1) -> Any:
     first, *rest = map(traced, keys if isinstance(keys, (list, tuple)) else traced(keys))
+    if not first.ndim:
+        return xp.zeros((), int)
     order = xp.argsort(first, axis)
     for key in rest:
         order = xp.take_along_axis(order, xp.argsort(xp.take_along_axis(key, order, axis), axis), axis)
@@ -78,6 +81,11 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
 
 @composition
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    if xp.iscomplexobj(x):
+        raise ArgumentTypeError("x may not be complex.")
+    if (known := known_on_host(bins)) is not None and known.ndim == 1:
+        rises, falls = np.any(known[:-1] < known[1:]), np.any(known[:-1] > known[1:])
+        require(not (rises and falls), "bins must either increase or decrease.")
     edges, side = traced(bins), "left" if right else "right"
     rising = searchsorted(edges, x, side)
     if len(edges) < 2:
@@ -127,6 +135,10 @@ def histogram(
             require(not np.any(known[:-1] > known[1:]), "bins must increase.")
     else:
         require(bins > 0, f"cannot make {bins} bins.")
+        if range is not None and (known := known_on_host(range)) is not None:
+            require(
+                known[0] <= known[1] and np.isfinite(known).all(), f"range={range} must be finite, and rise."
+            )
         low, high = map(floating, range if range is not None else (x.min(), x.max()) if x.size else (0, 1))
         margin = (low == high).astype(low.dtype) / 2
         edges = xp.linspace(low - margin, high + margin, bins + 1, dtype=floating(x).dtype)
@@ -219,7 +231,11 @@ def argwhere(a: Any, *, size: int | None = None) -> Any:
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:
     """Off the CPU and under `compile`, a position out of range gives one that is out of range too."""
     one_of("order", order, "C", "F")
-    rest, lengths, found = traced(indices), shape_of(shape)[:: -1 if order == "C" else 1], []
+    rest, lengths, found = (
+        traced(indices).astype(int, casting="same_kind"),
+        shape_of(shape)[:: -1 if order == "C" else 1],
+        [],
+    )
     if is_readable(rest):
         require(not xp.any((rest < 0) | (rest >= prod(lengths))), f"a position lies outside shape {shape}.")
     for length in lengths[:-1]:
@@ -266,7 +282,9 @@ def diag_indices(n: int, ndim: int = 2) -> Any:
 
 
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
-    grids = xp.meshgrid(*(xp.arange(n, dtype=dtype) for n in dimensions), indexing="ij", sparse=sparse)
+    lengths = shape_of(dimensions)
+    require(min(lengths, default=0) >= 0, f"indices: the shape {lengths} has a negative length.")
+    grids = xp.meshgrid(*(xp.arange(n, dtype=dtype) for n in lengths), indexing="ij", sparse=sparse)
     return grids if sparse else xp.stack(grids)
 
 

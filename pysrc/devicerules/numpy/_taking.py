@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from devicerules.numpy._indexing import deliver, fitted, getitem, store, update
+from devicerules.numpy._creation import copy
+from devicerules.numpy._indexing import deliver_exactly, fitted, getitem, store, update
 from devicerules.numpy._operands import INTP, axis_of, operands, positions_along, unsupported
 from devicerules.numpy._views import ravel, shape, viewable
+from devicerules.orders import may_be_permuted
 from devicerules.primitive import NUMBERS, spec_of
 from devicerules.tracer import (
     Tracer,
@@ -33,7 +35,8 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: s
         elif mode == "clip":
             value = op.clip(value, 0, a.shape[axis] - 1)
         indices = wrap_array(value)  # as a scalar it would give a view
-    return deliver(getitem(a, (slice(None),) * axis + (indices,)), out)
+    taken = getitem(a, (slice(None),) * axis + (indices,))
+    return deliver_exactly(copy(taken, "C") if may_be_permuted(taken) else taken, out)
 
 
 def _along_axis(name: str, a: Any, indices: Any, axis: int) -> tuple[Any, ...]:
@@ -54,6 +57,10 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
 
 
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+    if axis is None and len(shape(indices)) != 1:
+        raise ArgumentError(
+            f"put_along_axis: with axis=None the indices are a vector, not of shape {shape(indices)}."
+        )
     key = _flat_key(arr, indices) if axis is None else _along_axis("put_along_axis", arr, indices, axis)
     update(arr, "setindex", key, values)
 
@@ -73,6 +80,8 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
         raise ArgumentError(f"fill_diagonal: needs a matrix, or axes of equal length, not shape {lengths}.")
     unsupported("fill_diagonal", wrap=wrap and lengths[0] > lengths[1] + 1)
     count, like = min(lengths), like_of(a)
+    if 0 in shape(val):
+        return
     if shape(val):  # NumPy repeats the values as often as needed
         val = take(Tracer(operands("fill_diagonal", [val], like.device).values[0]), range(count), mode="wrap")
     index = Index((("diagonal", 0),) * (len(lengths) - 1))

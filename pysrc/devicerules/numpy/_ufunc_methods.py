@@ -133,6 +133,7 @@ def _methods(name: str, ufunc: Function) -> dict[str, Function]:
         return deliver(_accumulated(name, array, axis, dtype), out)
 
     def outer(a: Any, b: Any, /, **options: Any) -> Any:
+        b = _views.viewable(name, b)  # as an array, a Python number does not adapt
         return ufunc(_views.reshape(a, _views.shape(a) + (1,) * _views.ndim(b)), b, **options)
 
     methods: dict[str, Function] = {"reduce": reduce, "accumulate": accumulate, "outer": outer}

@@ -109,7 +109,13 @@ def _whole(word: Formula) -> Formula:
 
 def _preferring(word: Formula) -> Formula:
     """`word` of two numbers, or the one that is not NaN."""
-    return lambda x, y: op.where(x != x, y, op.where(y != y, x, word(x, y)))
+
+    def formula(x: Value, y: Value) -> Value:
+        like = spec_of(y if type(x) in NUMBERS else x).scalar
+        x, y = (op.full(z, like) if type(z) in NUMBERS else z for z in (x, y))
+        return op.where(x != x, y, op.where(y != y, x, word(x, y)))
+
+    return formula
 
 
 def _signbit(x: Value) -> Value:

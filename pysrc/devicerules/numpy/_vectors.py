@@ -3,7 +3,7 @@
 from typing import Any
 
 from devicerules.numpy._composing import common, composition, require, xp
-from devicerules.numpy._indexing import deliver
+from devicerules.numpy._indexing import deliver_exactly
 from devicerules_gpu import shapes
 
 __all__ = ["cross", "kron", "matvec", "vecdot", "vecmat"]
@@ -22,7 +22,7 @@ def matvec(x1: Any, x2: Any, /, out: Any = None) -> Any:
         xp.ndim(x1) > 1 and xp.ndim(x2),
         f"matvec: {xp.shape(x1)} and {xp.shape(x2)} are no matrix and vector.",
     )
-    return deliver(xp.squeeze(xp.matmul(x1, xp.expand_dims(x2, -1)), -1), out)
+    return deliver_exactly(xp.squeeze(xp.matmul(x1, xp.expand_dims(x2, -1)), -1), out)
 
 
 def vecmat(x1: Any, x2: Any, /, out: Any = None) -> Any:
@@ -30,7 +30,7 @@ def vecmat(x1: Any, x2: Any, /, out: Any = None) -> Any:
         xp.ndim(x1) and xp.ndim(x2) > 1,
         f"vecmat: {xp.shape(x1)} and {xp.shape(x2)} are no vector and matrix.",
     )
-    return deliver(xp.squeeze(xp.matmul(xp.expand_dims(xp.conj(x1), -2), x2), -2), out)
+    return deliver_exactly(xp.squeeze(xp.matmul(xp.expand_dims(xp.conj(x1), -2), x2), -2), out)
 
 
 @composition
@@ -48,7 +48,7 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
 
 @composition
 def kron(a: Any, b: Any) -> Any:
-    x, y = common(a, b)
+    x, y = common(a, b, weak=False)
     pairs = list(zip(shapes.padded(x.shape, y.ndim), shapes.padded(y.shape, x.ndim)))
     blocks = x.reshape([k for m, _ in pairs for k in (m, 1)]) * y.reshape(
         [k for _, n in pairs for k in (1, n)]

@@ -225,8 +225,8 @@ def flip(m: Any, axis: Any = None) -> Any:
 
 
 def fliplr(m: Any) -> Any:
-    return flip(m, 1)
+    return flip(m, axis_of("fliplr", 1, ndim(m)))
 
 
 def flipud(m: Any) -> Any:
-    return flip(m, 0)
+    return flip(m, axis_of("flipud", 0, ndim(m)))

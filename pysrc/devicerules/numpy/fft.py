@@ -1,11 +1,12 @@
 """`numpy.fft`, on any device. Every transform comes down to one complex transform along an axis."""
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from devicerules.numpy._composing import composition, cut, floating, one_of, require, xp
-from devicerules.numpy._indexing import deliver
+from devicerules.numpy._indexing import deliver_exactly
 from devicerules.numpy._operands import axes_of, axis_of
 from devicerules.tracer import Tracer, read
 from devicerules.vocabulary import op
@@ -52,7 +53,7 @@ def _along_one(kind: str) -> Any:
     def function(
         a: Any, n: int | None = None, axis: int = -1, norm: str | None = None, out: Any = None
     ) -> Any:
-        return deliver(transform(kind, a, n, axis, norm), out)
+        return deliver_exactly(transform(kind, a, n, axis, norm), out)
 
     function.__name__ = function.__qualname__ = kind
     return function
@@ -66,16 +67,17 @@ def _along_several(name: str, default_axes: Any) -> Any:
     ) -> Any:
         if axes is None:
             axes = range(xp.ndim(a)) if s is None else range(-len(s), 0)
-        lengths = [None] * len(axes) if s is None else s
+        lengths = [None] * len(axes) if s is None else [n if n is None else operator.index(n) for n in s]
         require(len(lengths) == len(axes), f"{name}: s={s} and axes={axes} differ in length.")
         lengths = [xp.size(a, axis) if n == -1 else n for n, axis in zip(lengths, axes)]
         steps = [(kind.replace("r", ""), n, axis) for n, axis in zip(lengths, axes)]
         if "r" in kind:
             require(steps, f"{name}: needs at least one axis.")
             steps[-1] = (kind, *steps[-1][1:])
+        a = a if steps else xp.asarray(a)
         for step, n, axis in steps if kind == "irfft" else steps[::-1]:
             a = transform(step, a, n, axis, norm)
-        return deliver(a, out)
+        return deliver_exactly(a, out)
 
     function.__name__ = function.__qualname__ = name
     return function
@@ -98,9 +100,11 @@ def ifftshift(x: Any, axes: Any = None) -> Any:
 
 @composition
 def fftfreq(n: int, d: Any = 1.0, device: str | None = None) -> Any:
+    require(operator.index(n) > 0, f"cannot have {n} points.")
     return ((xp.arange(n, device=device) + n // 2) % n - n // 2) / (n * d)
 
 
 @composition
 def rfftfreq(n: int, d: Any = 1.0, device: str | None = None) -> Any:
+    require(operator.index(n) > 0, f"cannot have {n} points.")
     return xp.arange(n // 2 + 1, device=device) / (n * d)
