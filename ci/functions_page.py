@@ -95,7 +95,10 @@ INTRODUCTION = textwrap.dedent("""
     |---|---|
     | Shapes and dtypes | None depends on data unless the table says so. `eig` is always complex, and `polymul` keeps leading zeros |
     | Ties | `max` and `min` share the gradient evenly. `sort`, `median` and `quantile` follow the stable order |
-    | Unsupported arguments | Memory orders other than C, a ufunc's `casting` and `reduceat`, `logsumexp`'s `b`, quantile `weights`, the methods `closest_observation` and `averaged_inverted_cdf`, odd reflection or a function in `pad`, named `bins`, `qr`'s mode `raw` |
+    | Unsupported arguments | A ufunc's `order`, `signature` and `reduceat`, `logsumexp`'s `b`, quantile `weights`, the methods `closest_observation` and `averaged_inverted_cdf`, odd reflection or a function in `pad`, named `bins`, `qr`'s mode `raw` |
+    | Order in memory | It decides whether `reshape` gives a view. Arguments, creation, copies, indexing, elementwise functions, reductions, scans and joining have NumPy's. Any other result, such as that of `einsum`, `stack` or `linalg`, is in C order |
+    | Results that are arguments | `diff(x, 0)`, `matrix_power(a, 1)`, `polyder(p, 0)` and `ix_` give copies |
+    | `ufunc.at` that casts each result | `multiply.at` of integers by fractions, say, works eagerly on the CPU, and raises elsewhere |
     | Special functions | Real arguments only |
     | MLX | Complex numbers, and so `fft` and `eig`, are single precision. Factorisations run on its CPU stream |
 

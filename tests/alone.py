@@ -10,12 +10,21 @@ import optree
 import devicerules as dr
 import devicerules.numpy as xp
 
+
+def reverse(f, *args):
+    return dr.vjp(lambda unused, *args: f(*args), 1.0, *args)[0]
+
+
+def forward(f, *args):
+    return dr.jvp(lambda unused, *args: f(*args), (1.0, *args), (1.0, *[None] * len(args)))[0]
+
+
 TRANSFORMS = {
-    "reverse": lambda f, *args: dr.vjp(lambda unused, *args: f(*args), 1.0, *args)[0],
-    "forward": lambda f, *args: dr.jvp(lambda unused, *args: f(*args), (1.0, *args), (1.0, *[None] * len(args)))[0],
+    "reverse": reverse,
+    "forward": forward,
     "compiled": lambda f, *args: dr.compile(f)(*args),
-    "nested": lambda f, *args: dr.compile(lambda *args: TRANSFORMS["reverse"](f, *args))(*args),
-}  # fmt: skip
+    "nested": lambda f, *args: dr.compile(lambda *args: reverse(f, *args))(*args),
+}
 
 
 def lines(text):

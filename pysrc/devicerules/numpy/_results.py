@@ -10,7 +10,7 @@ import numpy as np
 
 from devicerules import orders
 from devicerules.numpy._operands import axes_of
-from devicerules.tracer import Tracer, is_immutable, read, wrap_array
+from devicerules.tracer import Tracer, is_immutable, like_of, read, wrap_array
 
 Finish = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 """From a result, and the arguments and keywords of its call, to the result in NumPy's form."""
@@ -39,7 +39,7 @@ def finisher(name: str) -> Finish | None:
         elif isinstance(result, (Tracer, np.ndarray, np.generic)) and not _is_given(
             result, arguments, options
         ):
-            rank = len(result.shape)
+            rank = len(like_of(result).shape)
         elif issubclass(type(result), tuple):
             parts = [finish(part, arguments, options) for part in result]
             return getattr(result, "_make", tuple)(parts)
