@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 from devicerules_gpu.devices.strict import StrictArray
 
@@ -110,6 +111,19 @@ class Emulator:
     def launch(self, launches):
         self._run(launches)
         self.launched += len(launches)
+
+    def multiply(self, gemm, a, b, result):
+        def matrices(x, stored, *shape):
+            across = (1, stored.leading) if stored.by_columns else (stored.leading, 1)
+            size = x.dtype.itemsize
+            start = as_strided(x._data, (stored.start + 1,), (size,))[stored.start :]
+            return as_strided(start, (gemm.batch, *shape), [size * step for step in (stored.stride, *across)])
+
+        left, right = (
+            matrices(a, gemm.a, gemm.rows, gemm.terms),
+            matrices(b, gemm.b, gemm.terms, gemm.columns),
+        )
+        matrices(result, gemm.result, gemm.rows, gemm.columns)[...] = left @ right
 
     def capture(self, launches):
         frozen = [(source, blocks, words.copy()) for source, blocks, words in launches]

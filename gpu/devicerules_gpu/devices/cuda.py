@@ -12,6 +12,7 @@ import numpy as np
 from devicerules_gpu.devices.base import Array
 from devicerules_gpu.devices.cupy_like import CupyLike
 from devicerules_gpu.errors import DeviceError
+from devicerules_gpu.kernels.cuda.products import Gemm, Matrices
 from devicerules_gpu.kernels.cuda.runtime import Launch
 from devicerules_gpu.kernels.cuda.source import OPTIONS, THREADS, Source
 from devicerules_gpu.spec import DType, Spec
@@ -41,6 +42,24 @@ class CupyRuntime:
     def launch(self, launches: Sequence[Launch]) -> None:
         for kernel, blocks, words in launches:
             kernel((blocks,), (THREADS,), (_as_struct(words),))
+
+    def multiply(self, gemm: Gemm, a: Array, b: Array, result: Array) -> None:
+        """CuPy's own batched product would copy each operand that is not contiguous."""
+        from cupy_backends.cuda.libs import cublas  # nothing else here should need to load it
+
+        def placed(x: Array, matrices: Matrices) -> tuple[int, int, int]:
+            return x.data.ptr + matrices.start * x.itemsize, matrices.leading, matrices.stride
+
+        one, zero = np.ones((), a.dtype), np.zeros((), a.dtype)
+        # cuBLAS takes matrices by columns, so it gets the transposes, in the other order.
+        (cublas.sgemmStridedBatched if a.dtype == np.float32 else cublas.dgemmStridedBatched)(
+            cupy.cuda.device.get_cublas_handle(),
+            *(cublas.CUBLAS_OP_T if x.by_columns else cublas.CUBLAS_OP_N for x in (gemm.b, gemm.a)),
+            *(gemm.columns, gemm.rows, gemm.terms),
+            *(one.ctypes.data, *placed(b, gemm.b), *placed(a, gemm.a)),
+            *(zero.ctypes.data, *placed(result, gemm.result)),
+            gemm.batch,
+        )
 
     def capture(self, launches: Sequence[Launch]) -> Callable[[], None]:
         for kernel in {kernel for kernel, _, _ in launches}:

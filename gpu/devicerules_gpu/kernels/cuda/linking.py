@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from devicerules_gpu.devices.base import Array, Device
+from devicerules_gpu.kernels.cuda.products import Gemm, gemms
 from devicerules_gpu.kernels.cuda.runtime import Launch, Runtime, replays_graphs
 from devicerules_gpu.kernels.cuda.source import THREADS, Grid, template
 from devicerules_gpu.kernels.ir import Buffer
@@ -68,6 +69,7 @@ class Linked:
         for are_grids, group in itertools.groupby(plan.steps, lambda step: isinstance(step, Grid)):
             steps: list[Any] = list(group)
             self.steps += [_Run(steps, plan, self.runtime)] if are_grids else steps
+        self._gemms = {step: gemms(step) for step in self.steps if isinstance(step, Product)}
         runs = [step for step in self.steps if isinstance(step, _Run)] if replays_graphs() else []
         self._long_runs = [run for run in runs if len(run.kernels) >= _WORTH_A_GRAPH]
         self._bind = self.runtime.load(template("bind")) if self._long_runs else None
@@ -111,13 +113,19 @@ class Linked:
             self._fill_cells(runtime.address(graphs.cells), addresses)
         for step in self.steps:
             if isinstance(step, Product):
-                self.device.lib.matmul(array(step.a), array(step.b), out=array(step.result))
+                self._multiply(self._gemms[step], *map(array, step))
             elif isinstance(step, Call):
                 self._call(step, array)
             elif graphs and step in graphs.replays:
                 graphs.replays[step]()
             else:
                 runtime.launch(step.launches(addresses))
+
+    def _multiply(self, calls: list[Gemm] | None, a: Array, b: Array, result: Array) -> None:
+        if calls is None:
+            self.device.lib.matmul(a, b, out=result)
+        for gemm in calls or ():
+            self.runtime.multiply(gemm, a, b, result)
 
     def _call(self, call: Call, array: Callable[[Place], Array]) -> None:
         operands = {place: array(place) for place in call.operands}

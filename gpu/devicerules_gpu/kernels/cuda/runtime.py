@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from devicerules_gpu.devices.base import Array
+from devicerules_gpu.kernels.cuda.products import Gemm
 from devicerules_gpu.kernels.cuda.source import Source
 from devicerules_gpu.spec import DType
 
@@ -25,6 +26,9 @@ class Runtime(Protocol):
         """An array in the memory of `x`, which it keeps alive. `start` and `strides` count bytes."""
 
     def launch(self, launches: Sequence[Launch]) -> None: ...
+
+    def multiply(self, gemm: Gemm, a: Array, b: Array, result: Array) -> None:
+        """The matrices count their starts from the first elements of these arrays. The result is by rows."""
 
     def capture(self, launches: Sequence[Launch]) -> Callable[[], None]:
         """A function that replays these launches as a graph. None of them runs now."""
