@@ -3,7 +3,7 @@
 import sys
 
 _PACKAGES = {
-    "cuda": "cupy-cuda13x (for CUDA 12: cupy-cuda12x)",
+    "cuda": '"cupy-cuda13x[ctk]" (for CUDA 12: "cupy-cuda12x[ctk]")',
     "mlx": '"mlx>=0.32.5"' if sys.platform == "darwin" else '"mlx[cpu]>=0.32.5"',
     "dask": '"dask[array,distributed]"',
 }

@@ -45,9 +45,13 @@ def _loss(x: Any) -> Any:
 
 
 def _verify(gradient: Callable[[Any], Any], device: str = "cpu") -> None:
-    found = dr.to_device(gradient(dr.to_device(_POINT, device)), "cpu")
-    if not np.array_equal(found, _GRADIENT):
-        raise ArithmeticError(f"the gradient is {found.tolist()}, but should be {_GRADIENT.tolist()}.")
+    _compare("the gradient", gradient(dr.to_device(_POINT, device)), _GRADIENT, 0)
+
+
+def _compare(what: str, found: Any, expected: Any, tolerance: float) -> None:
+    found = dr.to_device(found, "cpu")
+    if np.shape(found) != expected.shape or not np.allclose(found, expected, tolerance, tolerance):
+        raise ArithmeticError(f"{what} is {found.tolist()}, but should be {expected.tolist()}.")
 
 
 def _require(module: str, name: str, feature: str) -> None:
@@ -59,6 +63,11 @@ def _on_device(name: str) -> Any:
     """Check both modes, and return the device's library."""
     _verify(dr.grad(_loss), name)
     _verify(dr.compile(dr.grad(_loss)), name)
+    x = dr.to_device(_POINT, name)
+    # On CUDA, each of these loads a library of its own.
+    _compare("a product", xp.matmul(x, x), _POINT @ _POINT, 1e-3)
+    _compare("a solution", xp.linalg.solve(x, x), np.eye(2), 1e-3)
+    _compare("an FFT", xp.fft.fft(x), np.fft.fft(_POINT), 1e-3)
     return devices.named(name).lib
 
 

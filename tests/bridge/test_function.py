@@ -183,3 +183,13 @@ def test_threads(functions, transport):
         assert "must be called there" in str(later.exception())
     else:
         assert_close(later.result()[0], 2 * X)
+
+
+@pytest.mark.parametrize("device", ["mlx"], indirect=True)
+def test_mlxs_own_gradient_is_refused_and_not_zero(functions, device):
+    import mlx.core as mx
+
+    f, x = functions("rowsquares", transfer=True), dr.to_device(X.astype(np.float32), device)
+    with pytest.raises(dr.Error, match="MLX is differentiating"):
+        mx.grad(lambda x: f(x).sum())(x)
+    assert not mx.grad(lambda x: f(dr.stop_gradient(x)).sum())(x).any()

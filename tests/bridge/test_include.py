@@ -157,3 +157,11 @@ def test_a_mistake_has_its_file_and_line(include, text, line, problem):
 def test_a_missing_file(tmp_path):
     with pytest.raises(FileNotFoundError, match="cannot read .*absent.jl"):
         dr.julia.include(tmp_path / "absent.jl")
+
+
+@pytest.mark.parametrize("device", ["mlx"], indirect=True)
+def test_mlxs_own_gradient_follows_a_rule(include, device):
+    import mlx.core as mx
+
+    rules = include("using DeviceRules\n@elementwise function steep(x)\n    Ω = x * x\n    3 * x\nend\n")
+    assert mx.grad(lambda x: rules.steep(x).sum())(mx.array([1.0, 2])).tolist() == [3, 6]

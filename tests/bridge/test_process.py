@@ -168,3 +168,29 @@ def test_a_forked_process_gets_its_own_julia(julia):
         print(os.wait()[1], getpid() == first)
     """
     assert run_python(code) == "0 True"
+
+
+@pytest.mark.parametrize(
+    ("settings", "problem"),
+    [
+        ({"JULIA_NUM_THREADS": "4"}, "threads: 1"),
+        ({"PYTHON_JULIACALL_THREADS": "4"}, "can crash without"),
+        ({"PYTHON_JULIACALL_THREADS": "4", "PYTHON_JULIACALL_HANDLE_SIGNALS": "yes"}, "threads: 4"),
+    ],
+)
+def test_an_embedded_julia_gets_threads_only_with_its_signal_handlers(tmp_path, settings, problem):
+    (tmp_path / "juliacall.py").write_text(
+        "import os; raise OSError('threads: ' + os.environ['PYTHON_JULIACALL_THREADS'])"
+    )
+    environment = {name: value for name, value in os.environ.items() if "JULIA" not in name} | settings
+    environment |= {"PYTHONPATH": str(tmp_path), "DEVICERULES_JULIA_TRANSPORT": "juliacall"}
+    code = f"""
+        import sys
+        sys.path[:0] = {sys.path}
+        from devicerules.julia import JuliaError, discovery
+        try:
+            discovery.connect()
+        except JuliaError as error:
+            print(error)
+    """
+    assert problem in run_python(code, env=environment)

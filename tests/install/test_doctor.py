@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import devicerules as dr
+import devicerules.numpy as xp
 from devicerules import doctor
 
 
@@ -68,6 +69,16 @@ def test_a_cache_that_cannot_be_written(examine, monkeypatch, tmp_path):
     monkeypatch.setenv("DEVICERULES_CACHE_DIR", str(tmp_path / "file" / "cache"))
     status, report = examine("cache")
     assert status == 0 and "Set DEVICERULES_CACHE_DIR" in report
+
+
+@pytest.mark.parametrize(("module", "function"), [(xp, "matmul"), (xp.linalg, "solve"), (xp.fft, "fft")])
+def test_a_numerical_library_that_does_not_load_fails(examine, monkeypatch, module, function):
+    def absent(*arguments):
+        raise ImportError("no such library")
+
+    monkeypatch.setattr(module, function, absent)
+    status, report = examine("strict")
+    assert status == 1 and "no such library" in report
 
 
 @pytest.mark.parametrize("name", ["compiler", "strict"])

@@ -8,7 +8,7 @@ from support import run_python
 @pytest.mark.parametrize(
     ("modules", "use", "commands"),
     [
-        (["cupy"], "dr.to_device(1.0, 'cuda')", ["pip install cupy-cuda13x", '".[cuda12]"']),
+        (["cupy"], "dr.to_device(1.0, 'cuda')", ['pip install "cupy-cuda13x[ctk]"', '".[cuda12]"']),
         (["mlx"], "dr.to_device(1.0, 'mlx')", ['pip install ".[mlx]"']),
         (["dask", "distributed"], "dr.distributed.value_and_grad(max, [1])", ['pip install ".[dask]"']),
     ],

@@ -69,6 +69,7 @@ def _embedded(executable: str | None, retry: bool) -> Embedded:
     if _failed_imports:  # a process can initialise Julia only once
         raise _failed_imports[0]
     if "juliacall" not in sys.modules:
+        _keep_to_one_thread()
         if executable:
             os.environ.setdefault("PYTHON_JULIAPKG_EXE", executable)
         settings = sorted(item for item in os.environ.items() if "JULIA" in item[0])
@@ -85,6 +86,15 @@ def _embedded(executable: str | None, retry: bool) -> Embedded:
     except Exception as error:
         _failed_imports.append(error)
         raise
+
+
+def _keep_to_one_thread() -> None:
+    """juliacall obeys JULIA_NUM_THREADS, but leaves off the signal handlers without which threads crash."""
+    threads = os.environ.setdefault("PYTHON_JULIACALL_THREADS", "1")
+    if threads != "1" and os.environ.get("PYTHON_JULIACALL_HANDLE_SIGNALS") != "yes":
+        raise RuntimeError(
+            f"PYTHON_JULIACALL_THREADS={threads} can crash without PYTHON_JULIACALL_HANDLE_SIGNALS=yes"
+        )
 
 
 def _trial(code: str) -> tuple[bool, str]:
