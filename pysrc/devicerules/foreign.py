@@ -3,15 +3,17 @@
 That library sees only the operations that compute a value, and would differentiate those in its own way.
 """
 
+import operator
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from devicerules import boundary, primitive, scope, trees
 from devicerules.forward import Dual, Forward, jvp
 from devicerules.primitive import NUMBERS, Formula, Rule, Traced, Value, mixed_devices, spec_of
 from devicerules.reverse import vjp
-from devicerules.tracer import Tracer, is_array, read, wrap
+from devicerules.tracer import Store, Tracer, is_array, read, wrap
 from devicerules.vocabulary import op
 from devicerules_gpu import numerics
 from devicerules_gpu.devices import Device, device_of_type
@@ -76,6 +78,34 @@ def without_derivative(name: str, inputs: Sequence[Value], outputs: list[Value])
     return [
         device.with_derivatives(traced, [x], refuse, refuse)[0] if _is_floating(x) else x for x in outputs
     ]
+
+
+def uncompiled(f: Function, args: Any, kwargs: Any, device: Device) -> Any:
+    """What `compile(f)` gives, without a plan: its graph would keep values, but not their derivatives."""
+    given = _Arrays((args, kwargs))
+    tracers = [Tracer(x, Store(x)) for x in map(device.snapshot, given.values)]
+    inner = given.tree(tracers)
+    before = list(trees.containers(inner))
+
+    def effects_and_result() -> Any:
+        result = f(*inner[0], **inner[1])
+        changes = [
+            (trees.setter((args, kwargs), path, key), item)
+            for path, container, old in before
+            for key, item in trees.children(container).items()
+            if key not in old or item is not old[key]
+        ]
+        changes += [
+            (partial(operator.setitem, array, ...), x)
+            for array, x in zip(given.values, tracers)
+            if x._shared().version
+        ]
+        return trees.map_leaves(lambda x: read(x) if isinstance(x, Tracer) else x, (changes, result))
+
+    changes, result = scope.call(effects_and_result, (), {}, device)
+    for assign, value in changes:
+        assign(value)
+    return result
 
 
 class _Arrays:

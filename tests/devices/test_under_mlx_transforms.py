@@ -7,6 +7,8 @@ import scipy.special
 
 import devicerules as dr
 import devicerules.numpy as xp
+from devicerules import foreign
+from devicerules_gpu.devices import named
 from namespace_cases import CALLS, OURS, case
 from support import assert_close, host, moved, run_python
 
@@ -219,3 +221,16 @@ def test_the_host_cannot_be_called_without_data(device, transform, f):
 def test_a_function_of_mlx_is_refused_on_our_tracer(device, mode, f):
     with pytest.raises(dr.Error, match="(?s)test_under_mlx_transforms.py.*devicerules.numpy"):
         mode(dr.grad(f))(mx.ones(2))
+
+
+def test_a_function_that_is_not_compiled_acts_on_its_arguments_as_if_it_were(device):
+    def step(state, x):
+        x[0] = 2 * x[1]
+        state["calls"] = state["calls"] + 1
+        return np.sum(x.copy() * dr.stop_gradient(x))
+
+    state, x = {"calls": mx.array(0)}, mx.array([1.0, 3])
+    loss = foreign.uncompiled(step, (state, x), {}, named(device))
+    assert (loss.item(), state["calls"].item(), x.tolist()) == (45, 1, [6, 3])
+    gradient = mx.grad(lambda x: foreign.uncompiled(step, (state,), {"x": x * 1}, named(device)))
+    assert gradient(mx.array([1.0, 3])).tolist() == [0, 15]
