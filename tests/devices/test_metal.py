@@ -15,7 +15,7 @@ import devicerules as dr
 import devicerules.numpy as xp
 from devicerules_gpu.devices import named
 from engines import DeviceRules
-from support import host, moved
+from support import host, moved, run_python
 from workloads import WORKLOADS
 
 mx = pytest.importorskip("mlx.core")
@@ -33,6 +33,17 @@ def test_a_thread_never_runs_the_graph_of_a_function_that_was_freed(device):
             del element
             gc.collect(0)
     assert found == list(range(30))
+
+
+def test_python_exits_cleanly_just_after_a_thread_has_used_mlx(device):
+    code = """
+        import threading, mlx.core as mx, devicerules as dr
+        x, first = mx.array([1.0, 2]), dr.compile(lambda x: x[0])
+        thread = threading.Thread(target=lambda: print(dr.numpy.maximum(first(x), 3).item()))
+        thread.start()
+        thread.join()
+    """
+    assert [run_python(code) for _ in range(3)] == ["3.0"] * 3
 
 
 def running_totals(arrays):

@@ -71,6 +71,14 @@ def test_division_is_exact(device, mode, name, dtype):
             assert_same(each, expected, name, 0)
 
 
+def test_a_python_integer_may_be_any_uint64(device, mode):
+    def f(xp, x):
+        return [xp.multiply(x, 0x9E3779B97F4A7C15), xp.remainder(x, 2**63 + 1), xp.clip(x, 1, None)]
+
+    x = edges(np.dtype(np.uint64))
+    np.testing.assert_array_equal(host(mode(lambda x: f(xp, x))(moved(x, device))), f(np, x))
+
+
 def test_the_divisors_gradient_is_the_floor(device, mode):
     x, y = np.float32([1, 6, 7.5]), np.float32([0.1, 0.2, -2])
     gradient = mode(dr.grad(lambda y, x: xp.sum(x % y)))(*moved([y, x], device))

@@ -1,10 +1,12 @@
 """NumPy's elementwise functions and reductions that MLX lacks or defines otherwise."""
 
+from collections.abc import Callable
 from functools import partialmethod
 from math import prod
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 
 from devicerules_gpu.devices.base import Array
 from devicerules_gpu.devices.mended import Mended
@@ -12,9 +14,15 @@ from devicerules_gpu.shapes import Axes, reduced
 
 _BLOCK = 1 << 10
 _LONG = 1 << 14  # terms; adding more than these one by one would lose half the digits of a float32
+_OF_INTEGERS = """add subtract multiply power floor_divide remainder fmod maximum minimum where less
+less_equal greater greater_equal equal not_equal bitwise_and bitwise_or bitwise_xor""".split()
 
 
 class MlxFunctions(Mended):
+    def native(self, name: str) -> Callable[..., Array] | None:
+        function = super().native(name)
+        return _with_any_uint64(function) if function and name in _OF_INTEGERS else function
+
     def sign(self, x: Array) -> Array:
         return mx.where(mx.isnan(x), x, mx.sign(x))
 
@@ -99,6 +107,20 @@ class MlxFunctions(Mended):
         if mx.issubdtype(a.dtype, mx.inexact):
             return a @ b
         return mx.sum(a[..., None] * b[..., None, :, :], axis=-2).astype(a.dtype)
+
+
+def _with_any_uint64(function: Callable[..., Array]) -> Callable[..., Array]:
+    """MLX takes no Python integer beyond int64."""
+
+    def call(*operands: Any) -> Array:
+        try:
+            return function(*operands)
+        except RuntimeError:
+            return function(
+                *[mx.array(np.uint64(x)) if type(x) is int and x >> 63 == 1 else x for x in operands]
+            )
+
+    return call
 
 
 def _stream_for(x: Array) -> Any:

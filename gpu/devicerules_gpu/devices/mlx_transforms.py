@@ -21,6 +21,10 @@ class _Thread(threading.local):
     in_a_stage = False
     """Whether the transform that is running is our own use of `mx.compile`."""
 
+    def __init__(self) -> None:
+        # Its own, to leave MLX's cache before the thread ends. Later, that could abort Python's exit.
+        self.probe = mx.compile(lambda x: _ticket())
+
 
 def _escaped_tracer() -> Array:
     """MLX takes it for a tracer whenever a transform is running, and for an ordinary array otherwise."""
@@ -37,7 +41,6 @@ def _escaped_tracer() -> Array:
 _CONSTANT = mx.array(0.0)
 _TRACER = _escaped_tracer()
 _thread, _switch, _ticket = _Thread(), threading.Lock(), itertools.count().__next__
-_probe = mx.compile(lambda x: _ticket())
 
 
 class MlxTransforms(LazyDevice):
@@ -120,4 +123,4 @@ def _as_a_stage(function: Callable[..., list[Array]], *arrays: Array) -> list[Ar
 
 def _runs_anew(x: Array) -> bool:
     """A thread's first call runs in any case, so a second one decides."""
-    return _ticket() < _probe(x) and _ticket() < _probe(x)
+    return _ticket() < _thread.probe(x) and _ticket() < _thread.probe(x)
