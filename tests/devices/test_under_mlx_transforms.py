@@ -1,5 +1,7 @@
 """Our functions keep their derivatives when `mx.grad` and its kin take them."""
 
+import re
+
 import numpy as np
 import optree
 import pytest
@@ -153,7 +155,8 @@ def test_no_call_has_another_finite_gradient_at_ties_and_zeros(device, part):
     for call in [call for call in CALLS if not call.startswith(("written", "x.", "xp.linalg"))][part::4]:
         f, inputs = case(call, OURS)
         inputs = moved([np.asarray(np.round(x * 1.3) if x.dtype.kind in "fc" else x) for x in inputs], device)
-        if not mx.issubdtype(inputs[0].dtype, mx.inexact) or "linalg" in call or "polyfit" in call:
+        # The last divides by 1e26, which MLX's rule for its own division squares.
+        if not mx.issubdtype(inputs[0].dtype, mx.inexact) or re.search(r"linalg|polyfit|/ xp.exp", call):
             continue
 
         def loss(first, f=f, rest=inputs[1:]):
