@@ -24,6 +24,8 @@ from . import mock
 
 CUDA = mock.install(Path(tempfile.mkdtemp(dir=os.environ["DEVICERULES_CACHE_DIR"])))
 cupy = pytest.importorskip("cupy")
+from .test_cupy import SPELLINGS, captured  # noqa: E402  (it imports CuPy)
+
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
@@ -124,6 +126,13 @@ def test_nvrtc_compiles_our_kernels_with_the_options_that_cupy_adds(monkeypatch)
     x = dr.to_device(normal(7, 5), "cuda")
     assert dr.compile(lambda x: xp.arcsinh(xp.cosh(x)).max(0))(x).shape == (5,)
     assert any("asinh" in source for source in sources)
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_cupy_spelling_gives_a_gradient(spelling, mode):
+    x, c = dr.to_device([normal(8, 8), normal(8, 8)], "cuda")
+    _, gradient = mode(captured(spelling.replace("reshape(x, 9)", "reshape(x, 64)"), cupy, c))(x)
+    assert type(gradient) is cupy.ndarray and gradient.shape == x.shape
 
 
 def test_bfloat16_is_refused(mode):
