@@ -181,7 +181,8 @@ class View(Tracer):
         if store.borrowed or context.forgetting:
             return _selected(self._base, self._index)
         if self._version != store.version:
-            _check_writes(self)
+            if store.writes:
+                _check_writes(self)
             self._cached, self._version = _selected(self._base, self._index), store.version
         return self._cached
 
@@ -291,9 +292,9 @@ def _secured(array: Value) -> Value:
 
 def located(x: Tracer, index: Index) -> tuple[Tracer, Index]:
     """The base of `x`, and what `index` into `x` is there."""
-    base, path = x._path()
-    if not path.steps:
-        return base, index
+    if type(x) is not View:
+        return x, index
+    base, path = x._base, x._index
     index = path.then(index)
     # A path must not grow with a loop, and a part of a broadcast must cost no more than that part.
     count = len(index.steps)
@@ -307,8 +308,9 @@ def located(x: Tracer, index: Index) -> tuple[Tracer, Index]:
 
 def select(x: Tracer, index: Index) -> Value:
     """The present value of `x` at `index`, at the cost of that part alone."""
-    _check_writes(x)
-    return peek(x, index)
+    if x._store and x._store.writes:
+        _check_writes(x)
+    return _selected(*located(x, index))
 
 
 def peek(x: Tracer, index: Index) -> Value:

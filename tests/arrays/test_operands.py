@@ -35,6 +35,7 @@ VALUES = lines("""
     np.add(x, 0.5, out=n, casting='unsafe'), np.add(1, 2, dtype='f', out=f), np.fmax(np.nan, x)
     x.astype('f', casting='same_kind'), np.matmul(f, f, dtype='d'), np.concatenate([x, n], dtype=int, casting='unsafe')
     np.stack([u, u], dtype='f'), np.einsum('i,i', u, u, dtype=int), np.repeat(x[0], 2, 0), np.split(x, [1, None])
+    np.take(x, [True, False]), x[True], x[n[0] - 9], x[u[0]]
     np.unravel_index(u, (300, 300)), np.round(x > 1), np.round(x / 7, np.int64(2)), np.array_split(x, np.array(2))
     isinstance(x, np.ndarray), isinstance(x[0], float), isinstance(f[0], float), isinstance(n[0], np.integer), np.isscalar(x[0])
 """)  # noqa: E501
@@ -93,6 +94,10 @@ MISTAKES = {
     "np.repeat(x, [1, 2])": "repeats=[1, 2]",
     "np.delete(x, 5)": "obj=5",
     "u + 300": "300",
+    "u.__setitem__(..., [1, 300])": "300",
+    "np.select([n], [x])": "booleans",
+    "x[None].__imatmul__(x[:, None])": "shape (1, 1)",
+    "len(x[0])": "length",
     "u.fill(-1)": "-1",
     "np.copyto(n, 1.5)": "float64",
     "np.copyto(x, 0, where=n)": "where=",

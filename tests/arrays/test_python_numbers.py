@@ -31,10 +31,13 @@ ANYWHERE = lines("""
     x *= t; x[0] = t; x
     x * dr.stop_gradient(t), x * dr.checkpoint(lambda t: t * (t > 1))(t)
     isinstance(t, float), isinstance(t, numbers.Real), isinstance(t > 1, bool), isinstance(t, np.ndarray), np.isscalar(t)
+    hasattr(t, '__len__'), hasattr(x[0], '__len__'), hasattr(x, '__len__'), np.iterable(t)
+    x * (np.allclose(x, x) + np.array_equal(x, x))
 """)  # noqa: E501
 
 WITH_ITS_VALUE = lines("""
     x * int(t), x * math.floor(t), x * math.ceil(-t), x * math.trunc(-t), x * min(t, 9.0), x * max(t, 1)
+    x * (-t) ** 0.5, x * (-2) ** t, x * (-t) ** 2.0
     [x, -x][t > 1], sum(range(round(t))), [1, 2] * (t > 1), [0] * ((t > 1) + 1), float(round(t * 1e30))
     f'{t}', f'{t:.1f}', f'{t > 1}', str(t), repr(t), '%.3f and %d' % (t, t), '%s' % t, '{:8.2e}'.format(t)
 """)

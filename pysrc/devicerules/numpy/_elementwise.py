@@ -211,6 +211,8 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     require(len(condlist) == len(choicelist) > 0, "needs as many choices as conditions, and at least one.")
     result, *choices = common(default, *choicelist)
     for condition, choice in reversed(list(zip(condlist, choices))):
+        if (dtype := traced(condition).dtype) != BOOL:
+            raise ArgumentTypeError(f"a condition must be of booleans, not {dtype}.")
         result = where(condition, choice, result)
     return result
 

@@ -64,7 +64,8 @@ def _on_function(x: Tracer, function: Any, types: Any, args: Any, options: Any) 
         return _without_rule(f"{function.__module__}.{name}", function, args, options)
     if "like" in (inspect.unwrap(ours).__kwdefaults__ or ()):
         options = {"like": x, **options}  # NumPy has taken it out
-    return ours(*args, **options)
+    result = ours(*args, **options)
+    return Number(read(result)) if name in ("allclose", "array_equal") else result  # Python's bools
 
 
 _DESCRIBING = frozenset({"result_type", "can_cast", "iscomplexobj", "isrealobj", "common_type"})

@@ -9,7 +9,7 @@ from devicerules import orders
 from devicerules.context import context
 from devicerules.numpy._calls import checked
 from devicerules.numpy._keys import Selection, all_integers, row_index, selection, true_positions
-from devicerules.numpy._operands import array_of, conformed, operands
+from devicerules.numpy._operands import array_of, conformed, from_nested, operands
 from devicerules.numpy._views import shape, view, viewable
 from devicerules.orders import Order
 from devicerules.primitive import NUMBERS, Traced, Value
@@ -53,7 +53,12 @@ def getitem(x: Any, key: Any) -> Any:
         return view(x, index.steps[0])
     if index.arrays and isinstance(x, Tracer) and x._permuted:
         index, order = _in_memory_order(x, index, order)
-    if isinstance(x, Tracer) and all_integers(key) and (index.selected(x._like.shape) or _has_ellipsis(key)):
+    if (
+        isinstance(x, Tracer)
+        and not scalar
+        and all_integers(key)
+        and (index.selected(x._like.shape) or _has_ellipsis(key))
+    ):
         result = Tracer(None, Window(x, lambda whole: peek(whole, index), lambda new: (new, index)))
         if layout := orders.layout_of(x).follow((*index.steps, ("slice", (0,) * len(index.arrays)))):
             result._shared().layout = None if layout.contiguous else layout
@@ -61,7 +66,7 @@ def getitem(x: Any, key: Any) -> Any:
         value = select(x, index) if isinstance(x, Tracer) else op.getindex(x, index)
         if not isinstance(x, Tracer) and not value.shape:
             value = value[()] if type(x) is np.ndarray else op.copy(value)
-        result = wrap_array(value) if _has_ellipsis(key) else wrap(value)
+        result = wrap_array(value) if index.arrays and _has_ellipsis(key) else wrap(value)
     return result if order is None else view(result, ("transpose", order))
 
 
@@ -90,9 +95,12 @@ _checked_getitem, _checked_setitem = checked(getitem, "indexing"), checked(setit
 
 
 def read_item(x: Tracer, key: Any) -> Any:
-    """A tracer's `__getitem__`, with a short cut for a row."""
-    if type(key) is int and len(lengths := x._like.shape) > 1:
-        return View(x, row_index(lengths, key), lengths[1:])
+    """A tracer's `__getitem__`, with a short cut for a row or an element."""
+    if type(key) is int and (lengths := x._like.shape):
+        if len(lengths) > 1:
+            return View(x, row_index(lengths, key), lengths[1:])
+        if context.device is not None:
+            return Tracer(select(x, row_index(lengths, key)))
     return _checked_getitem(x, key)
 
 
@@ -176,7 +184,10 @@ def store(x: Any, word: str, new: Value, index: Index) -> None:
 
 def fitted(value: Any, like: Spec, selected: Shape) -> Value:
     """`value` in the dtype of `like`, as a scalar or with the rank of the selection."""
-    (new,), _, _ = operands("assignment", [value], like.device)
+    if type(value) in (list, tuple):  # each number must fit the dtype
+        new = from_nested("assignment", value, like.device, like.dtype)
+    else:
+        (new,), _, _ = operands("assignment", [value], like.device)
     new = op.cast(new, like.dtype)
     lengths = () if type(new) in NUMBERS else new.shape
     surplus = max(len(lengths) - len(selected), 0)

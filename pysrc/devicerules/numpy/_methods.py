@@ -1,5 +1,6 @@
 """Makes a tracer behave as an array: its operators, attributes and methods."""
 
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterator
@@ -77,10 +78,10 @@ def _is_foreign(x: Tracer, y: Any, name: str) -> bool:
     return y is None or isinstance(y, str) or getattr(type(y), "__array_ufunc__", True) is None
 
 
-def _in_place(operate: Function) -> Function:
+def _in_place(operate: Function, deliver: Function = _indexing.deliver) -> Function:
     def method(x: Tracer, y: Any) -> Any:
         result = operate(x, y)
-        return result if result is NotImplemented or is_immutable(x) else _indexing.deliver(result, x)
+        return result if result is NotImplemented or is_immutable(x) else deliver(result, x)
 
     return method
 
@@ -96,7 +97,7 @@ for _operator, _name in (
 ).items():
     attach(f"__{_operator}__")(_operator_method(_name))
 _matmul = checked(_products.matmul)
-attach("__imatmul__")(_in_place(attach("__matmul__")(_matmul)))
+attach("__imatmul__")(_in_place(attach("__matmul__")(_matmul), _indexing.deliver_exactly))
 attach("__rmatmul__")(lambda x, y: _matmul(y, x))
 attach("__divmod__")(lambda x, y: (x // y, x % y))
 attach("__rdivmod__")(lambda x, y: (y // x, y % x))
@@ -105,11 +106,23 @@ attach("__setitem__")(_indexing.write_item)
 attach("__contains__")(lambda x, y: bool(_reductions.any(x == y)))
 
 
-@attach("__len__")
 def _length(x: Tracer) -> int:
     if not x._like.shape:
         raise ArgumentTypeError("A 0-d array has no length, and cannot be iterated over.")
     return x._like.shape[0]
+
+
+class _Length:
+    """`__len__`, which a scalar must lack: `hasattr(x, "__len__")` is a common test for one."""
+
+    def __get__(self, x: Tracer | None, owner: type) -> Function:
+        if x is not None and is_immutable(x):
+            raise MissingNameError("A scalar has no length.")
+        return _length if x is None else functools.partial(_length, x)
+
+
+attach("__len__")(_Length())
+Number.__iter__ = None  # type: ignore[attr-defined]  # so that it is no `Iterable`
 
 
 @attach("__iter__")

@@ -25,6 +25,8 @@ def operate(name: str, *numbers: Any) -> Number:
         numbers = tuple(map(_counted, numbers))
     if name == "power" and _may_be_negative_integer(numbers[1]):
         return operate(name, numbers[0], numbers[1] * 1.0)
+    if name == "power" and _is_root_of_negative(*numbers):
+        return operate(name, numbers[0] + 0j, numbers[1])
     return Number(read(UFUNCS[name](*numbers)))
 
 
@@ -38,6 +40,11 @@ def _may_be_negative_integer(x: Any) -> bool:
     if type(x) is not Number:
         return type(x) is int and x < 0
     return x._like.dtype.kind == "i" and ((known := at_hand(x)) is None or known < 0)
+
+
+def _is_root_of_negative(*numbers: Any) -> bool:
+    base, exponent = (at_hand(x) if type(x) is Number else x for x in numbers)
+    return type(base) in (int, float) and type(exponent) is float and base < 0 < exponent % 1
 
 
 def at_hand(x: Tracer) -> Any:

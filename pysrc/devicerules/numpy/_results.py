@@ -32,9 +32,12 @@ def finisher(name: str) -> Finish | None:
     if name in _OWN_FORM and not arrange:
         return None
     zero_dimensional = _as_array if name in _NEVER_SCALAR else None if name in _OWN_FORM else _as_scalar
+    follows_first = zero_dimensional is _as_scalar and arrange is not _as_operands
 
     def finish(result: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         if type(result) is Tracer and result._store is None:
+            if follows_first and (not arguments or not getattr(arguments[0], "_permuted", bool(arrange))):
+                return result  # the commonest case: a new tracer, made from one in C's order
             rank = len(result._value.shape)
         elif isinstance(result, (Tracer, np.ndarray, np.generic)) and not _is_given(
             result, arguments, options
