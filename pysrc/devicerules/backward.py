@@ -12,13 +12,15 @@ from devicerules.masks import Masked, unpacked
 from devicerules.primitive import NUMBERS, Formula, Rule, Traced, Value
 from devicerules.tape import STAGE, Edge, Record, settle
 from devicerules.tracer import TRACED_TYPES
-from devicerules.vocabulary import WRITES, Cleared, Fill, Placed, op, sums_in_single, widened
+from devicerules.vocabulary import WRITES, Cleared, Fill, Placed, needs_single, op, widened
 from devicerules_gpu.accumulator import Accumulator, Total
 from devicerules_gpu.devices.base import LazyDevice
 from devicerules_gpu.errors import Line
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Shape
 from devicerules_gpu.spec import Spec
+
+_NOT_DENSE = frozenset({int, Masked})
 
 
 class Backward:
@@ -52,7 +54,9 @@ class Backward:
                 continue
             if rule is None and type(delta) is not Accumulator:
                 for parent, pullback, saved in edges:
-                    if type(result := pullback(delta, *saved)) is int:
+                    if type(result := pullback(delta, *saved)) in _NOT_DENSE:
+                        if type(result) is Masked:
+                            self.add(parent, _fitted(result, like.shape, records[parent][0]))
                         continue
                     if records[parent][0] is not like:
                         result = op.sum(result, None)
@@ -111,7 +115,7 @@ class Backward:
         value, mask, owned, holes = delta, None, False, []
         if type(delta) is Accumulator:
             (value, mask, owned), holes = delta.total(), delta.holes
-            if like.dtype.char == "e" and rule and sums_in_single(rule):
+            if like.dtype.char == "e" and rule and needs_single(rule):
                 value, edges = widened(value), [(to, f, tuple(map(widened, kept))) for to, f, kept in edges]
             if linear:
                 value = op.broadcast(value, like.shape)

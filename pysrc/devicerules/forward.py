@@ -7,9 +7,10 @@ import numpy as np
 
 from devicerules import boundary, scope, trees
 from devicerules.boundary import Entrance, Result
+from devicerules.masks import settled
 from devicerules.primitive import NUMBERS, Differentiated, Rule, Value, ended, next_depth, spec_of
 from devicerules.tracer import is_array, like_of, wrap
-from devicerules.vocabulary import IN_PLACE, WRITES, op, sums_in_single, widened
+from devicerules.vocabulary import IN_PLACE, WRITES, needs_single, op, widened
 from devicerules_gpu.errors import ArgumentTypeError, NoRuleError
 from devicerules_gpu.spec import Spec
 
@@ -61,12 +62,12 @@ def _linear(rule: Rule, values: list[Any], tangents: dict[int, Value]) -> Value:
 
 def _summed(rule: Rule, values: list[Any], tangents: dict[int, Value], result: Value) -> Value:
     formulas = rule.pullbacks if rule.elementwise else rule.pushforwards
-    total = None
+    total, in_single = None, spec_of(result).dtype.char == "e" and needs_single(rule)
     for k, tangent in tangents.items():
         if not formulas or (formula := formulas[0 if rule.variadic else k]) is None:
             raise NoRuleError(f"{rule.name} has no forward rule.", "Use reverse mode: dr.vjp or dr.grad.")
         arguments = (tangent, *rule.saver(formula)(values, result, k))
-        term = formula(*map(widened, arguments) if sums_in_single(rule) else arguments)
+        term = settled(formula(*map(widened, arguments) if in_single else arguments))
         if type(term) not in NUMBERS:
             total = term if total is None else total + term
     return total

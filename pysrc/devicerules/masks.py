@@ -1,4 +1,4 @@
-"""Cotangents that remember which elements `where` selected.
+"""Cotangents that remember which elements were selected, by `where`, a maximum or a bound.
 
 A formula may turn an unselected element into NaN, as in 0 * log(0). So the mask travels beside the
 value, through every operation that can carry it, and is applied as late as possible.
@@ -10,6 +10,7 @@ from typing import Any
 
 from devicerules.primitive import NUMBERS, Rule, Traced, Value, spec_of
 from devicerules.vocabulary import op
+from devicerules_gpu import shapes
 
 _REARRANGING = frozenset({"transpose", "reshape", "broadcast", "diagonal", "flip", "getindex"})
 _POINTWISE = frozenset({"cast", "conj", "copy"})
@@ -36,7 +37,10 @@ def settled(x: Value) -> Value:
 def masked(x: Value, condition: Value) -> Value:
     if type(condition) is bool:
         return x if condition else 0
-    return Masked(x.value, x.mask & condition) if type(x) is Masked else Masked(x, condition)
+    value, mask = unpacked(x)
+    if value.shape != condition.shape and condition.shape:  # a fill, or a reduction's cotangent
+        value = op.broadcast(value, shapes.broadcast("a mask", [value.shape, condition.shape]))
+    return Masked(value, condition if mask is None else mask & condition)
 
 
 class _Masks:

@@ -1,5 +1,6 @@
 """Activation functions."""
 
+from collections.abc import Callable
 from math import pi, sqrt
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 from devicerules.numpy._composing import composition, floating, one_of, xp
 from devicerules.numpy._operands import conformed, operands, promoted
 from devicerules.special import erfc, expit, require_real
-from devicerules.tracer import wrap
-from devicerules.vocabulary import op
+from devicerules.tracer import read, wrap
+from devicerules.vocabulary import op, widened
 
 __all__ = ["elu", "gelu", "leaky_relu", "relu", "silu", "softplus"]
 
@@ -41,25 +42,25 @@ def softplus(x: Any) -> Any:
     return xp.logaddexp(x, 0.0)
 
 
-# The next two are `x` times a gate, which is exactly 0 or 1 beyond a bound. There `inf * 0` must not arise.
+def _gated(x: Any, bound: float, gate: Callable[[Any], Any]) -> Any:
+    """`x` times a gate that is exactly 0 or 1 beyond the bound. There `inf * 0` must not arise."""
+    x = floating(x)
+    wide = wrap(widened(read(x)))
+    bounded = xp.clip(wide, -bound, bound)
+    result = xp.where(wide > bound, wide, bounded * gate(bounded))
+    return wrap(op.cast(read(result), x.dtype))
 
 
 @composition
 def silu(x: Any) -> Any:
     """`x * expit(x)`."""
-    x = floating(x)
-    bounded = xp.clip(x, -800, 800)
-    return xp.where(x > 800, x, bounded * expit(bounded))
+    return _gated(x, 800, expit)
 
 
 @composition
 def gelu(x: Any, approximate: str = "none") -> Any:
     """`x` times the normal distribution function; with `approximate="tanh"`, the usual stand-in for that."""
     one_of("approximate", approximate, "none", "tanh")
-    x = floating(x)
-    bounded = xp.clip(x, -40, 40)
     if approximate == "tanh":
-        gate = expit(sqrt(8 / pi) * bounded * (1 + 0.044715 * bounded * bounded))
-    else:
-        gate = erfc(bounded * -sqrt(0.5)) * 0.5
-    return xp.where(x > 40, x, bounded * gate)
+        return _gated(x, 40, lambda x: expit(sqrt(8 / pi) * x * (1 + 0.044715 * x * x)))
+    return _gated(x, 40, lambda x: erfc(x * -sqrt(0.5)) * 0.5)

@@ -1,12 +1,13 @@
 """Reductions over segments that an index defines, such as the edges into each node of a graph."""
 
 import operator
+from math import inf
 from typing import Any, NamedTuple
 
 from devicerules.numpy._operands import INTP, as_array, axis_of, inexact, operands, positions_along
 from devicerules.primitive import Value, detached, spec_of
 from devicerules.tracer import wrap
-from devicerules.vocabulary import op
+from devicerules.vocabulary import op, widened
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, BadIndexError
 from devicerules_gpu.indexing import Index
@@ -25,11 +26,21 @@ class _Segments(NamedTuple):
     def restored(self, value: Value) -> Any:
         return wrap(op.transpose(value, shapes.inverse(self.order)) if self.order[0] else value)
 
+    def floating(self) -> tuple["_Segments", DType]:
+        """These segments in at least single precision, and the dtype of a result."""
+        source = inexact(self.source)
+        dtype = spec_of(source).dtype
+        return self._replace(source=widened(source), like=widened(self.like.with_dtype(dtype))), dtype
+
     def summed(self, value: Value) -> Value:
-        like = self.like.with_dtype("float32") if self.like.dtype == "float16" else self.like
+        like = widened(self.like)
         return op.cast(
             op.add_in_place(op.full(0, like), op.cast(value, like.dtype), self.at), self.like.dtype
         )
+
+    def spread(self, value: Value) -> Value:
+        """For each element of the source, its segment's."""
+        return op.getindex(value, self.at)
 
     def extreme(self, kind: str, value: Value, start: complex | None = None) -> Value:
         like = self.like.with_dtype(spec_of(value).dtype)
@@ -54,6 +65,11 @@ def _segments(name: str, src: Any, index: Any, size: int, axis: int) -> _Segment
         raise ArgumentError(f"{name}: src and index must have at least one axis.")
     if spec_of(where).dtype.kind not in "iu" and spec_of(where).size:
         raise BadIndexError(f"{name}: the index must be of integers, not {spec_of(where).dtype}.")
+    if not hasattr(size, "__index__"):
+        raise ArgumentTypeError(
+            f"{name}: size must be an integer, not {size!r}.",
+            "Pass the number of segments, such as size=int(index.max()) + 1, found outside any transform.",
+        )
     axis, size = axis_of(name, axis, len(source.shape)), operator.index(size)
     if where.shape != (source.shape[axis],) and not (
         len(where.shape) == len(source.shape) and shapes.fits(where.shape, source.shape)
@@ -84,13 +100,12 @@ def scatter(src: Any, index: Any, *, size: int, axis: int = 0, reduce: str = "su
     if reduce == "sum":
         result = segments.summed(segments.source)
     elif reduce == "mean":
-        source = inexact(segments.source)
-        dtype = spec_of(source).dtype
-        wide = dtype if dtype != "float16" else spec_of(source).with_dtype("float32").dtype
-        sums = segments._replace(like=segments.like.with_dtype(wide)).summed(source)
-        result = op.cast(sums / op.cast(op.maximum(segments.counts(POSITION), 1), wide), dtype)
+        wide, dtype = segments.floating()
+        counts = op.cast(op.maximum(segments.counts(POSITION), 1), wide.like.dtype)
+        result = op.cast(wide.summed(wide.source) / counts, dtype)
     elif reduce == "prod":
-        result = op.mulindex(op.full(1, segments.like), segments.source, segments.at)
+        ones = op.full(1, widened(segments.like))
+        result = op.cast(op.mulindex(ones, widened(segments.source), segments.at), segments.like.dtype)
     elif reduce in ("max", "min"):
         result = _ordered("scatter", segments).filled_extreme(reduce)
     else:
@@ -107,7 +122,7 @@ def _ordered(name: str, segments: _Segments) -> _Segments:
 def _with_positions(kind: str, segments: _Segments) -> tuple[Any, Any]:
     values = segments.filled_extreme(kind)
     source, count = detached(segments.source), segments.source.shape[0]
-    won = (source == op.getindex(detached(values), segments.at)) | (source != source)
+    won = (source == segments.spread(detached(values))) | (source != source)
     position = op.cast(positions_along(source.shape, 0, segments.like.device), POSITION)
     first = segments.extreme("min", op.where(won, position, count), start=count)
     return segments.restored(values), segments.restored(op.cast(first, INTP))
@@ -131,12 +146,18 @@ def segment_softmax(src: Any, index: Any, *, size: int, axis: int = 0) -> Any:
 
     Large scores do not overflow. A segment whose scores are all -inf gives zeros.
     """
-    segments = _ordered("segment_softmax", _segments("segment_softmax", src, index, size, axis))
-    source = inexact(segments.source)
-    segments = segments._replace(like=segments.like.with_dtype(spec_of(source).dtype))
-    top = segments.extreme("max", detached(source))  # the shift cancels, so it needs no gradient
-    weights = op.exp(source - op.getindex(op.where(top == -float("inf"), 0, top), segments.at))
+    segments, dtype = _ordered(
+        "segment_softmax", _segments("segment_softmax", src, index, size, axis)
+    ).floating()
+    source = segments.source
+    top = segments.extreme("max", detached(source))
+    top = op.where(top == -inf, 0, top)
+    highest = source == segments.spread(top)
+    # Any shift cancels. Shifting by a lone maximum itself makes its gradient the sum of the others', where
+    # it would be a difference of two numbers near 1.
+    lone = segments.summed(highest) == 1
+    top = op.where(lone, segments.summed(op.where(highest, source, 0)), top)
+    settled = highest & (segments.spread(lone) | op.isinf(source))
+    weights = op.exp(op.where(settled, 0, source - segments.spread(top)))
     totals = segments.summed(weights)
-    return segments.restored(
-        weights / op.getindex(totals + op.cast(totals == 0, segments.like.dtype), segments.at)
-    )
+    return segments.restored(op.cast(weights / segments.spread(op.where(totals == 0, 1, totals)), dtype))

@@ -7,7 +7,7 @@ import numpy as np
 
 import devicerules.rules  # noqa: F401  (registers the rules)
 from devicerules.context import context
-from devicerules.primitive import COMPARISONS, NUMBERS, Rule, Traced, Value, op, spec_of
+from devicerules.primitive import COMPARISONS, NUMBERS, Differentiated, Rule, Traced, Value, op, spec_of
 from devicerules_gpu import numerics, shapes
 from devicerules_gpu.devices import device_of_type
 from devicerules_gpu.indexing import Index
@@ -15,7 +15,18 @@ from devicerules_gpu.shapes import Axes, Shape
 from devicerules_gpu.spec import DType, Spec, spec
 from devicerules_gpu.updates import POSITION
 
-__all__ = ["IN_PLACE", "WRITES", "Cleared", "Fill", "Placed", "aligned", "op", "sums_in_single", "widened"]
+__all__ = [
+    "IN_PLACE",
+    "WRITES",
+    "Cleared",
+    "Fill",
+    "Placed",
+    "aligned",
+    "needs_single",
+    "op",
+    "nesting",
+    "widened",
+]
 
 for _name in ["logical_not", "invert", "isfinite", "isinf", "isnan"]:
     op.define(Rule(_name, "elementwise", ("x",)))
@@ -25,7 +36,7 @@ for _name in ["any", "all"]:
     op.define(Rule(_name, "general", ("x",), ("axes",)))
 for _name in ["argmax", "argmin", "argsort"]:
     op.define(Rule(_name, "general", ("x",), ("axis",)))
-op.define(Rule("assignment", "general", ("cost",)))
+op.define(Rule("assignment", "general", ("cost",)), Rule("svdbasis", "general", ("a",), ("adjoint",)))
 for _rule in map(op.rules.__getitem__, numerics.SPECIAL):
     _rule.value, _rule.fallback = None, _rule.value
 
@@ -102,7 +113,7 @@ def where(condition: Value, x: Value, y: Value) -> Value:
     return (x if condition else y) if type(condition) is bool else _apply["where"](condition, x, y)
 
 
-op.cast, op.where = cast, where
+op.cast, op.where, op.iscomplex = cast, where, is_complex
 op.conj = lambda x: _apply["conj"](x) if is_complex(x) else x
 op.real = lambda x: _apply["real"](x) if is_complex(x) else x
 op.reshape = lambda x, shape: x if x.shape == shape else _apply["reshape"](x, shape)
@@ -134,6 +145,14 @@ def lastwrites(index: Index, like: Spec) -> Value:
     return op.reshape(won, points + (1,) * (len(viewed) - len(index.arrays)))
 
 
+def previous(x: Value, axis: int) -> Value:
+    """Each element's predecessor along an axis, and 1 for the first."""
+    before, length = tuple(map(range, x.shape[:axis])), x.shape[axis]
+    earlier, later = (Index((("slice", (*before, span)),)) for span in (range(length - 1), range(1, length)))
+    return op.setindex(op.full(1, spec_of(x)), op.getindex(x, earlier), later)
+
+
+op.previous = previous
 op.count, op.adjoint, op.lastwrites, op.inverse = count, adjoint, lastwrites, shapes.inverse
 
 
@@ -167,15 +186,22 @@ op.columnsums = lambda a: op.sum(a, (len(a.shape) - 2,))
 op.entrysum = lambda a: op.sum(a, (len(a.shape) - 2, len(a.shape) - 1))
 
 
+def nesting(x: Value) -> int:
+    """The highest order of derivative that the running transforms can take of `x`."""
+    return 1 + nesting(x.value) if isinstance(x, Differentiated) else 0
+
+
 def aligned(x: Value, rank: int) -> Value:
     """`x` as the primitives take it: a scalar, or of this rank."""
     shape: Shape = () if type(x) in NUMBERS else x.shape
     return op.reshape(x, shapes.padded(shape, rank)) if 0 < len(shape) < rank else x
 
 
-def sums_in_single(rule: Rule) -> bool:
-    """Whether the rule's formulas count or add up elements, which half precision is too narrow for."""
-    return rule.form == "general" or rule.name in ("mean", "cumsum")
+def needs_single(rule: Rule) -> bool:
+    """Whether the rule's formulas have sums or intermediates, which half precision is too narrow for."""
+    if rule.form == "linear":
+        return rule.name in ("mean", "cumsum")
+    return rule.name not in ("add", "subtract", "multiply", "negative", "relu")
 
 
 def widened(x: Any) -> Any:

@@ -1,6 +1,6 @@
 @elementwise function relu(x)
     Ω = max(x, 0)
-    ifelse(Ω == 0, 0, 1)
+    ifelse(Ω != 0, 1, 0)
 end
 @samples relu(reals(2, 3))
 
@@ -17,36 +17,46 @@ end
 end
 @samples elu(reals(2, 3), 1.5)
 
-# In these three, a slice that is all -Inf has no weight anywhere, rather than NaN.
-@general function softmax(x; axes)
+# In the next three, +Inf takes all the weight, and a slice that is all -Inf has none anywhere.
+const WEIGHTS = quote
     top = maximum(x, axes)
-    weights = exp(x - ifelse(isfinite(top), top, 0))
+    shifted = ifelse(x == Inf, 0, x - ifelse(top == -Inf, 0, top))
+    weights = exp(shifted)
     total = sum(weights, axes)
-    Ω = weights / ifelse(total == 0, 1, total)
-    change = Ω * (Δ - sum(Δ * Ω, axes))
+    logtotal = ifelse(total < 2, log1p(sum(ifelse(shifted == 0, 0, weights), axes)), log(total))
+end
+
+# A weight near 1 has lost what the others add up to. So the derivatives set that major element apart, which
+# they may because adding one number to a whole slice changes nothing.
+@eval @general function softmax(x; axes)
+    $WEIGHTS
+    Ω = weights * (1 / ifelse(total == 0, 1, total))
+    major = Ω > 0.75
+    relative = ifelse(major, 0, Δ - sum(ifelse(major, Δ, 0), axes))
+    change = Ω * (relative - sum(relative * Ω, axes))
     pullback = change
     pushforward = change
 end
 @samples softmax(reals(2, 3); axes = (2,)), softmax(reals(2, 3); axes = nothing)
 
-@general function log_softmax(x; axes)
-    top = maximum(x, axes)
-    shifted = x - ifelse(isfinite(top), top, 0)
-    total = sum(exp(shifted), axes)
-    Ω = shifted - log(ifelse(total == 0, 1, total))
-    pullback = Δ - exp(Ω) * sum(Δ, axes)
-    pushforward = Δ - sum(exp(Ω) * Δ, axes)
+@eval @general function log_softmax(x; axes)
+    $WEIGHTS
+    Ω = shifted - logtotal
+    shares = exp(Ω)
+    major = shares > 0.75
+    complement = sum(ifelse(major, 0, shares), axes)
+    rest = sum(ifelse(major, 0, Δ), axes)
+    pullback = ifelse(major, Δ * complement - shares * rest, Δ - shares * sum(Δ, axes))
+    relative = ifelse(major, 0, Δ - sum(ifelse(major, Δ, 0), axes))
+    pushforward = relative - sum(shares * relative, axes)
 end
 @samples log_softmax(reals(2, 3); axes = (2,)), log_softmax(reals(2, 3); axes = nothing)
 
-@general function logsumexp(x; axes)
-    top = maximum(x, axes)
-    shift = ifelse(isfinite(top), top, 0)
-    weights = exp(x - shift)  # not exp(x - Ω): for large x, Ω has rounded the logarithm away
-    total = sum(weights, axes)
-    Ω = log(total) + shift
-    divisor = ifelse(total == 0, 1, total)
-    pullback = weights * (Δ / divisor)
-    pushforward = sum(weights * Δ, axes) / divisor
+# The slope is not exp(x - Ω): for large x, Ω has rounded the logarithm away.
+@eval @general function logsumexp(x; axes)
+    $WEIGHTS
+    Ω = top + logtotal
+    pullback = softmax(x, axes) * Δ
+    pushforward = sum(softmax(x, axes) * Δ, axes)
 end
 @samples logsumexp(reals(2, 3); axes = (2,)), logsumexp(reals(2, 3); axes = nothing)

@@ -26,7 +26,7 @@ end
 @elementwise sqrt(x) = 1 / 2Ω
 @samples sqrt(positives(2, 3)), sqrt(complexes(3))
 
-# The square root inside a norm or a standard deviation: its derivative at 0 is 0.
+# The square root of a sum of squares: its derivative at 0 is 0.
 @elementwise function root(x)
     Ω = sqrt(x)
     1 / ifelse(Ω == 0, Inf, 2Ω)
@@ -36,15 +36,28 @@ end
 @elementwise cbrt(x) = 1 / 3Ω^2
 @samples cbrt(reals(2, 3))
 
-@elementwise function hypot(x, y)
-    radius = ifelse(Ω == 0, Inf, Ω)
-    (x / radius, y / radius)
+# The cosine of the angle of (x, y), and 0 at the origin. The quotient's own derivative would cancel.
+@elementwise function cosine(x, y)
+    size = hypot(x, y)
+    radius = ifelse(size == 0, Inf, size)
+    Ω = x / radius
+    sine = y / radius
+    (sine / radius * sine, -(sine / radius * Ω))
 end
+@samples cosine(reals(2, 3), reals(1, 3))
+
+@elementwise hypot(x, y) = (cosine(x, y), cosine(y, x))
 @samples hypot(reals(2, 3), reals(1, 3))
 
-# Only the real part of a real result's tangent counts, which makes these three elementwise.
+# Only the real part of a real result's tangent counts, which makes these four elementwise.
 @elementwise abs(x) = conj(sign(x))
 @samples abs(reals(2, 3)), abs(complexes(2, 3))
+
+@elementwise function abs2(x)
+    Ω = ifelse(iscomplex(x), real(x)^2 + imag(x)^2, x^2)
+    2conj(x)
+end
+@samples abs2(reals(3)), abs2(complexes(3))
 
 @elementwise real(x) = 1
 @samples real(reals(3)), real(complexes(2, 3))
@@ -57,9 +70,8 @@ end
 
 # Only a change across the direction of x turns it. A real number has none.
 @general function sign(x)
-    across = Δ - Ω * real(conj(Ω) * Δ)
-    turn = across / ifelse(x == 0, Inf, abs(x))
-    pullback = turn
-    pushforward = turn
+    radius = ifelse(x == 0, Inf, abs(x))
+    pullback = ifelse(iscomplex(x), imag(conj(Ω) * Δ) / radius * Ω * im, 0)
+    pushforward = ifelse(iscomplex(x), imag(conj(Ω) * Δ) / radius * Ω * im, 0)
 end
 @samples sign(reals(2, 3)), sign(complexes(2, 3))

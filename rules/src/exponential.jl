@@ -11,10 +11,10 @@
 @elementwise log(x) = 1 / x
 @samples log(positives(2, 3)), log(complexes(3))
 
-@elementwise log2(x) = 1 / (x * log(2))
+@elementwise log2(x) = 1 / log(2) / x
 @samples log2(positives(2, 3)), log2(complexes(3))
 
-@elementwise log10(x) = 1 / (x * log(10))
+@elementwise log10(x) = 1 / log(10) / x
 @samples log10(positives(2, 3)), log10(complexes(3))
 
 @elementwise log1p(x) = 1 / (1 + x)

@@ -46,14 +46,18 @@ end
 @samples eigvalsh(reals(3, 3)), eigvalsh(complexes(2, 2, 2))
 
 # A complex vector's phase is free. The rules for vectors hold it still, and their callers then fix it.
-@general function eigvecsh(a)
-    values = eigvalsh(a)
-    apart = offsets(Ω) != 0
-    coupling = ifelse(apart, 1 / ifelse(apart, values - values', 1), 0)
-    pullback = folded(matmul(Ω, matmul(coupling * matmul(Ω', Δ), Ω')))
-    pushforward = matmul(Ω, coupling * matmul(Ω', matmul(hermitian(Δ), Ω)))
+# The second word has the signs that LAPACK finds from the upper triangle of the same Hermitian matrix.
+for word in (:eigvecsh, :eigvecsh_upper)
+    @eval @general function $word(a)
+        values = eigvalsh(a)
+        apart = offsets(Ω) != 0
+        coupling = ifelse(apart, 1 / ifelse(apart, values - values', 1), 0)
+        pullback = folded(matmul(Ω, matmul(coupling * matmul(Ω', Δ), Ω')))
+        pushforward = matmul(Ω, coupling * matmul(Ω', matmul(hermitian(Δ), Ω)))
+    end
 end
 @samples eigvecsh([2.0 9.0 9.0; 0.3 -1.5 9.0; -0.5 0.4 0.6])
+@samples eigvecsh_upper([2.0 9.0 9.0; 0.3 -1.5 9.0; -0.5 0.4 0.6])
 
 # The next two are complex even for a real matrix.
 @general function eigvals(a)
@@ -84,26 +88,29 @@ end
 @samples svdvals(reals(3, 2)), svdvals(complexes(2, 3, 2))
 
 # U above V. The Hermitian part of U' Δ V turns the two together, and the skew part turns them apart.
-@general function svdvecs(a)
-    u = upperblock(Ω)
-    v = lowerblock(Ω)
-    s = svdvals(a)
-    apart = offsets(v) != 0
-    gaps = ifelse(apart, 0.5 / ifelse(apart, s - s', 1), 0)
-    sums = 0.5 / (s + s')
-    left = matmul(u', upperblock(Δ))
-    right = matmul(v', lowerblock(Δ))
-    alike = gaps * (left + right)
-    opposed = sums * (left - right)
-    inner = alike + alike' + opposed - opposed' - left / s
-    pullback = matmul(matmul(u, inner) + upperblock(Δ) / s, v')
-    core = matmul(u', matmul(Δ, v))
-    together = gaps * (core + core')
-    against = sums * (core - core')
-    outside = (matmul(Δ, v) - matmul(u, core)) / s
-    pushforward = stacked(matmul(u, together + against) + outside, matmul(v, together - against))
+# The second word has the signs that LAPACK finds for a', which is wide.
+for word in (:svdvecs, :svdvecs_adjoint)
+    @eval @general function $word(a)
+        u = upperblock(Ω)
+        v = lowerblock(Ω)
+        s = svdvals(a)
+        apart = offsets(v) != 0
+        gaps = ifelse(apart, 0.5 / ifelse(apart, s - s', 1), 0)
+        sums = 0.5 / (s + s')
+        left = matmul(u', upperblock(Δ))
+        right = matmul(v', lowerblock(Δ))
+        alike = gaps * (left + right)
+        opposed = sums * (left - right)
+        inner = alike + alike' + opposed - opposed' - left / s
+        pullback = matmul(matmul(u, inner) + upperblock(Δ) / s, v')
+        core = matmul(u', matmul(Δ, v))
+        together = gaps * (core + core')
+        against = sums * (core - core')
+        outside = (matmul(Δ, v) - matmul(u, core)) / s
+        pushforward = stacked(matmul(u, together + against) + outside, matmul(v, together - against))
+    end
 end
-@samples svdvecs([2.0 0.3; 0.1 -0.9; 0.7 0.2])
+@samples svdvecs([2.0 0.3; 0.1 -0.9; 0.7 0.2]), svdvecs_adjoint([2.0 0.3; 0.1 -0.9; 0.7 0.2])
 
 # `axes` is the last axis. The derivative is that at constant rank, and needs no gap between singular values.
 @general function pinv(a, tolerance; axes)
@@ -112,15 +119,15 @@ end
     dropped = s <= tolerance * maximum(s, axes)
     inverted = ifelse(dropped, 0, 1 / ifelse(dropped, 1, s))
     Ω = matmul(lowerblock(vectors) * inverted, upperblock(vectors)')
-    gram = matmul(Ω, Ω')
-    tall = matmul(Δ', gram)
+    size = entrysum(abs(a))
+    scale = ifelse(size == 0, 1, size)
+    gram = matmul(Ω * scale, Ω' * scale)  # Ω Ω' itself would overflow or vanish long before the result
     small = matmul(Ω, Δ')
     inner = small - matmul(small, matmul(Ω, a)) - small'
-    pullback = (matmul(Ω', inner) + tall - matmul(a, matmul(Ω, tall)), 0)
-    wide = matmul(gram, Δ')
+    pullback = (matmul(Ω', inner) + matmul((Δ' - matmul(a, small)) / scale, gram) / scale, 0)
     product = matmul(Ω, Δ)
+    outside = (Δ - matmul(a, product)) / scale
     leaving = product' - matmul(matmul(Ω, a), product')
-    factor = leaving - product - matmul(wide, a)
-    pushforward = (wide + matmul(factor, Ω), 0)
+    pushforward = (matmul(gram, outside') / scale + matmul(leaving - product, Ω), 0)
 end
 @samples pinv(reals(3, 2), 1e-6; axes = (2,)), pinv(complexes(1, 2, 1), 1e-6; axes = (3,))

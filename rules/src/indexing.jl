@@ -13,26 +13,6 @@
 @samples addindex(complexes(3, 4), complexes(); index = (2:3, :))
 @samples addindex(reals(3, 2), reals(4, 1); index = ([3, 1, 3, 3], :))
 
-# `others` is the product of the other factors, found as in `prod`.
-@general function mulindex(x, v; index)
-    iszero = cast(v == 0, eltype(x))
-    nonzero = ifelse(v == 0, 1, v)
-    zero = ifelse(v == 0, v, 0)
-    zerocount = addindex(full(0, x), iszero, index)[index] - iszero
-    zerosum = addindex(full(0, x), zero, index)[index] - zero
-    zeroproduct = ifelse(zerocount == 0, 1, ifelse(zerocount == 1, zerosum, 0))
-    smallness = 1 / abs(nonzero)
-    total = addindex(full(0, x), cast(smallness, eltype(x)), index)
-    least = 2smallness > real(total[index])
-    rest = mulindex(x, ifelse(least, 1, nonzero), index)[index]
-    others = ifelse(least, rest, mulindex(x, nonzero, index)[index] / nonzero) * zeroproduct
-    pullback = (mulindex(Δ, conj(v), index), Δ[index] * conj(others))
-    pushforward = (mulindex(Δ, v, index), addindex(full(0, x), Δ * others, index))
-end
-@samples mulindex(reals(3, 2), reals(4, 2); index = ([3, 1, 3, 3], :))
-@samples mulindex(complexes(3), complexes(4); index = ([3, 1, 3, 3],))
-@samples mulindex([2.0, 0.0, 1.5], [0.0, 3.0, 0.0, 0.0, 2.0, 0.5]; index = ([1, 1, 3, 3, 3, 2],))
-
 # Ties share evenly. Without `include_self`, x keeps only the places that no update ties or wins.
 for extreme in (:maxindex, :minindex)
     @eval @general function $extreme(x, v; index, include_self)
@@ -40,7 +20,7 @@ for extreme in (:maxindex, :minindex)
         winners = addindex(full(0, x), cast(won, eltype(x)), index)
         kept = ((x == Ω) | isnan(x)) & ((winners == 0) | include_self)
         ties = winners + cast(kept, eltype(x))
-        pullback = (ifelse(kept, Δ / ties, 0), ifelse(won, (Δ / ties)[index], 0))
+        pullback = (masked(Δ / ties, kept), masked((Δ / ties)[index], won))
         pushforward = (ifelse(kept, Δ / ties, 0), addindex(full(0, x), ifelse(won, Δ, 0), index) / ties)
     end
 end

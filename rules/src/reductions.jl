@@ -14,29 +14,34 @@ for extreme in (:maximum, :minimum)
     @eval @general function $extreme(x; axes)
         won = (x == Ω) | isnan(x)
         ties = sum(cast(won, eltype(x)), axes)
-        pullback = ifelse(won, Δ / ties, 0)
+        pullback = masked(Δ / ties, won)
         pushforward = sum(ifelse(won, Δ, 0), axes) / ties
     end
 end
 @samples maximum(reals(2, 3); axes = nothing), maximum(reals(2, 3); axes = (2,))
 @samples minimum(reals(2, 3); axes = nothing), minimum(reals(2, 3); axes = (1,))
 
-# `others` is the product of the other factors, with no division by zero. Where exactly one of them is
-# zero, it is written as the sum of the other zeros, which keeps the second derivative. Nor is it
-# divided by a factor far smaller than all the rest, since its second derivative would cancel to noise.
-@general function prod(x; axes)
-    iszero = cast(x == 0, eltype(x))
-    nonzero = ifelse(x == 0, 1, x)
-    zero = ifelse(x == 0, x, 0)
-    zerocount = sum(iszero, axes) - iszero
-    zerosum = sum(zero, axes) - zero
-    zeroproduct = ifelse(zerocount == 0, 1, ifelse(zerocount == 1, zerosum, 0))
-    smallness = 1 / abs(nonzero)
-    least = 2smallness > sum(smallness, axes)
-    rest = prod(ifelse(least, 1, nonzero), axes)
-    others = ifelse(least, rest, prod(nonzero, axes) / nonzero) * zeroproduct
-    pullback = Δ * conj(others)
-    pushforward = sum(Δ * others, axes)
+# x over its length, and 0 at 0. It is scaled first, so that the squares neither overflow nor vanish.
+# A change along x does not turn it. Taking away the change of a major element keeps its small derivative.
+@general function direction(x; axes)
+    top = maximum(abs(x), axes)
+    scaled = x / ifelse(top == 0, 1, top)
+    Ω = scaled / ifelse(top == 0, 1, sqrt(sum(abs2(scaled), axes)))
+    size = sum(real(conj(Ω) * x), axes)
+    radius = ifelse(size == 0, Inf, size)
+    major = abs(Ω) > 0.9
+    along = sum(ifelse(major, Δ / ifelse(major, Ω, 1), 0), axes)
+    relative = ifelse(iscomplex(x), Δ, ifelse(major, 0, Δ - Ω * along))
+    turn = (relative - Ω * sum(real(conj(Ω) * relative), axes)) / radius
+    pullback = turn
+    pushforward = turn
 end
-@samples prod(reals(2, 3); axes = nothing), prod(complexes(2, 3); axes = (2,))
-@samples prod([0.0 2.0 3.0; 0.0 1.5 0.0; 0.0 0.0 0.0]; axes = (2,))
+@samples direction(reals(2, 3); axes = (2,)), direction(complexes(3); axes = nothing)
+
+# The value is NumPy's, which overflows with the squares. The derivative does not.
+@general function norm(x; axes)
+    Ω = sqrt(sum(abs2(x), axes))
+    pullback = Δ * direction(x, axes)
+    pushforward = sum(real(conj(direction(x, axes)) * Δ), axes)
+end
+@samples norm(reals(2, 3); axes = (2,)), norm(complexes(2, 3); axes = nothing)

@@ -3,7 +3,7 @@
 @elementwise function expit(x)
     small = exp(-abs(x))
     Ω = ifelse(x < 0, small, 1) / (1 + small)
-    Ω * expit(-x)  # 1 - Ω would lose every digit for large x
+    sech2(x / 2) / 4  # Ω * (1 - Ω) would lose every digit for large x
 end
 @samples expit(reals(2, 3)), expit([0.0, -40.0, 40.0])
 

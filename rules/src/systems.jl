@@ -35,12 +35,28 @@ end
 @samples det(reals(3, 3)), det(complexes(2, 2, 2)), det([1.0 2.0 0.5; 2.0 4.0 1.0; 0.3 -1.0 0.7])
 
 @general function adjugate(a)
-    inverse = inv(a)
-    overlap = entrysum(conj(Ω) * Δ)
-    pullback = inverse' * overlap - matmul(Ω', matmul(Δ, inverse'))
-    pushforward = Ω * entrysum(conj(inverse') * Δ) - matmul(Ω, matmul(Δ, inverse))
+    pullback = copy(adjugate_slope(a, Δ')')
+    pushforward = adjugate_slope(a, Δ)
 end
 @samples adjugate([2.0 0.3 -0.5; 0.1 -1.5 0.4; 0.7 0.2 1.8]), adjugate(complexes(2, 2, 2))
+
+# The derivative of the adjugate in the direction e. It too exists for a singular matrix, but its own
+# derivative, which is symmetric in e and f, needs the inverse.
+function adjugate_bend(f)
+    return :(
+        adjugate_slope(a, $f) * entrysum(conj(inverse') * e) - matmul(adjugate_slope(a, $f), step) +
+        matmul(adjugate(a), matmul(step, matmul($f, inverse))) -
+        adjugate(a) * entrysum(conj(step') * matmul($f, inverse))
+    )
+end
+@eval @general function adjugate_slope(a, e)
+    inverse = inv(a)
+    step = matmul(e, inverse)
+    pullback = (copy($(adjugate_bend(:(Δ')))'), copy(adjugate_slope(a, Δ')'))
+    pushforward = ($(adjugate_bend(:Δ)), adjugate_slope(a, Δ))
+end
+@samples adjugate_slope([2.0 0.3 -0.5; 0.1 -1.5 0.4; 0.7 0.2 1.8], reals(3, 3))
+@samples adjugate_slope([2.0 0.3im -0.5; 0.1im -1.5 0.4; 0.7 0.2 1.8im], complexes(3, 3))
 
 # The sign above the logarithm. The imaginary part of tr(inv(a) Δ) turns the one; the real part adds to the other.
 @general function slogdet(a)

@@ -7,6 +7,7 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
+from devicerules.masks import settled
 from devicerules.primitive import spec_of
 from devicerules.testing.rule_samples import SAMPLES
 from devicerules.tracer import Tracer, read
@@ -51,7 +52,7 @@ def pushforward(rule, operands, statics, tangents):
     for formula, tangent in zip(rule.pushforwards or rule.pullbacks, tangents):
         if formula is not None:
             names = formula.__code__.co_varnames[1 : formula.__code__.co_argcount]
-            total = total + formula(tangent, *[known[name] for name in names])
+            total = total + settled(formula(tangent, *[known[name] for name in names]))
     return total if np.iscomplexobj(value) else total.real
 
 

@@ -14,7 +14,6 @@ from devicerules.testing.cases import CASES, samples
 
 # Where a case may fall short, and exactly how. None of these gives a wrong number.
 LIMITS = {
-    "det-3": "^second order: .*(is singular|is nan at)",  # it inverts the matrix, and this one is singular
     ("qr-2", "mlx"): "^value: unsupported.*MLX has none for complex",
     ("writes_to_a_long_array", "mlx"): "^growth: too costly",  # MLX's arrays have no write in place
     ("mulindex-2", "strict-metal"): "^value: .*Metal scatters no complex64",

@@ -1,4 +1,4 @@
-"""The primitives that come from numerical libraries: factorisations, the FFT and special functions."""
+"""The primitives that come from numerical libraries: factorisations, scans, the FFT and special functions."""
 
 import importlib
 from collections.abc import Callable
@@ -9,7 +9,7 @@ SPECIAL = frozenset({"erf", "erfc", "gammaln", "digamma", "hurwitz"})
 
 NAMES = SPECIAL | frozenset(
     """inv solve solve_lower solve_upper det adjugate slogdet cholesky qr eigvalsh eigvecsh eigvals eigvecs
-    svdvals svdvecs fft""".split()
+    svdvals svdvecs fft adjugate_slope eigvecsh_upper svdvecs_adjoint svdbasis cumprod recurrence""".split()
 )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from devicerules_gpu.devices.base import Array, Device
+from devicerules_gpu.numerics.scans import Scan
 from devicerules_gpu.shapes import padded
 
 
@@ -37,6 +38,20 @@ class Library:
 
     def fft(self, x: Array, axis: int) -> Array:
         return self.fourier.fft(x, axis=axis)
+
+    def cumprod(self, x: Array, axis: int) -> Array:
+        dtype = self.device.spec(x).dtype
+        wide = self.device.cast(x, np.promote_types(dtype, np.float32))
+        return self.device.cast(Scan(self.device, wide, axis).products(self._cumprod), dtype)
+
+    def _cumprod(self, x: Array, axis: int) -> Array:
+        return self.device.lib.cumprod(x, axis=axis)
+
+    def recurrence(self, a: Array, b: Array, axis: int) -> Array:
+        dtype = np.promote_types(self.device.spec(a).dtype, self.device.spec(b).dtype)
+        a, b = (self.device.cast(x, np.promote_types(dtype, np.float32)) for x in (a, b))
+        with np.errstate(all="ignore"):
+            return self.device.cast(Scan(self.device, a, axis).recurrence(b), dtype)
 
     # Systems and determinants
 
@@ -69,16 +84,43 @@ class Library:
         return self._stacked(_per_matrix(sign), _per_matrix(logarithm).astype(sign.dtype))
 
     def adjugate(self, a: Array) -> Array:
-        """det(a) inv(a), by a route that needs no inverse."""
+        """det(a) inv(a), which keeps the digits of small elements, or else by a route with no inverse."""
+        lib, determinant = self.device.lib, self.det(a)
+        limits, size = np.finfo(self.device.spec(a).dtype), lib.abs(determinant)
+        regular = (size >= float(limits.tiny)) & (size < np.inf)
+        inverse = self.inv(lib.where(regular, a, self._offsets(a) == 0))
+        regular = regular & (lib.abs(inverse) < np.inf).all(axis=(-2, -1), keepdims=True)
+        return self._either(regular, determinant * inverse, lambda: self._where_finite(self._cofactors, a))
+
+    def _cofactors(self, a: Array) -> Array:
+        u, s, vh = self._svd(a)
+        others = self.device.lib.where(self._offsets(a) == 0, 1, s[..., None]).prod(axis=-2, keepdims=True)
+        return self.det(u @ vh) * ((self._adjoint(vh) * others) @ self._adjoint(u))
+
+    def adjugate_slope(self, a: Array, e: Array) -> Array:
+        """The adjugate's derivative in the direction `e`, found where `a` is diagonal."""
+        lib, diagonal = self.device.lib, self._offsets(a) == 0
 
         def of_finite(a: Array) -> Array:
             u, s, vh = self._svd(a)
-            others = self.device.lib.where(self._offsets(a) == 0, 1, s[..., None]).prod(
-                axis=-2, keepdims=True
-            )
-            return self.det(u @ vh) * ((self._adjoint(vh) * others) @ self._adjoint(u))
+            turned, rest = self._adjoint(u) @ e @ self._adjoint(vh), self._without_pairs(s)
+            along = (rest * self.device.diagonal(turned, 0)[..., None, :]).sum(axis=-1, keepdims=True)
+            change = lib.where(diagonal, along, -rest * turned)
+            return self.det(u @ vh) * (self._adjoint(vh) @ change @ self._adjoint(u))
 
         return self._where_finite(of_finite, a)
+
+    def _without_pairs(self, s: Array) -> Array:
+        """Off the diagonal, the product of the descending `s` but for the row's and the column's."""
+        lib = self.device.lib
+        leading = s[..., :-2].prod(axis=-1, keepdims=True)[..., None]
+
+        def swapped(small: Array) -> Array:
+            return lib.where(s <= small, 1, small / s)
+
+        pairs = leading * swapped(s[..., -2:][..., :1])[..., :, None] * swapped(s[..., -1:])[..., None, :]
+        upper = lib.where(self._offsets(pairs) > 0, pairs, 0)
+        return upper + self._adjoint(upper)
 
     # Factorisations
 
@@ -101,6 +143,9 @@ class Library:
     def eigvecsh(self, a: Array) -> Array:
         return self._where_finite(lambda a: self.linalg.eigh(a)[1], a)
 
+    def eigvecsh_upper(self, a: Array) -> Array:
+        return self._where_finite(lambda a: self.linalg.eigh(self._adjoint(a), "U")[1], a)
+
     def eigvals(self, a: Array) -> Array:
         """Found with the vectors, so that the two come in one order."""
         return self._where_finite(lambda a: self._complex(self.linalg.eig(a)[0])[..., None, :], a)
@@ -120,6 +165,19 @@ class Library:
 
         return self._where_finite(of_finite, a)
 
+    def svdvecs_adjoint(self, a: Array) -> Array:
+        def of_finite(a: Array) -> Array:
+            v, _, uh = self._svd(self._adjoint(a))
+            return self._stacked(self._adjoint(uh), v)
+
+        return self._where_finite(of_finite, a)
+
+    def svdbasis(self, a: Array, adjoint: bool) -> Array:
+        """The square U that goes with `svdvecs`, or with `svdvecs_adjoint`."""
+        if adjoint:
+            return self._where_finite(lambda a: self._adjoint(self.linalg.svd(self._adjoint(a))[2]), a)
+        return self._where_finite(lambda a: self.linalg.svd(a)[0], a)
+
     def _cholesky(self, a: Array) -> Array:
         return self.linalg.cholesky(a)
 
@@ -127,6 +185,9 @@ class Library:
         return self.linalg.svd(a, full_matrices=False)
 
     # Helpers
+
+    def _either(self, usual: Array, value: Array, otherwise: Callable[[], Array]) -> Array:
+        return self.device.lib.where(usual, value, otherwise())
 
     def _where_finite(self, function: Callable[[Array], Array], a: Array) -> Array:
         """On NaN an iteration may hang or end the process, so such a matrix never reaches the library."""

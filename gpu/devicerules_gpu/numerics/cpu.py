@@ -44,6 +44,12 @@ class _Host(Library):
     solve = staticmethod(_explained("solve", np.linalg.solve, *_SINGULAR))
     cholesky = staticmethod(_explained("cholesky", np.linalg.cholesky, *_INDEFINITE))
 
+    def cumprod(self, x: Array, axis: int) -> Array:
+        return np.cumprod(x, axis)
+
+    def _either(self, usual: Array, value: Array, otherwise: Callable[[], Array]) -> Array:
+        return value if usual.all() else super()._either(usual, value, otherwise)
+
 
 def library(device: Device) -> Library:
     return _Host(

@@ -44,14 +44,28 @@ class _Mlx(Library):
         return mx.where(regular, function(mx.where(regular, a, self._offsets(a) == 0), *others), np.nan)
 
     def det(self, a: Array) -> Array:
-        return mx.prod(self.eigvals(a), -1, keepdims=True) if _is_complex(a) else super().det(a)
+        if _is_complex(a):
+            return mx.prod(self.eigvals(a), -1, keepdims=True)
+        sign, logarithm = self._log_determinant(a)
+        return sign * mx.exp(logarithm, stream=mx.cpu).astype(a.dtype, stream=mx.cpu)
 
     def slogdet(self, a: Array) -> Array:
         if not _is_complex(a):
-            return super().slogdet(a)
+            sign, logarithm = self._log_determinant(a)
+            return self._stacked(sign, logarithm.astype(a.dtype, stream=mx.cpu))
         values = self.eigvals(a)
         sign, logarithm = mx.prod(mx.sign(values), -1, keepdims=True), mx.log(mx.abs(values))
         return self._stacked(sign, mx.sum(logarithm, -1, keepdims=True))
+
+    def _log_determinant(self, a: Array) -> tuple[Array, Array]:
+        """In double precision, as in NumPy. MLX's own expands small matrices, which can cancel."""
+        cpu = {"stream": mx.cpu}
+        factors, swaps = self.linalg.lu_factor(a.astype(mx.float64, **cpu))
+        pivots = mx.expand_dims(mx.diagonal(factors, 0, -2, -1, **cpu), -2, **cpu)
+        signs = mx.sign(pivots, **cpu).astype(a.dtype, **cpu)
+        signs = mx.where(swaps[..., None, :] == mx.arange(a.shape[-1]), signs, -signs)
+        logarithm = mx.sum(mx.log(mx.abs(pivots, **cpu), **cpu), -1, keepdims=True, **cpu)
+        return mx.prod(signs, -1, keepdims=True), logarithm
 
     def qr(self, a: Array) -> Array:
         if _is_complex(a):
@@ -69,6 +83,19 @@ class _Mlx(Library):
         )
         return mx.where(own <= conjugated, vectors, vectors.conj())
 
+    # MLX's signs are not NumPy's in any case, so one routine serves each pair.
+
+    def eigvecsh_upper(self, a: Array) -> Array:
+        return self.eigvecsh(a)
+
+    def svdvecs_adjoint(self, a: Array) -> Array:
+        return self.svdvecs(a)
+
+    def svdbasis(self, a: Array, adjoint: bool) -> Array:
+        if _is_complex(a):
+            return super().svdbasis(a, False)
+        return self.linalg.qr(mx.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, a.shape[-2] - a.shape[-1])]))[0]
+
     def _cholesky(self, a: Array) -> Array:
         mirrored = mx.where(self._offsets(a) < 0, a, self._adjoint(a))
         return _through_reals(self.linalg.cholesky, mx.where(self._offsets(a) == 0, mx.real(a), mirrored))
@@ -84,6 +111,6 @@ class _Mlx(Library):
 
 
 def library(device: Device) -> Library:
-    names = "inv solve lu_factor det slogdet cholesky qr eigvalsh eigh eig svd".split()
+    names = "inv solve lu_factor cholesky qr eigvalsh eigh eig svd".split()
     on_cpu = {name: functools.partial(getattr(mx.linalg, name), stream=mx.cpu) for name in names}
     return _Mlx(device, SimpleNamespace(**on_cpu), mx.fft)

@@ -43,6 +43,10 @@ def _routines(module: Any, names: str) -> dict[str, Any]:
     return {name: _routine(getattr(module, name)) for name in names.split()}
 
 
+class _Strict(Library):
+    _cumprod = staticmethod(_routine(np.cumprod))
+
+
 def library(device: Device) -> Library:
     def invalid(x: Array) -> Array:
         return np.full_like(x, np.nan)
@@ -55,4 +59,4 @@ def library(device: Device) -> Library:
     )
     fourier = SimpleNamespace(**_routines(np.fft, "fft"))
     special = SimpleNamespace(**_routines(scipy.special, "erf erfc gammaln digamma zeta"))
-    return Library(device, linalg, fourier, special, _silent(scipy.linalg.solve_triangular, invalid))
+    return _Strict(device, linalg, fourier, special, _silent(scipy.linalg.solve_triangular, invalid))

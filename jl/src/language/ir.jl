@@ -74,6 +74,9 @@ end
 isword(node::Node, word::Symbol) = node isa Call && !node.own && node.word === word
 isliteral(node::Node, value) = node isa Literal && node.value == value
 
+"Whether this is `ifelse(iscomplex(x), a, b)`. A type decides it, so only one side is computed."
+isbytype(node::Node) = isword(node, :where) && isword(node.args[1], :iscomplex)
+
 "`Δ` times `partial`, with `Δ` pushed inwards so that no operation is wasted and no `0 * Inf` arises."
 function scale(partial::Node)
     Δ = Name(:Δ)

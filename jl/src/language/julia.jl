@@ -34,7 +34,9 @@ julia(node::Union{Name,LikeOf}, rule::Rule) = identifier(node)
 julia(node::Literal, rule::Rule) = node.value isa Integer ? node.value : :($literal(_T, $(node.value)))
 function julia(node::Call, rule::Rule)
     f = node.own ? node.word : Primitive{node.word}()
-    return Expr(:call, rule.form === :elementwise ? scalar : evaluate, f, (julia(a, rule) for a in node.args)...)
+    args = [julia(arg, rule) for arg in node.args]
+    isbytype(node) && return Expr(:if, args...)
+    return Expr(:call, rule.form === :elementwise ? scalar : evaluate, f, args...)
 end
 
 function julia(formula::Formula, rule::Rule)

@@ -29,6 +29,7 @@ function python(node::Call, like::String)
     args = [python(arg, like) for arg in node.args]
     operand(i, least) = strength(node.args[i]) < least ? "($(args[i]))" : args[i]
     node.own && return "$(node.word)($(join(args, ", ")))"
+    isbytype(node) && return "($(args[2]) if $(args[1]) else $(args[3]))"
     if haskey(PYTHON_OPERATORS, node.word)
         symbol, level = PYTHON_OPERATORS[node.word]
         return "$(operand(1, max(level, 2))) $symbol $(operand(2, level + 1))"
@@ -47,11 +48,28 @@ end
 
 python_tuple(items) = length(items) == 1 ? "($(only(items)),)" : "($(join(items, ", ")))"
 
-function python_function(name::String, parameters, formula::Formula, like::String)
-    lines = [wrapped("def $name", ["$parameter: Value" for parameter in parameters], " -> Value:")]
-    append!(lines, "    $variable = $(python(node, like))" for (variable, node) in formula.locals)
-    push!(lines, "    return $(python(formula.result, like))")
-    return join(lines, "\n")
+"The lines that return `result`, with those of `locals` that it needs."
+function python_body(result::Node, locals, like::String)
+    if isbytype(result)
+        condition, taken, otherwise = result.args
+        indented = "    " .* python_body(taken, locals, like)
+        return ["if $(python(condition, like)):"; indented; python_body(otherwise, locals, like)]
+    end
+    assignments = ["$name = $(python(node, like))" for (name, node) in Formula(result, locals, Symbol[]).locals]
+    return [assignments; "return $(python(result, like))"]
+end
+
+function python_function(name::String, parameters, result::Node, locals, like::String)
+    header = wrapped("def $name", ["$parameter: Value" for parameter in parameters], " -> Value:")
+    return join([header; "    " .* python_body(result, locals, like)], "\n")
+end
+
+"Where a partial is the literal 0, the operand is discarded, and a mask keeps an infinite slope before it out."
+function discarding(term::Node)
+    isword(term, :where) && !isbytype(term) || return term
+    condition, taken, otherwise = term.args
+    isliteral(otherwise, 0) && return call(:masked, taken, condition)
+    return isliteral(taken, 0) ? call(:masked, otherwise, call(:logical_not, condition)) : term
 end
 
 "The top-level statements for one rule: its functions, then the `Rule`."
@@ -62,7 +80,8 @@ function python_blocks(rule::Rule)
         names = map(formulas, rule.operands) do formula, operand
             formula === nothing && return "None"
             name = "_$(rule.name)_$operand$suffix"
-            push!(blocks, python_function(name, python.(formula.reads, "_like"), formula, "_like"))
+            result = rule.form === :elementwise ? discarding(formula.result) : formula.result
+            push!(blocks, python_function(name, python.(formula.reads, "_like"), result, formula.locals, "_like"))
             return name
         end
         return python_tuple(names)
@@ -70,7 +89,8 @@ function python_blocks(rule::Rule)
     fields = ["\"$(rule.name)\"", "\"$(rule.form)\"", "operands=$(quoted(rule.operands))"]
     isempty(rule.statics) || push!(fields, "statics=$(quoted(rule.statics))")
     if rule.value !== nothing
-        push!(blocks, python_function("_$(rule.name)", [rule.operands; rule.statics], rule.value, ""))
+        (; result, locals) = rule.value
+        push!(blocks, python_function("_$(rule.name)", [rule.operands; rule.statics], result, locals, ""))
         push!(fields, "value=_$(rule.name)")
     end
     push!(fields, "pullbacks=$(define(rule.pullbacks, ""))")

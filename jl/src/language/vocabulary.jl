@@ -29,7 +29,7 @@ native!(:elementwise, "v",
     :asinh => :arcsinh, :acosh => :arccosh, :atanh => :arctanh,
     :square, :sqrt, :cbrt, :exp, :exp2, :expm1, :log, :log2, :log10, :log1p,
     :sin, :cos, :tan, :sinh, :cosh, :tanh, :abs, :sign, :real, :imag, :conj,
-    :floor, :ceil, :trunc, :isfinite, :isinf, :isnan)
+    :floor, :ceil, :trunc, :isfinite, :isinf, :isnan, :iscomplex)
 native!(:elementwise, "vv",
     :+ => :add, :- => :subtract, :* => :multiply, :/ => :divide, :^ => :power,
     :atan => :arctan2, :max => :maximum, :min => :minimum, :mod => :remainder, :rem => :fmod,
@@ -44,9 +44,9 @@ native!(:elementwise, "l", :eltype => :dtype)
 native!(:array, "v", :copy, :adjoint, :tr => :trace)
 native!(:array, "vv", :matmul)
 native!(:array, "vs",
-    :sum, :mean, :prod, :maximum => :max, :minimum => :min, :cumsum, :reverse => :flip,
+    :sum, :mean, :prod, :maximum => :max, :minimum => :min, :cumsum, :cumprod, :previous, :reverse => :flip,
     :permutedims => :transpose, :reshape, :broadcast, :diag => :diagonal, :getindex)
-native!(:array, "vvs", :setindex, :addindex, :mulindex)
+native!(:array, "vvs", :setindex, :addindex, :mulindex, :recurrence)
 native!(:array, "vvss", :maxindex, :minindex)
 native!(:array, "vss", :concatenate)
 native!(:array, "l", :size => :shape)
@@ -56,8 +56,8 @@ native!(:array, "sl", :lastwrites)
 
 native!(:array, "v",
     :inv, :det, :adjugate, :slogdet, :cholesky, :qr, :eigvalsh, :eigvecsh, :eigvals, :eigvecs, :svdvals, :svdvecs,
-    :offsets, :columnsums, :entrysum, :upperblock, :lowerblock)
-native!(:array, "vv", :solve, :solve_lower, :solve_upper, :stacked)
+    :eigvecsh_upper, :svdvecs_adjoint, :offsets, :columnsums, :entrysum, :upperblock, :lowerblock)
+native!(:array, "vv", :solve, :solve_lower, :solve_upper, :adjugate_slope, :stacked)
 native!(:array, "vs", :fft)
 
 native!(:cotangent, "vl", :fill)

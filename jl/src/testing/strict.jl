@@ -56,6 +56,7 @@ Base.mapreduce(f, combine, x::Wrapped; keywords...) = outside(mapreduce(f, combi
 Base.findmax(x::Strict; dims = :) = map(outside, findmax(x.data; dims))
 Base.permutedims(x::Strict, order) = Strict(permutedims(x.data, order))
 Base.cumsum(x::Strict; dims) = Strict(cumsum(x.data; dims))
+Base.cumprod(x::Strict; dims) = Strict(cumprod(x.data; dims))
 DeviceRulesCore.routine(f, xs::Strict...) = outside(f(map(inside, xs)...))  # as a GPU's own LAPACK would
 
 const Matrices = (Strict{<:Any,2}, Adjoint{<:Any,<:Strict{<:Any,2}}, Transpose{<:Any,<:Strict{<:Any,2}},

@@ -13,6 +13,7 @@ struct Cast{T} <: Function end
 @inline evaluate(f::Operation, xs::Vararg{Any,N}) where {N} = Scalar(f).(xs...)
 
 evaluate(::Primitive{:conj}, x) = conj(x)
+evaluate(::Primitive{:iscomplex}, x) = iscomplex(x)
 evaluate(::Primitive{:copy}, x) = filled(Like(x), x)
 evaluate(::Primitive{:cast}, x, T::Type) = eltype(x) === T ? x : Cast{T}().(x)
 evaluate(::Primitive{:full}, number, like::Like) = filled(like, number)
@@ -33,6 +34,22 @@ evaluate(::Primitive{:broadcast}, x::AbstractArray, shape::Dims) = similar(x, el
 evaluate(::Primitive{:transpose}, x, order) = permutedims(x, order)
 evaluate(::Primitive{:flip}, x, axis) = x[along(x, axis, size(x, axis):-1:1)...]
 evaluate(::Primitive{:cumsum}, x, axis) = cumsum(x; dims = axis)
+evaluate(::Primitive{:cumprod}, x, axis) = cumprod(x; dims = axis)
+
+function evaluate(::Primitive{:previous}, x, axis)
+    y, n = filled(Like(x), 1), size(x, axis)
+    view(y, along(y, axis, 2:n)...) .= x[along(x, axis, 1:n-1)...]
+    return y
+end
+
+function evaluate(::Primitive{:recurrence}, a, b, axis)
+    y = filled(Like(b), 0, promote_type(eltype(a), eltype(b)))
+    for k in 1:size(y, axis)-1
+        at = along(y, axis, k:k)
+        view(y, along(y, axis, k+1:k+1)...) .= a[at...] .* y[at...] .+ b[at...]
+    end
+    return y
+end
 
 "The index that takes `i` on `axis` and everything on the other axes."
 along(x, axis::Integer, i) = ntuple(k -> k == axis ? i : Colon(), ndims(x))

@@ -29,6 +29,15 @@ function adjugate(a)
     return det(U * Vt) .* ((Vt' .* others) * U')
 end
 
+function adjugate_slope(a, e)
+    (; U, S, Vt) = svd(a)
+    n, f, diagonal = length(S), U' * e * Vt', offsets(a) .== 0
+    left_out = (counting(n, 1, 3) .== counting(n, 2, 3)) .| (counting(n, 1, 3) .== counting(n, 3, 3))
+    rest = ifelse.(diagonal, false, reshape(prod(ifelse.(left_out, one.(S), S); dims = 1), n, n))
+    change = diagonal .* sum(rest .* sum(diagonal .* f; dims = 1); dims = 2) .- rest .* f
+    return det(U * Vt) .* (Vt' * change * U')
+end
+
 function thinqr(a)
     (; Q, R) = qr(a)
     return vcat(Q * (scratch(a) .= offsets(a) .== 0), R)
@@ -44,13 +53,16 @@ for (word, f) in (
     :qr => thinqr,
     :eigvalsh => a -> asrow(LAPACK.syevd!('N', 'L', a)),
     :eigvecsh => a -> LAPACK.syevd!('V', 'L', a)[2],
+    :eigvecsh_upper => a -> LAPACK.syevd!('V', 'U', scratch(a'))[2],
     :eigvals => a -> complexified(asrow(eigen(a; sortby = nothing).values)),
     :eigvecs => a -> complexified(eigen(a; sortby = nothing).vectors),
     :svdvals => a -> asrow(svdvals(a)),
     :svdvecs => a -> (factors = svd(a); vcat(factors.U, scratch(factors.V))),
+    :svdvecs_adjoint => a -> (factors = svd(scratch(a')); vcat(scratch(factors.V), factors.U)),
 )
     @eval evaluate(::Primitive{$(QuoteNode(word))}, a) = eachmatrix($f, a)
 end
+evaluate(::Primitive{:adjugate_slope}, a, e) = eachmatrix(adjugate_slope, a, e)
 evaluate(::Primitive{:solve}, a, b) = eachmatrix((a, b) -> lu(a) \ b, a, b)
 evaluate(::Primitive{:solve_lower}, a, b) = eachmatrix((a, b) -> LowerTriangular(a) \ b, a, b)
 evaluate(::Primitive{:solve_upper}, a, b) = eachmatrix((a, b) -> UpperTriangular(a) \ b, a, b)

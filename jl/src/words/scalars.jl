@@ -4,6 +4,7 @@
 function scalar end
 
 square(x) = x * x
+iscomplex(x) = eltype(x) <: Complex
 
 function logaddexp(x, y)
     gap = x == y ? zero(x - y) : -abs(x - y)  # equal infinities have no difference

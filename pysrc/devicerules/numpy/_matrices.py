@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from devicerules.numpy._composing import common, composition, constant, floating, one_of, require, traced, xp
+from devicerules.numpy._searching import is_readable
 from devicerules.primitive import NUMBERS, Formula
 from devicerules.tracer import Tracer, read
-from devicerules.vocabulary import op
+from devicerules.vocabulary import nesting, op
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentTypeError, LinAlgError
 
@@ -110,26 +111,37 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...)
     x = _from_triangle(x, "L") if hermitian else x
     if _is_wide(x):
         return _adjoint(pinv(_adjoint(x), rcond))
+    if not x.size:
+        return _adjoint(x)
     if isinstance(rcond, NUMBERS) and abs(rcond) <= epsilon**0.5:
-        return _apply(lambda x: op.pinv(x, rcond, (len(x.shape) - 1,)), x.shape[:-3:-1], x)
-    # The rule takes what is cut off to be zero, which here it may not be.
-    u, s, vh = svd(x, full_matrices=False)
-    kept = s > traced(rcond)[..., None] * s[..., :1]
-    return _adjoint(u * xp.where(kept, 1 / xp.where(kept, s, 1), 0)[..., None, :] @ vh)
+        return Tracer(op.pinv(read(x), rcond, (x.ndim - 1,)))
+    # The rule takes what is cut off to be zero. Where it is not, the singular vectors must serve.
+    sizes = svdvals(constant(x))[..., None, :]
+    rcond = xp.broadcast_to(constant(traced(rcond)).astype(sizes.dtype), x.shape[:-2])[..., None, None]
+    kept = sizes > rcond * sizes[..., :1]
+    negligible = xp.all(kept | (sizes <= epsilon**0.5 * sizes[..., :1]), -1, keepdims=True)
+    u, s, vh = svd(xp.where(negligible, constant(x), x), full_matrices=False)
+    truncated = _adjoint(u * xp.where(kept, 1 / xp.where(kept, s[..., None, :], 1), 0) @ vh)
+    return xp.where(negligible, Tracer(op.pinv(read(x), read(rcond), (x.ndim - 1,))), truncated)
 
 
 @composition
 def lstsq(a: Any, b: Any, rcond: float | None = None) -> Any:
-    """A tall matrix has residuals whatever its rank, since no shape depends on data."""
+    """Under `compile` and off the CPU, a tall matrix has residuals whatever its rank."""
     x, y = common(floating(a), floating(b))
     if x.ndim != 2 or y.ndim not in (1, 2) or len(x) != len(y):
         raise LinAlgError(f"needs a matrix and as many rows of targets, not {x.shape} and {y.shape}.")
+    dtype, real = x.dtype, np.finfo(x.dtype).dtype
+    x, y = (m.astype(np.result_type(dtype, np.float64)) for m in (matrices(x), y))  # as NumPy does
     epsilon, s = float(np.finfo(x.dtype).eps), svdvals(x)
-    rcond = epsilon * max(x.shape) if rcond is None else epsilon if rcond < 0 else rcond
-    solution = pinv(x, rcond) @ y
+    # A device without double precision cannot afford NumPy's margin, which grows with the length.
+    margin = max(x.shape) if s.dtype == np.float64 else max(x.shape) ** 0.5
+    rcond = epsilon * margin if rcond is None else rcond if 0 <= rcond < 1 else epsilon / 2
+    solution, rank = pinv(x, rcond) @ y, xp.sum(s > rcond * s[:1], dtype=np.int32)
     errors = abs(y - x @ solution).reshape(len(y), prod(y.shape[1:]))
-    residuals = xp.sum(errors * errors, 0)[: None if len(x) > x.shape[1] else 0]
-    return solution, residuals, xp.sum(s > rcond * s[:1], dtype=np.int32), s
+    has_residuals = len(x) > x.shape[1] and not (is_readable(x) and rank < x.shape[1])
+    residuals = xp.sum(errors * errors, 0)[: None if has_residuals else 0]
+    return solution.astype(dtype), residuals.astype(real), rank, s.astype(real)
 
 
 # Determinants
@@ -138,11 +150,25 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> Any:
 @composition
 def det(a: Any) -> Any:
     x = matrices(a, square=True)
-    if x.shape[-1] == 3:  # written out, small ones fuse, and all their derivatives are exact
-        return xp.sum(x[..., 0, :] * xp.cross(x[..., 1, :], x[..., 2, :]), -1)
+    if x.shape[-1] < 2:
+        return xp.sum(x, (-2, -1)) if x.shape[-1] else xp.ones(x.shape[:-2], x.dtype)
+    if nesting(read(x)) < 3 or not x.size:
+        return _apply(op.det, (1, 1), x)[..., 0, 0]
+    # The rule's third derivative inverts the matrix, which a singular one does not allow.
+    expanded = _expanded_det(x)
+    return det(constant(x)) + (expanded - constant(expanded))
+
+
+def _expanded_det(x: Any) -> Any:
+    """A polynomial in the three directions in which the matrix is nearest to singular."""
     if x.shape[-1] == 2:
         return x[..., 0, 0] * x[..., 1, 1] - x[..., 0, 1] * x[..., 1, 0]
-    return xp.prod(x, (-2, -1)) if x.shape[-1] < 2 else _apply(op.det, (1, 1), x)[..., 0, 0]
+    if x.shape[-1] == 3:
+        return xp.sum(x[..., 0, :] * xp.cross(x[..., 1, :], x[..., 2, :]), -1)
+    u, _, vh = svd(constant(x))
+    b = _adjoint(u) @ x @ _adjoint(vh)
+    complement = b[..., -3:, -3:] - b[..., -3:, :-3] @ solve(b[..., :-3, :-3], b[..., :-3, -3:])
+    return det(u @ vh) * _apply(op.det, (1, 1), b[..., :-3, :-3])[..., 0, 0] * _expanded_det(complement)
 
 
 @composition
@@ -172,21 +198,23 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     if _is_wide(x):
         r = xp.concatenate([r, _adjoint(q) @ x[..., k:]], -1)
     if mode == "complete" and rows > k:
-        q, r = _completed(q), xp.pad(r, {-2: (0, rows - k)})
+        q, r = _completed(q, _reflected(q)), xp.pad(r, {-2: (0, rows - k)})
     return r if mode == "r" else QRResult(q, r)
 
 
-def _completed(q: Any) -> Any:
-    """A unitary matrix that starts with these columns.
-
-    The others are any basis of what is left. Their derivative is the least change that keeps them one.
-    """
+def _reflected(q: Any) -> Any:
+    """The further columns of the product of Householder's reflections that starts with these."""
     rows, k = q.shape[-2:]
-    if not q.size:
-        return xp.broadcast_to(xp.eye(rows, dtype=q.dtype), (*q.shape[:-1], rows))
-    fixed = xp.pad(constant(q), {-1: (0, rows - k)})
-    basis = svd(fixed).U if q.dtype.kind == "c" else qr(fixed).Q
-    rest = basis[..., k:] - q @ (_adjoint(q) @ basis[..., k:])
+    identity = xp.eye(rows, dtype=q.dtype)
+    moved = q - identity[:, :k]
+    # A column that was in place already has no reflection, and makes this singular.
+    kernel = pinv(moved[..., :k, :], float(np.finfo(q.dtype).eps) ** 0.5)
+    return identity[:, k:] + moved @ _adjoint(moved[..., k:, :] @ kernel)
+
+
+def _completed(q: Any, rest: Any) -> Any:
+    """The unitary matrix of these two blocks. `rest` follows a change of `q` by the least that it must."""
+    rest = rest - q @ (_adjoint(q) @ rest)
     return xp.concatenate(
         [q, _adjoint(solve_triangular(cholesky(_adjoint(rest) @ rest), _adjoint(rest), lower=True))], -1
     )
@@ -197,11 +225,20 @@ def _from_triangle(x: Any, side: str) -> Any:
     return Tracer(op.hermitian(read(x if side.upper() == "L" else _adjoint(x))))
 
 
-def _phases(vectors: Any) -> Any:
-    """A complex vector's phase is free. Fixing its largest element as positive gives it a derivative."""
+def _phases(vectors: Any, row: int | None = None) -> Any:
+    """A complex vector's phase is free. LAPACK makes one element real, and the derivative must keep it so.
+
+    That element is in `row`. Without one, or where it is next to zero and fixes nothing, it is the largest.
+    """
     if vectors.dtype.kind != "c" or not vectors.size:
         return 1
-    return xp.sign(xp.take_along_axis(vectors, xp.argmax(abs(vectors), -2, keepdims=True), -2)).conj()
+    largest = xp.sign(xp.take_along_axis(vectors, xp.argmax(abs(vectors), -2, keepdims=True), -2))
+    if row is None:
+        return largest.conj() * xp.where(largest.real < 0, -1, xp.ones_like(largest))
+    chosen = vectors[..., row, None, :]
+    own = xp.sign(xp.where(chosen.real < 0, -chosen, chosen))
+    fixes = abs(chosen) > float(np.finfo(vectors.dtype).eps) ** 0.5
+    return xp.where(fixes, own, largest * constant(largest).conj()).conj()
 
 
 @composition
@@ -213,8 +250,9 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
 @composition
 def eigh(a: Any, UPLO: str = "L") -> Any:
     x = _from_triangle(matrices(a, square=True), UPLO)
-    vectors = _apply(op.eigvecsh, x.shape[-2:], x)
-    return EigResult(eigvalsh(a, UPLO), vectors * _phases(vectors))
+    word, row = (op.eigvecsh, 0) if UPLO.upper() == "L" else (op.eigvecsh_upper, -1)
+    vectors = _apply(word, x.shape[-2:], x)
+    return EigResult(eigvalsh(a, UPLO), vectors * _phases(vectors, row))
 
 
 @composition
@@ -242,16 +280,33 @@ def svdvals(x: Any, /) -> Any:
 @composition
 def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     x = matrices(a, square=hermitian)
-    x = _from_triangle(x, "L") if hermitian else x
     if not compute_uv:
-        return svdvals(x)
+        return svdvals(_from_triangle(x, "L") if hermitian else x)
+    if hermitian:
+        return _hermitian_svd(x)
     if _is_wide(x):
-        v, s, uh = svd(_adjoint(x), full_matrices)
-        return SVDResult(_adjoint(uh), s, _adjoint(v))
+        v, u = _singular_vectors(_adjoint(x), full_matrices, adjoint=True)
+    else:
+        u, v = _singular_vectors(x, full_matrices, adjoint=False)
+    return SVDResult(u, svdvals(x), _adjoint(v))
+
+
+def _singular_vectors(x: Any, full: bool, adjoint: bool) -> tuple[Any, Any]:
+    """U and V of a matrix that is not wide, with the signs that NumPy finds for it or for its adjoint."""
     rows, k = x.shape[-2:]
-    both = _apply(op.svdvecs, (rows + k, k), x)
-    both = both * _phases(both[..., rows:, :])
-    u = both[..., :rows, :]
-    return SVDResult(
-        _completed(u) if full_matrices and rows > k else u, svdvals(x), _adjoint(both[..., rows:, :])
-    )
+    both = _apply(op.svdvecs_adjoint if adjoint else op.svdvecs, (rows + k, k), x)
+    both = both * _phases(both[..., rows:, :], 0)
+    u, v = both[..., :rows, :], both[..., rows:, :]
+    if not full or rows == k:
+        return u, v
+    if not x.size:
+        return xp.broadcast_to(xp.eye(rows, dtype=x.dtype), (*x.shape[:-1], rows)), v
+    basis = _apply(lambda x: op.svdbasis(x, adjoint), (rows, rows), constant(x))
+    return _completed(u, basis[..., k:]), v
+
+
+def _hermitian_svd(x: Any) -> SVDResult:
+    values, vectors = eigh(x)
+    order = xp.argsort(abs(values))[..., ::-1]
+    values, u = xp.take_along_axis(values, order, -1), xp.take_along_axis(vectors, order[..., None, :], -1)
+    return SVDResult(u, abs(values), _adjoint(xp.where(xp.signbit(values)[..., None, :], -u, u)))

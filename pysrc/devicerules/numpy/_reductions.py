@@ -23,9 +23,11 @@ from devicerules.numpy._taking import take_along_axis
 from devicerules.numpy._ufuncs import UFUNCS
 from devicerules.numpy._views import ravel
 from devicerules.primitive import Formula, Value, spec_of
-from devicerules.tracer import read, wrap
+from devicerules.products import product
+from devicerules.tracer import is_array, like_of, read, wrap
 from devicerules.vocabulary import op, widened
 from devicerules_gpu.errors import ArgumentError
+from devicerules_gpu.shapes import Axes
 
 __all__ = """all amax amin any argmax argmin argsort count_nonzero cumsum max mean min prod ptp sort std sum
 var""".split()
@@ -57,6 +59,26 @@ def accumulating(x: Value, dtype: Any) -> Value:
     )
 
 
+def into(x: Value, dtype: Any, out: Any) -> Any:
+    """The dtype to compute in. Unless one is asked for, it must hold both the elements and `out`."""
+    (out,) = out if type(out) is tuple else (out,)
+    if dtype is not None or not is_array(out):
+        return dtype
+    return np.promote_types(spec_of(x).dtype, like_of(out).dtype)
+
+
+def delivered(result: Any, out: Any) -> Any:
+    """Unlike an elementwise result, a reduction's does not broadcast to `out`, and is cast by force."""
+    (out,) = out if type(out) is tuple else (out,)
+    if not is_array(out):
+        return deliver(result, out)
+    if like_of(result).shape != like_of(out).shape:
+        raise ArgumentError(
+            f"A result of shape {like_of(result).shape} does not fit out= of shape {like_of(out).shape}."
+        )
+    return deliver(wrap(op.cast(read(result), like_of(out).dtype)), out)
+
+
 def _among(name: str, a: Any, where: Any, otherwise: Any) -> Value:
     return array_of(name, a) if where is True else read(select(where, a, otherwise))
 
@@ -64,7 +86,7 @@ def _among(name: str, a: Any, where: Any, otherwise: Any) -> Value:
 def _finish(result: Value, combine: str, initial: Any, out: Any) -> Any:
     if initial is not None:
         result = op.cast(read(UFUNCS[combine](wrap(result), initial)), spec_of(result).dtype)
-    return wrap(result) if out is None else deliver(wrap(result), out)
+    return delivered(wrap(result), out)
 
 
 def _in_own_dtype(word: Formula) -> Formula:
@@ -78,7 +100,8 @@ def sum(
     bare = axis is dtype is out is initial is None and where is True and not keepdims
     if bare and (total := _light_sum(a)) is not None:
         return total
-    x = accumulating(_among("sum", a, where, False), dtype)
+    x = _among("sum", a, where, False)
+    x = accumulating(x, dtype := into(x, dtype, out))
     word = op.sum if dtype is None else _in_own_dtype(lambda x, axes: op.sum(accumulating(x, None), axes))
     return _finish(reduced("sum", word, x, axis, keepdims), "add", initial, out)
 
@@ -87,8 +110,9 @@ def prod(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
     initial: Any = None, where: Any = True,
 ) -> Any:  # fmt: skip
-    x = accumulating(_among("prod", a, where, True), dtype)
-    word = _in_own_dtype(lambda x, axes: op.prod(accumulating(x, None), axes))
+    x = _among("prod", a, where, True)
+    x = accumulating(x, into(x, dtype, out))
+    word = _in_own_dtype(lambda x, axes: product(accumulating(x, None), axes))
     return _finish(reduced("prod", word, x, axis, keepdims), "multiply", initial, out)
 
 
@@ -125,13 +149,13 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> An
 
 
 def any(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
-    return deliver(
+    return delivered(
         wrap(reduced("any", op.any, op.cast(_among("any", a, where, False), BOOL), axis, keepdims)), out
     )
 
 
 def all(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
-    return deliver(
+    return delivered(
         wrap(reduced("all", op.all, op.cast(_among("all", a, where, True), BOOL), axis, keepdims)), out
     )
 
@@ -160,6 +184,7 @@ def mean(
     if bare and (total := _light_mean(a)) is not None:
         return total
     x = _floating("mean", a, dtype)
+    x = accumulating(x, into(x, None, out)) if dtype is None else x
     if where is True:
         result = reduced("mean", op.mean, x, axis, keepdims)
     else:
@@ -168,33 +193,44 @@ def mean(
             wide, axis, keepdims, where
         )
         result = op.cast(result, spec_of(x).dtype)
-    return deliver(wrap(result if dtype is None else accumulating(result, dtype)), out)
+    return delivered(wrap(result if dtype is None else accumulating(result, dtype)), out)
 
 
 _mean = mean  # `var` has an argument of that name
 
 
-def squared_modulus(x: Value) -> Value:
-    return op.square(op.real(x)) + op.square(op.imag(x)) if spec_of(x).dtype.kind == "c" else op.square(x)
+def length(x: Value, axes: Axes) -> Value:
+    """The Euclidean norm."""
+    return op.norm(x, axes) if spec_of(x).size else op.sum(op.abs2(x), axes)
+
+
+def _spread(
+    name: str, a: Any, axis: Any, dtype: Any, out: Any, ddof: float, keepdims: bool, where: Any, mean: Any,
+    correction: float | None,
+) -> Any:  # fmt: skip
+    if correction is not None and ddof:
+        raise ArgumentError(f"{name}: ddof and correction are two names of one argument; pass one.")
+    if dtype is not None and spec_of(array_of(name, a)).dtype.kind == "c":
+        dtype = np.promote_types(dtype_for(dtype, spec_of(array_of(name, a)).device), np.complex64)
+    x = _floating(name, a, dtype)
+    dtype = spec_of(accumulating(op.real(x), into(op.real(x), None, out) if dtype is None else None)).dtype
+    x = widened(x)
+    centre = _mean(wrap(x), axis, keepdims=True, where=where) if mean is None else mean
+    offsets = _among(name, UFUNCS["subtract"](wrap(x), centre), where, False)
+    offsets = op.cast(offsets, np.promote_types(spec_of(offsets).dtype, dtype))
+    freedom = op.maximum(_count(x, axis, keepdims, where) - float(correction or ddof), 0.0)
+    if name == "std":  # not the root of the variance, whose range is narrower
+        result = reduced(name, length, offsets, axis, keepdims) / op.sqrt(freedom)
+    else:
+        result = reduced(name, op.sum, op.abs2(offsets), axis, keepdims) / freedom
+    return delivered(wrap(op.cast(result, dtype)), out)
 
 
 def var(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, ddof: float = 0, keepdims: bool = False,
     *, where: Any = True, mean: Any = None, correction: float | None = None,
 ) -> Any:  # fmt: skip
-    if correction is not None and ddof:
-        raise ArgumentError("var: ddof and correction are two names of one argument; pass one.")
-    if dtype is not None and spec_of(array_of("var", a)).dtype.kind == "c":
-        dtype = np.promote_types(dtype_for(dtype, spec_of(array_of("var", a)).device), np.complex64)
-    x = _floating("var", a, dtype)
-    dtype = spec_of(op.real(x)).dtype
-    x = op.cast(x, np.dtype(np.float32)) if dtype == np.float16 else x
-    centre = _mean(wrap(x), axis, keepdims=True, where=where) if mean is None else mean
-    squares = squared_modulus(read(UFUNCS["subtract"](wrap(x), centre)))
-    freedom = op.maximum(_count(x, axis, keepdims, where) - float(correction or ddof), 0.0)
-    return deliver(
-        wrap(op.cast(read(sum(wrap(squares), axis, keepdims=keepdims, where=where)) / freedom, dtype)), out
-    )
+    return _spread("var", a, axis, dtype, out, ddof, keepdims, where, mean, correction)
 
 
 def std(
@@ -202,8 +238,7 @@ def std(
     *, where: Any = True, mean: Any = None, correction: float | None = None,
 ) -> Any:  # fmt: skip
     """The gradient is 0 where the data is constant."""
-    variance = var(a, axis, dtype, None, ddof, keepdims, where=where, mean=mean, correction=correction)
-    return deliver(wrap(op.root(read(variance))), out)
+    return _spread("std", a, axis, dtype, out, ddof, keepdims, where, mean, correction)
 
 
 def along(name: str, a: Any, axis: int | None) -> tuple[Value, int]:
@@ -216,8 +251,8 @@ def along(name: str, a: Any, axis: int | None) -> tuple[Value, int]:
 
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     x, axis = along("cumsum", a, axis)
-    x = accumulating(x, dtype)
-    return deliver(wrap(op.cast(op.cumsum(accumulating(x, None), axis), spec_of(x).dtype)), out)
+    x = accumulating(x, into(x, dtype, out))
+    return delivered(wrap(op.cast(op.cumsum(accumulating(x, None), axis), spec_of(x).dtype)), out)
 
 
 def _position(name: str, a: Any, axis: int | None, out: Any, keepdims: bool) -> Any:
@@ -230,7 +265,7 @@ def _position(name: str, a: Any, axis: int | None, out: Any, keepdims: bool) -> 
         found = op.reshape(found, (1,) * len(whole.shape) if keepdims else ())
     elif not keepdims:
         found = op.reshape(found, x.shape[:k] + x.shape[k + 1 :])
-    return deliver(wrap(found), out)
+    return delivered(wrap(found), out)
 
 
 def argmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:

@@ -176,8 +176,17 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     require(fits, f"needs two non-empty vectors, not shapes {xp.shape(a)} and {xp.shape(v)}.")
     reach = len(kernel) - 1
     margins = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}[mode]
-    signal = xp.pad(signal, margins)
-    return signal[xp.arange(len(signal) - reach)[:, None] + xp.arange(reach, -1, -1)] @ kernel
+    length, back = len(signal), xp.arange(reach + 1)
+    inside = signal[xp.arange(reach, length)[:, None] - back] @ kernel
+    if not any(margins):
+        return inside
+    # At the two ends, the kernel must not meet a padding of zeros: an infinity in it would give NaN.
+    ends = xp.concatenate([xp.arange(reach - margins[0], reach), xp.arange(length, length + margins[1])])
+    places = ends[:, None] - back
+    met = (places >= 0) & (places < length)
+    samples, weights = (xp.where(met, x, False) for x in (signal[xp.where(met, places, 0)], kernel))
+    outside = (samples[:, None, :] @ weights[:, :, None])[:, 0, 0]
+    return xp.concatenate([outside[: margins[0]], inside, outside[margins[0] :]])
 
 
 @composition

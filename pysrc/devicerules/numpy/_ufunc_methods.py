@@ -48,8 +48,10 @@ def _accumulated(name: str, array: Any, axis: int, dtype: Any) -> Any:
     axis = axis_of(name, axis, x.ndim)
     if name not in _ASSOCIATIVE and x.shape[axis]:
         return xp.stack(list(itertools.accumulate(xp.unstack(x, axis=axis), combine)), axis)
+    if name == "multiply" and x.dtype.kind in "fc" and x.size:  # doubling would overflow in a stretch
+        return Tracer(op.cumprod(read(x), axis))
     reach = 1
-    while reach < x.shape[axis]:  # by doubling, so a product divides by nothing and is exact at zeros
+    while reach < x.shape[axis]:
         x = xp.concatenate(
             [cut(x, axis, reach), combine(cut(x, axis, -reach), cut(x, axis, reach, None))], axis
         )
@@ -130,7 +132,8 @@ def _methods(name: str, ufunc: Function) -> dict[str, Function]:
     def accumulate(array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
         if name == "add":
             return _reductions.cumsum(array, axis, dtype, out)
-        return deliver(_accumulated(name, array, axis, dtype), out)
+        dtype = dtype if out is None else _reductions.into(read(traced(array)), dtype, out)
+        return _reductions.delivered(_accumulated(name, array, axis, dtype), out)
 
     def outer(a: Any, b: Any, /, **options: Any) -> Any:
         b = _views.viewable(name, b)  # as an array, a Python number does not adapt

@@ -27,12 +27,12 @@ from devicerules.numpy._matrices import (
 from devicerules.numpy._matrix_functions import expm, matrix_power, multi_dot, tensorinv, tensorsolve
 from devicerules.numpy._operands import array_of, axes_of, inexact
 from devicerules.numpy._products import matmul, tensordot
-from devicerules.numpy._reductions import reduced, squared_modulus
+from devicerules.numpy._reductions import length, reduced
 from devicerules.numpy._vectors import vecdot
 from devicerules.numpy._views import matrix_transpose
-from devicerules.primitive import Value, spec_of
+from devicerules.primitive import Value, carries_gradient, detached, spec_of
 from devicerules.tracer import read, wrap
-from devicerules.vocabulary import op
+from devicerules.vocabulary import op, widened
 from devicerules_gpu.errors import ArgumentError
 
 LinAlgError = np.linalg.LinAlgError
@@ -80,7 +80,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     value = inexact(array_of("norm", x))
     axes = axes_of("norm", axis, len(value.shape))
     if ord is None or (ord, len(axes)) in ((2, 1), ("fro", 2)):
-        return wrap(op.root(reduced("norm", op.sum, squared_modulus(value), axis, keepdims)))
+        return wrap(reduced("norm", length, value, axis, keepdims))
     if len(axes) == 1 and not isinstance(ord, str):
         return wrap(_vector_norm(op.abs(value), ord, axes, keepdims))
     if len(axes) != 2 or ord not in (1, -1, 2, -2, inf, -inf, "nuc"):
@@ -102,6 +102,20 @@ def _vector_norm(size: Value, ord: float, axes: tuple[int, ...], keepdims: bool)
         return reduced(
             "norm", op.sum, size if ord else op.cast(size != 0, spec_of(size).dtype), axes, keepdims
         )
+    plain = _power_sum(detached(size), ord, axes, keepdims)
+    if not carries_gradient(size) or not spec_of(size).size:
+        return plain
+    # That is NumPy's value, which overflows with the powers. A norm is homogeneous, so its derivatives
+    # can come from scaled elements.
+    size, extreme = widened(size), op.max if ord > 0 else op.min
+    scale = reduced("norm", extreme, detached(size), axes, True)
+    scale = op.where((scale > 0) & (scale < inf), scale, 1)
+    scaled = _power_sum(size / scale, ord, axes, keepdims)
+    change = op.where(scaled < inf, scaled - detached(scaled), 0) * op.reshape(scale, scaled.shape)
+    return plain + op.cast(change, spec_of(plain).dtype)
+
+
+def _power_sum(size: Value, ord: float, axes: tuple[int, ...], keepdims: bool) -> Value:
     # A zero adds nothing to the sum, and for a negative order it makes the norm zero.
     powers = op.where(size == 0, 0.0 if ord > 0 else inf, op.power(op.where(size == 0, 1, size), float(ord)))
     total = reduced("norm", op.sum, powers, axes, keepdims)

@@ -1,5 +1,7 @@
 # Generated from rules/src/activations.jl, do not edit.
 
+from math import inf
+
 from devicerules.primitive import Rule, Value, op
 
 
@@ -8,7 +10,7 @@ def _relu(x: Value) -> Value:
 
 
 def _relu_x(Δ: Value, Ω: Value) -> Value:
-    return op.where(Ω == 0, 0, Δ)
+    return op.masked(Δ, Ω != 0)
 
 
 relu = Rule("relu", "elementwise", operands=("x",), value=_relu, pullbacks=(_relu_x,))
@@ -23,7 +25,7 @@ def _leaky_relu_x(Δ: Value, x: Value, slope: Value) -> Value:
 
 
 def _leaky_relu_slope(Δ: Value, x: Value) -> Value:
-    return op.where(x > 0, 0, Δ * x)
+    return op.masked(Δ * x, op.logical_not(x > 0))
 
 
 leaky_relu = Rule(
@@ -55,18 +57,23 @@ elu = Rule("elu", "elementwise", operands=("x", "alpha"), value=_elu, pullbacks=
 
 def _softmax(x: Value, axes: Value) -> Value:
     top = op.max(x, axes)
-    weights = op.exp(x - op.where(op.isfinite(top), top, 0))
+    shifted = op.where(x == inf, 0, x - op.where(top == -inf, 0, top))
+    weights = op.exp(shifted)
     total = op.sum(weights, axes)
-    return weights / op.where(total == 0, 1, total)
+    return weights * (1 / op.where(total == 0, 1, total))
 
 
 def _softmax_x(Δ: Value, Ω: Value, axes: Value) -> Value:
-    change = Ω * (Δ - op.sum(Δ * Ω, axes))
+    major = Ω > 0.75
+    relative = op.where(major, 0, Δ - op.sum(op.where(major, Δ, 0), axes))
+    change = Ω * (relative - op.sum(relative * Ω, axes))
     return change
 
 
 def _softmax_x_forward(Δ: Value, Ω: Value, axes: Value) -> Value:
-    change = Ω * (Δ - op.sum(Δ * Ω, axes))
+    major = Ω > 0.75
+    relative = op.where(major, 0, Δ - op.sum(op.where(major, Δ, 0), axes))
+    change = Ω * (relative - op.sum(relative * Ω, axes))
     return change
 
 
@@ -83,17 +90,26 @@ softmax = Rule(
 
 def _log_softmax(x: Value, axes: Value) -> Value:
     top = op.max(x, axes)
-    shifted = x - op.where(op.isfinite(top), top, 0)
-    total = op.sum(op.exp(shifted), axes)
-    return shifted - op.log(op.where(total == 0, 1, total))
+    shifted = op.where(x == inf, 0, x - op.where(top == -inf, 0, top))
+    weights = op.exp(shifted)
+    total = op.sum(weights, axes)
+    logtotal = op.where(total < 2, op.log1p(op.sum(op.where(shifted == 0, 0, weights), axes)), op.log(total))
+    return shifted - logtotal
 
 
 def _log_softmax_x(Δ: Value, Ω: Value, axes: Value) -> Value:
-    return Δ - op.exp(Ω) * op.sum(Δ, axes)
+    shares = op.exp(Ω)
+    major = shares > 0.75
+    complement = op.sum(op.where(major, 0, shares), axes)
+    rest = op.sum(op.where(major, 0, Δ), axes)
+    return op.where(major, Δ * complement - shares * rest, Δ - shares * op.sum(Δ, axes))
 
 
 def _log_softmax_x_forward(Δ: Value, Ω: Value, axes: Value) -> Value:
-    return Δ - op.sum(op.exp(Ω) * Δ, axes)
+    shares = op.exp(Ω)
+    major = shares > 0.75
+    relative = op.where(major, 0, Δ - op.sum(op.where(major, Δ, 0), axes))
+    return relative - op.sum(shares * relative, axes)
 
 
 log_softmax = Rule(
@@ -109,28 +125,19 @@ log_softmax = Rule(
 
 def _logsumexp(x: Value, axes: Value) -> Value:
     top = op.max(x, axes)
-    shift = op.where(op.isfinite(top), top, 0)
-    weights = op.exp(x - shift)
+    shifted = op.where(x == inf, 0, x - op.where(top == -inf, 0, top))
+    weights = op.exp(shifted)
     total = op.sum(weights, axes)
-    return op.log(total) + shift
+    logtotal = op.where(total < 2, op.log1p(op.sum(op.where(shifted == 0, 0, weights), axes)), op.log(total))
+    return top + logtotal
 
 
 def _logsumexp_x(Δ: Value, x: Value, axes: Value) -> Value:
-    top = op.max(x, axes)
-    shift = op.where(op.isfinite(top), top, 0)
-    weights = op.exp(x - shift)
-    total = op.sum(weights, axes)
-    divisor = op.where(total == 0, 1, total)
-    return weights * (Δ / divisor)
+    return op.softmax(x, axes) * Δ
 
 
 def _logsumexp_x_forward(Δ: Value, x: Value, axes: Value) -> Value:
-    top = op.max(x, axes)
-    shift = op.where(op.isfinite(top), top, 0)
-    weights = op.exp(x - shift)
-    total = op.sum(weights, axes)
-    divisor = op.where(total == 0, 1, total)
-    return op.sum(weights * Δ, axes) / divisor
+    return op.sum(op.softmax(x, axes) * Δ, axes)
 
 
 logsumexp = Rule(

@@ -62,7 +62,7 @@ def _power_x(Δ: Value, x: Value, y: Value) -> Value:
 
 
 def _power_y(Δ: Value, Ω: Value, x: Value) -> Value:
-    return op.where(x == 0, 0, Δ * Ω * op.log(x + (x == 0)))
+    return op.masked(Δ * Ω * op.log(x + (x == 0)), op.logical_not(x == 0))
 
 
 power = Rule("power", "elementwise", operands=("x", "y"), pullbacks=(_power_x, _power_y))
@@ -100,14 +100,35 @@ def _cbrt_x(Δ: Value, Ω: Value) -> Value:
 cbrt = Rule("cbrt", "elementwise", operands=("x",), pullbacks=(_cbrt_x,))
 
 
-def _hypot_x(Δ: Value, Ω: Value, x: Value) -> Value:
-    radius = op.where(Ω == 0, inf, Ω)
-    return Δ * x / radius
+def _cosine(x: Value, y: Value) -> Value:
+    size = op.hypot(x, y)
+    radius = op.where(size == 0, inf, size)
+    return x / radius
 
 
-def _hypot_y(Δ: Value, Ω: Value, y: Value) -> Value:
-    radius = op.where(Ω == 0, inf, Ω)
-    return Δ * y / radius
+def _cosine_x(Δ: Value, x: Value, y: Value) -> Value:
+    size = op.hypot(x, y)
+    radius = op.where(size == 0, inf, size)
+    sine = y / radius
+    return Δ * sine / radius * sine
+
+
+def _cosine_y(Δ: Value, Ω: Value, x: Value, y: Value) -> Value:
+    size = op.hypot(x, y)
+    radius = op.where(size == 0, inf, size)
+    sine = y / radius
+    return -(Δ * sine / radius * Ω)
+
+
+cosine = Rule("cosine", "elementwise", operands=("x", "y"), value=_cosine, pullbacks=(_cosine_x, _cosine_y))
+
+
+def _hypot_x(Δ: Value, x: Value, y: Value) -> Value:
+    return Δ * op.cosine(x, y)
+
+
+def _hypot_y(Δ: Value, x: Value, y: Value) -> Value:
+    return Δ * op.cosine(y, x)
 
 
 hypot = Rule("hypot", "elementwise", operands=("x", "y"), pullbacks=(_hypot_x, _hypot_y))
@@ -118,6 +139,19 @@ def _abs_x(Δ: Value, x: Value) -> Value:
 
 
 abs = Rule("abs", "elementwise", operands=("x",), pullbacks=(_abs_x,))
+
+
+def _abs2(x: Value) -> Value:
+    if op.iscomplex(x):
+        return op.square(op.real(x)) + op.square(op.imag(x))
+    return op.square(x)
+
+
+def _abs2_x(Δ: Value, x: Value) -> Value:
+    return Δ * 2 * op.conj(x)
+
+
+abs2 = Rule("abs2", "elementwise", operands=("x",), value=_abs2, pullbacks=(_abs2_x,))
 
 
 def _real_x(Δ: Value) -> Value:
@@ -142,15 +176,17 @@ conj = Rule("conj", "linear", operands=("x",), pullbacks=(_conj_x,))
 
 
 def _sign_x(Δ: Value, Ω: Value, x: Value) -> Value:
-    across = Δ - Ω * op.real(op.conj(Ω) * Δ)
-    turn = across / op.where(x == 0, inf, op.abs(x))
-    return turn
+    if op.iscomplex(x):
+        radius = op.where(x == 0, inf, op.abs(x))
+        return op.imag(op.conj(Ω) * Δ) / radius * Ω * 1j
+    return 0
 
 
 def _sign_x_forward(Δ: Value, Ω: Value, x: Value) -> Value:
-    across = Δ - Ω * op.real(op.conj(Ω) * Δ)
-    turn = across / op.where(x == 0, inf, op.abs(x))
-    return turn
+    if op.iscomplex(x):
+        radius = op.where(x == 0, inf, op.abs(x))
+        return op.imag(op.conj(Ω) * Δ) / radius * Ω * 1j
+    return 0
 
 
 sign = Rule("sign", "general", operands=("x",), pullbacks=(_sign_x,), pushforwards=(_sign_x_forward,))

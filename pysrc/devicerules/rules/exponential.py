@@ -32,14 +32,14 @@ log = Rule("log", "elementwise", operands=("x",), pullbacks=(_log_x,))
 
 
 def _log2_x(Δ: Value, x: Value) -> Value:
-    return Δ / (x * 0.6931471805599453)
+    return Δ * 1.4426950408889634 / x
 
 
 log2 = Rule("log2", "elementwise", operands=("x",), pullbacks=(_log2_x,))
 
 
 def _log10_x(Δ: Value, x: Value) -> Value:
-    return Δ / (x * 2.302585092994046)
+    return Δ * 0.43429448190325176 / x
 
 
 log10 = Rule("log10", "elementwise", operands=("x",), pullbacks=(_log10_x,))

@@ -106,6 +106,29 @@ eigvecsh = Rule(
 )
 
 
+def _eigvecsh_upper_a(Δ: Value, Ω: Value, a: Value) -> Value:
+    values = op.eigvalsh(a)
+    apart = op.offsets(Ω) != 0
+    coupling = op.where(apart, 1 / op.where(apart, values - op.adjoint(values), 1), 0)
+    return op.folded(op.matmul(Ω, op.matmul(coupling * op.matmul(op.adjoint(Ω), Δ), op.adjoint(Ω))))
+
+
+def _eigvecsh_upper_a_forward(Δ: Value, Ω: Value, a: Value) -> Value:
+    values = op.eigvalsh(a)
+    apart = op.offsets(Ω) != 0
+    coupling = op.where(apart, 1 / op.where(apart, values - op.adjoint(values), 1), 0)
+    return op.matmul(Ω, coupling * op.matmul(op.adjoint(Ω), op.matmul(op.hermitian(Δ), Ω)))
+
+
+eigvecsh_upper = Rule(
+    "eigvecsh_upper",
+    "general",
+    operands=("a",),
+    pullbacks=(_eigvecsh_upper_a,),
+    pushforwards=(_eigvecsh_upper_a_forward,),
+)
+
+
 def _eigvals_a(Δ: Value, a: Value) -> Value:
     v = op.eigvecs(a)
     return op.matmul(op.adjoint(op.inv(v)) * Δ, op.adjoint(v))
@@ -208,6 +231,44 @@ svdvecs = Rule(
 )
 
 
+def _svdvecs_adjoint_a(Δ: Value, Ω: Value, a: Value) -> Value:
+    u = op.upperblock(Ω)
+    v = op.lowerblock(Ω)
+    s = op.svdvals(a)
+    apart = op.offsets(v) != 0
+    gaps = op.where(apart, 0.5 / op.where(apart, s - op.adjoint(s), 1), 0)
+    sums = 0.5 / (s + op.adjoint(s))
+    left = op.matmul(op.adjoint(u), op.upperblock(Δ))
+    right = op.matmul(op.adjoint(v), op.lowerblock(Δ))
+    alike = gaps * (left + right)
+    opposed = sums * (left - right)
+    inner = alike + op.adjoint(alike) + opposed - op.adjoint(opposed) - left / s
+    return op.matmul(op.matmul(u, inner) + op.upperblock(Δ) / s, op.adjoint(v))
+
+
+def _svdvecs_adjoint_a_forward(Δ: Value, Ω: Value, a: Value) -> Value:
+    u = op.upperblock(Ω)
+    v = op.lowerblock(Ω)
+    s = op.svdvals(a)
+    apart = op.offsets(v) != 0
+    gaps = op.where(apart, 0.5 / op.where(apart, s - op.adjoint(s), 1), 0)
+    sums = 0.5 / (s + op.adjoint(s))
+    core = op.matmul(op.adjoint(u), op.matmul(Δ, v))
+    together = gaps * (core + op.adjoint(core))
+    against = sums * (core - op.adjoint(core))
+    outside = (op.matmul(Δ, v) - op.matmul(u, core)) / s
+    return op.stacked(op.matmul(u, together + against) + outside, op.matmul(v, together - against))
+
+
+svdvecs_adjoint = Rule(
+    "svdvecs_adjoint",
+    "general",
+    operands=("a",),
+    pullbacks=(_svdvecs_adjoint_a,),
+    pushforwards=(_svdvecs_adjoint_a_forward,),
+)
+
+
 def _pinv(a: Value, tolerance: Value, axes: Value) -> Value:
     s = op.svdvals(a)
     vectors = op.svdvecs(a)
@@ -217,20 +278,22 @@ def _pinv(a: Value, tolerance: Value, axes: Value) -> Value:
 
 
 def _pinv_a(Δ: Value, Ω: Value, a: Value) -> Value:
-    gram = op.matmul(Ω, op.adjoint(Ω))
-    tall = op.matmul(op.adjoint(Δ), gram)
+    size = op.entrysum(op.abs(a))
+    scale = op.where(size == 0, 1, size)
+    gram = op.matmul(Ω * scale, op.adjoint(Ω) * scale)
     small = op.matmul(Ω, op.adjoint(Δ))
     inner = small - op.matmul(small, op.matmul(Ω, a)) - op.adjoint(small)
-    return op.matmul(op.adjoint(Ω), inner) + tall - op.matmul(a, op.matmul(Ω, tall))
+    return op.matmul(op.adjoint(Ω), inner) + op.matmul((op.adjoint(Δ) - op.matmul(a, small)) / scale, gram) / scale
 
 
 def _pinv_a_forward(Δ: Value, Ω: Value, a: Value) -> Value:
-    gram = op.matmul(Ω, op.adjoint(Ω))
-    wide = op.matmul(gram, op.adjoint(Δ))
+    size = op.entrysum(op.abs(a))
+    scale = op.where(size == 0, 1, size)
+    gram = op.matmul(Ω * scale, op.adjoint(Ω) * scale)
     product = op.matmul(Ω, Δ)
+    outside = (Δ - op.matmul(a, product)) / scale
     leaving = op.adjoint(product) - op.matmul(op.matmul(Ω, a), op.adjoint(product))
-    factor = leaving - product - op.matmul(wide, a)
-    return wide + op.matmul(factor, Ω)
+    return op.matmul(gram, op.adjoint(outside)) / scale + op.matmul(leaving - product, Ω)
 
 
 pinv = Rule(

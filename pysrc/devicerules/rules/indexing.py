@@ -44,54 +44,6 @@ addindex = Rule(
 )
 
 
-def _mulindex_x(Δ: Value, v: Value, index: Value) -> Value:
-    return op.mulindex(Δ, op.conj(v), index)
-
-
-def _mulindex_v(Δ: Value, x: Value, x_like: Value, v: Value, index: Value) -> Value:
-    iszero = op.cast(v == 0, x_like.dtype)
-    nonzero = op.where(v == 0, 1, v)
-    zero = op.where(v == 0, v, 0)
-    zerocount = op.getindex(op.addindex(op.full(0, x_like), iszero, index), index) - iszero
-    zerosum = op.getindex(op.addindex(op.full(0, x_like), zero, index), index) - zero
-    zeroproduct = op.where(zerocount == 0, 1, op.where(zerocount == 1, zerosum, 0))
-    smallness = 1 / op.abs(nonzero)
-    total = op.addindex(op.full(0, x_like), op.cast(smallness, x_like.dtype), index)
-    least = 2 * smallness > op.real(op.getindex(total, index))
-    rest = op.getindex(op.mulindex(x, op.where(least, 1, nonzero), index), index)
-    others = op.where(least, rest, op.getindex(op.mulindex(x, nonzero, index), index) / nonzero) * zeroproduct
-    return op.getindex(Δ, index) * op.conj(others)
-
-
-def _mulindex_x_forward(Δ: Value, v: Value, index: Value) -> Value:
-    return op.mulindex(Δ, v, index)
-
-
-def _mulindex_v_forward(Δ: Value, x: Value, x_like: Value, v: Value, index: Value) -> Value:
-    iszero = op.cast(v == 0, x_like.dtype)
-    nonzero = op.where(v == 0, 1, v)
-    zero = op.where(v == 0, v, 0)
-    zerocount = op.getindex(op.addindex(op.full(0, x_like), iszero, index), index) - iszero
-    zerosum = op.getindex(op.addindex(op.full(0, x_like), zero, index), index) - zero
-    zeroproduct = op.where(zerocount == 0, 1, op.where(zerocount == 1, zerosum, 0))
-    smallness = 1 / op.abs(nonzero)
-    total = op.addindex(op.full(0, x_like), op.cast(smallness, x_like.dtype), index)
-    least = 2 * smallness > op.real(op.getindex(total, index))
-    rest = op.getindex(op.mulindex(x, op.where(least, 1, nonzero), index), index)
-    others = op.where(least, rest, op.getindex(op.mulindex(x, nonzero, index), index) / nonzero) * zeroproduct
-    return op.addindex(op.full(0, x_like), Δ * others, index)
-
-
-mulindex = Rule(
-    "mulindex",
-    "general",
-    operands=("x", "v"),
-    statics=("index",),
-    pullbacks=(_mulindex_x, _mulindex_v),
-    pushforwards=(_mulindex_x_forward, _mulindex_v_forward),
-)
-
-
 def _maxindex_x(
     Δ: Value,
     Ω: Value,
@@ -105,7 +57,7 @@ def _maxindex_x(
     winners = op.addindex(op.full(0, x_like), op.cast(won, x_like.dtype), index)
     kept = ((x == Ω) | op.isnan(x)) & ((winners == 0) | include_self)
     ties = winners + op.cast(kept, x_like.dtype)
-    return op.where(kept, Δ / ties, 0)
+    return op.masked(Δ / ties, kept)
 
 
 def _maxindex_v(
@@ -121,7 +73,7 @@ def _maxindex_v(
     winners = op.addindex(op.full(0, x_like), op.cast(won, x_like.dtype), index)
     kept = ((x == Ω) | op.isnan(x)) & ((winners == 0) | include_self)
     ties = winners + op.cast(kept, x_like.dtype)
-    return op.where(won, op.getindex(Δ / ties, index), 0)
+    return op.masked(op.getindex(Δ / ties, index), won)
 
 
 def _maxindex_x_forward(
@@ -179,7 +131,7 @@ def _minindex_x(
     winners = op.addindex(op.full(0, x_like), op.cast(won, x_like.dtype), index)
     kept = ((x == Ω) | op.isnan(x)) & ((winners == 0) | include_self)
     ties = winners + op.cast(kept, x_like.dtype)
-    return op.where(kept, Δ / ties, 0)
+    return op.masked(Δ / ties, kept)
 
 
 def _minindex_v(
@@ -195,7 +147,7 @@ def _minindex_v(
     winners = op.addindex(op.full(0, x_like), op.cast(won, x_like.dtype), index)
     kept = ((x == Ω) | op.isnan(x)) & ((winners == 0) | include_self)
     ties = winners + op.cast(kept, x_like.dtype)
-    return op.where(won, op.getindex(Δ / ties, index), 0)
+    return op.masked(op.getindex(Δ / ties, index), won)
 
 
 def _minindex_x_forward(

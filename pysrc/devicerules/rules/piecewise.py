@@ -15,22 +15,22 @@ where = Rule("where", "linear", operands=("condition", "x", "y"), pullbacks=(Non
 
 
 def _maximum_x(Δ: Value, x: Value, y: Value) -> Value:
-    return op.where(x < y, 0, op.where(x == y, Δ * 0.5, Δ))
+    return op.masked(op.where(x == y, Δ * 0.5, Δ), op.logical_not(x < y))
 
 
 def _maximum_y(Δ: Value, x: Value, y: Value) -> Value:
-    return op.where(y < x, 0, op.where(x == y, Δ * 0.5, Δ))
+    return op.masked(op.where(x == y, Δ * 0.5, Δ), op.logical_not(y < x))
 
 
 maximum = Rule("maximum", "elementwise", operands=("x", "y"), pullbacks=(_maximum_x, _maximum_y))
 
 
 def _minimum_x(Δ: Value, x: Value, y: Value) -> Value:
-    return op.where(x > y, 0, op.where(x == y, Δ * 0.5, Δ))
+    return op.masked(op.where(x == y, Δ * 0.5, Δ), op.logical_not(x > y))
 
 
 def _minimum_y(Δ: Value, x: Value, y: Value) -> Value:
-    return op.where(y > x, 0, op.where(x == y, Δ * 0.5, Δ))
+    return op.masked(op.where(x == y, Δ * 0.5, Δ), op.logical_not(y > x))
 
 
 minimum = Rule("minimum", "elementwise", operands=("x", "y"), pullbacks=(_minimum_x, _minimum_y))
@@ -41,15 +41,15 @@ def _clip(x: Value, low: Value, high: Value) -> Value:
 
 
 def _clip_x(Δ: Value, x: Value, low: Value, high: Value) -> Value:
-    return op.where((x < low) | (x > high), 0, Δ)
+    return op.masked(Δ, op.logical_not((x < low) | (x > high)))
 
 
 def _clip_low(Δ: Value, x: Value, low: Value, high: Value) -> Value:
-    return op.where((x < low) & (low <= high), Δ, 0)
+    return op.masked(Δ, (x < low) & (low <= high))
 
 
 def _clip_high(Δ: Value, x: Value, low: Value, high: Value) -> Value:
-    return op.where((x > high) | (low > high), Δ, 0)
+    return op.masked(Δ, (x > high) | (low > high))
 
 
 clip = Rule(

@@ -1,5 +1,7 @@
 # Generated from rules/src/reductions.jl, do not edit.
 
+from math import inf
+
 from devicerules.primitive import Rule, Value, op
 
 
@@ -27,7 +29,7 @@ cumsum = Rule("cumsum", "linear", operands=("x",), statics=("axis",), pullbacks=
 def _max_x(Δ: Value, Ω: Value, x: Value, x_like: Value, axes: Value) -> Value:
     won = (x == Ω) | op.isnan(x)
     ties = op.sum(op.cast(won, x_like.dtype), axes)
-    return op.where(won, Δ / ties, 0)
+    return op.masked(Δ / ties, won)
 
 
 def _max_x_forward(Δ: Value, Ω: Value, x: Value, x_like: Value, axes: Value) -> Value:
@@ -49,7 +51,7 @@ max = Rule(
 def _min_x(Δ: Value, Ω: Value, x: Value, x_like: Value, axes: Value) -> Value:
     won = (x == Ω) | op.isnan(x)
     ties = op.sum(op.cast(won, x_like.dtype), axes)
-    return op.where(won, Δ / ties, 0)
+    return op.masked(Δ / ties, won)
 
 
 def _min_x_forward(Δ: Value, Ω: Value, x: Value, x_like: Value, axes: Value) -> Value:
@@ -68,39 +70,61 @@ min = Rule(
 )
 
 
-def _prod_x(Δ: Value, x: Value, x_like: Value, axes: Value) -> Value:
-    iszero = op.cast(x == 0, x_like.dtype)
-    nonzero = op.where(x == 0, 1, x)
-    zero = op.where(x == 0, x, 0)
-    zerocount = op.sum(iszero, axes) - iszero
-    zerosum = op.sum(zero, axes) - zero
-    zeroproduct = op.where(zerocount == 0, 1, op.where(zerocount == 1, zerosum, 0))
-    smallness = 1 / op.abs(nonzero)
-    least = 2 * smallness > op.sum(smallness, axes)
-    rest = op.prod(op.where(least, 1, nonzero), axes)
-    others = op.where(least, rest, op.prod(nonzero, axes) / nonzero) * zeroproduct
-    return Δ * op.conj(others)
+def _direction(x: Value, axes: Value) -> Value:
+    top = op.max(op.abs(x), axes)
+    scaled = x / op.where(top == 0, 1, top)
+    return scaled / op.where(top == 0, 1, op.sqrt(op.sum(op.abs2(scaled), axes)))
 
 
-def _prod_x_forward(Δ: Value, x: Value, x_like: Value, axes: Value) -> Value:
-    iszero = op.cast(x == 0, x_like.dtype)
-    nonzero = op.where(x == 0, 1, x)
-    zero = op.where(x == 0, x, 0)
-    zerocount = op.sum(iszero, axes) - iszero
-    zerosum = op.sum(zero, axes) - zero
-    zeroproduct = op.where(zerocount == 0, 1, op.where(zerocount == 1, zerosum, 0))
-    smallness = 1 / op.abs(nonzero)
-    least = 2 * smallness > op.sum(smallness, axes)
-    rest = op.prod(op.where(least, 1, nonzero), axes)
-    others = op.where(least, rest, op.prod(nonzero, axes) / nonzero) * zeroproduct
-    return op.sum(Δ * others, axes)
+def _direction_x(Δ: Value, Ω: Value, x: Value, axes: Value) -> Value:
+    size = op.sum(op.real(op.conj(Ω) * x), axes)
+    radius = op.where(size == 0, inf, size)
+    major = op.abs(Ω) > 0.9
+    along = op.sum(op.where(major, Δ / op.where(major, Ω, 1), 0), axes)
+    relative = (Δ if op.iscomplex(x) else op.where(major, 0, Δ - Ω * along))
+    turn = (relative - Ω * op.sum(op.real(op.conj(Ω) * relative), axes)) / radius
+    return turn
 
 
-prod = Rule(
-    "prod",
+def _direction_x_forward(Δ: Value, Ω: Value, x: Value, axes: Value) -> Value:
+    size = op.sum(op.real(op.conj(Ω) * x), axes)
+    radius = op.where(size == 0, inf, size)
+    major = op.abs(Ω) > 0.9
+    along = op.sum(op.where(major, Δ / op.where(major, Ω, 1), 0), axes)
+    relative = (Δ if op.iscomplex(x) else op.where(major, 0, Δ - Ω * along))
+    turn = (relative - Ω * op.sum(op.real(op.conj(Ω) * relative), axes)) / radius
+    return turn
+
+
+direction = Rule(
+    "direction",
     "general",
     operands=("x",),
     statics=("axes",),
-    pullbacks=(_prod_x,),
-    pushforwards=(_prod_x_forward,),
+    value=_direction,
+    pullbacks=(_direction_x,),
+    pushforwards=(_direction_x_forward,),
+)
+
+
+def _norm(x: Value, axes: Value) -> Value:
+    return op.sqrt(op.sum(op.abs2(x), axes))
+
+
+def _norm_x(Δ: Value, x: Value, axes: Value) -> Value:
+    return Δ * op.direction(x, axes)
+
+
+def _norm_x_forward(Δ: Value, x: Value, axes: Value) -> Value:
+    return op.sum(op.real(op.conj(op.direction(x, axes)) * Δ), axes)
+
+
+norm = Rule(
+    "norm",
+    "general",
+    operands=("x",),
+    statics=("axes",),
+    value=_norm,
+    pullbacks=(_norm_x,),
+    pushforwards=(_norm_x_forward,),
 )

@@ -10,8 +10,8 @@ def _expit(x: Value) -> Value:
     return op.where(x < 0, small, 1) / (1 + small)
 
 
-def _expit_x(Δ: Value, Ω: Value, x: Value) -> Value:
-    return Δ * Ω * op.expit(-x)
+def _expit_x(Δ: Value, x: Value) -> Value:
+    return Δ * op.sech2(x / 2) / 4
 
 
 expit = Rule("expit", "elementwise", operands=("x",), value=_expit, pullbacks=(_expit_x,))

@@ -104,15 +104,12 @@ def _det_a_forward(Δ: Value, a: Value) -> Value:
 det = Rule("det", "general", operands=("a",), pullbacks=(_det_a,), pushforwards=(_det_a_forward,))
 
 
-def _adjugate_a(Δ: Value, Ω: Value, a: Value) -> Value:
-    inverse = op.inv(a)
-    overlap = op.entrysum(op.conj(Ω) * Δ)
-    return op.adjoint(inverse) * overlap - op.matmul(op.adjoint(Ω), op.matmul(Δ, op.adjoint(inverse)))
+def _adjugate_a(Δ: Value, a: Value) -> Value:
+    return op.copy(op.adjoint(op.adjugate_slope(a, op.adjoint(Δ))))
 
 
-def _adjugate_a_forward(Δ: Value, Ω: Value, a: Value) -> Value:
-    inverse = op.inv(a)
-    return Ω * op.entrysum(op.conj(op.adjoint(inverse)) * Δ) - op.matmul(Ω, op.matmul(Δ, inverse))
+def _adjugate_a_forward(Δ: Value, a: Value) -> Value:
+    return op.adjugate_slope(a, Δ)
 
 
 adjugate = Rule(
@@ -121,6 +118,35 @@ adjugate = Rule(
     operands=("a",),
     pullbacks=(_adjugate_a,),
     pushforwards=(_adjugate_a_forward,),
+)
+
+
+def _adjugate_slope_a(Δ: Value, a: Value, e: Value) -> Value:
+    inverse = op.inv(a)
+    step = op.matmul(e, inverse)
+    return op.copy(op.adjoint(op.adjugate_slope(a, op.adjoint(Δ)) * op.entrysum(op.conj(op.adjoint(inverse)) * e) - op.matmul(op.adjugate_slope(a, op.adjoint(Δ)), step) + op.matmul(op.adjugate(a), op.matmul(step, op.matmul(op.adjoint(Δ), inverse))) - op.adjugate(a) * op.entrysum(op.conj(op.adjoint(step)) * op.matmul(op.adjoint(Δ), inverse))))
+
+
+def _adjugate_slope_e(Δ: Value, a: Value) -> Value:
+    return op.copy(op.adjoint(op.adjugate_slope(a, op.adjoint(Δ))))
+
+
+def _adjugate_slope_a_forward(Δ: Value, a: Value, e: Value) -> Value:
+    inverse = op.inv(a)
+    step = op.matmul(e, inverse)
+    return op.adjugate_slope(a, Δ) * op.entrysum(op.conj(op.adjoint(inverse)) * e) - op.matmul(op.adjugate_slope(a, Δ), step) + op.matmul(op.adjugate(a), op.matmul(step, op.matmul(Δ, inverse))) - op.adjugate(a) * op.entrysum(op.conj(op.adjoint(step)) * op.matmul(Δ, inverse))
+
+
+def _adjugate_slope_e_forward(Δ: Value, a: Value) -> Value:
+    return op.adjugate_slope(a, Δ)
+
+
+adjugate_slope = Rule(
+    "adjugate_slope",
+    "general",
+    operands=("a", "e"),
+    pullbacks=(_adjugate_slope_a, _adjugate_slope_e),
+    pushforwards=(_adjugate_slope_a_forward, _adjugate_slope_e_forward),
 )
 
 

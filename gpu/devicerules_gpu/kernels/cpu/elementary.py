@@ -61,11 +61,16 @@ def _reduce(x: Value, period: Decimal, head_bits: int) -> tuple[Value, Value]:
     )
 
 
+def _near_expm1(r: Value) -> Value:
+    """For |r| up to half of log(2)."""
+    degree = _FORMATS[r.dtype.char].exp_degree
+    return _fma(r * r, _horner(r, [1 / math.factorial(n) for n in range(2, degree + 1)]), r)
+
+
 def _exp_parts(x: Value) -> tuple[Value, Value]:
     """k and p with exp(x) = 2^k (1 + p)."""
-    form = _FORMATS[x.dtype.char]
-    k, r = _reduce(x, _LN2, form.mantissa - 11)
-    return k, _fma(r * r, _horner(r, [1 / math.factorial(n) for n in range(2, form.exp_degree + 1)]), r)
+    k, r = _reduce(x, _LN2, _FORMATS[x.dtype.char].mantissa - 11)
+    return k, _near_expm1(r)
 
 
 def _two_to(k: Value, like: Value) -> Value:
@@ -87,6 +92,13 @@ def _exp_range(x: Value) -> tuple[float, float]:
 def exp(x: Value) -> Value:
     k, p = _exp_parts(_clamp(x, *_exp_range(x)))
     return _scaled(p + 1, k)
+
+
+def exp2(x: Value) -> Value:
+    """Exact for whole numbers."""
+    form = _FORMATS[x.dtype.char]
+    k, r = _reduce(_clamp(x, -form.bias - form.mantissa - 2, form.bias + 2), Decimal(1), 0)
+    return _scaled(_near_expm1(r * math.log(2)) + 1, k)
 
 
 def _moderate_expm1(k: Value, p: Value) -> Value:
@@ -165,6 +177,7 @@ def _sinusoid(name: str, quarter_turns: int) -> Callable[[Value], Value]:
 
 POLYNOMIALS: dict[str, Callable[[Value], Value]] = {
     "exp": exp,
+    "exp2": exp2,
     "expm1": expm1,
     "tanh": tanh,
     "log": log,
