@@ -7,6 +7,7 @@ import numpy as np
 
 from devicerules import boundary, scope, trees
 from devicerules.boundary import Entrance, Result
+from devicerules.lengths import followed
 from devicerules.masks import settled
 from devicerules.primitive import NUMBERS, Differentiated, Rule, Value, ended, next_depth, spec_of
 from devicerules.tracer import is_array, like_of, wrap
@@ -26,8 +27,16 @@ class Dual(Differentiated):
 class Forward:
     def __init__(self) -> None:
         self.depth, self.open = next_depth(), True
+        self.has_lengths = False
+
+    def follow_lengths(self) -> None:
+        self.has_lengths = True
 
     def apply(self, rule: Rule, arguments: Sequence[Any]) -> Value:
+        result = self._dual(rule, arguments)
+        return followed(rule, arguments, result) if self.has_lengths else result
+
+    def _dual(self, rule: Rule, arguments: Sequence[Any]) -> Value:
         if not self.open:
             raise ended("jvp")
         tangents = {k: x.tangent for k, x in enumerate(arguments) if type(x) is Dual and x.level is self}

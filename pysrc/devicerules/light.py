@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from devicerules.orders import following
-from devicerules.primitive import ARITHMETIC, Rule, Value
+from devicerules.primitive import ARITHMETIC, Differentiated, Rule, Value
 from devicerules.tape import Tape, Variable
 from devicerules.tracer import Tracer, View
 from devicerules.vocabulary import op
@@ -48,7 +48,12 @@ def unary(name: str, general: Function) -> Function:
         a = x._value if type(x) is Tracer else _viewed(x)
         if type(a) is not Variable or rest or options or not (like := a.like).light or not a.level.quick:
             return general(x, *rest, **options)
-        result = native(value) if type(value := a.value) is np.ndarray else compute(value)
+        if type(value := a.value) is np.ndarray:
+            result = native(value)
+        elif name == "abs" and isinstance(value, Differentiated):  # a length, which remembers its square
+            return general(x)
+        else:
+            result = compute(value)
         y = _recorded(a.level, result, like, None, ((a.slot, pullback, save((value,), result, 0)),))
         return following(y, (x,)) if x._permuted else y
 

@@ -9,10 +9,9 @@ from math import inf
 from typing import Any
 
 from devicerules.primitive import NUMBERS, Rule, Traced, Value, spec_of
-from devicerules.vocabulary import op
+from devicerules.vocabulary import REARRANGING, op
 from devicerules_gpu import shapes
 
-_REARRANGING = frozenset({"transpose", "reshape", "broadcast", "diagonal", "flip", "getindex"})
 _POINTWISE = frozenset({"cast", "conj", "copy"})
 
 
@@ -56,7 +55,7 @@ class _Masks:
             return self._join(rule, arguments, terms=arguments[1:])
         if rule.elementwise or name in _POINTWISE:
             return self._join(rule, arguments, terms=[x for x in arguments if type(x) is Masked])
-        if name in _REARRANGING:
+        if name in REARRANGING:
             mask = op.broadcast(first.mask, first.shape)
             return Masked(rule.apply(first.value, *arguments[1:]), rule.apply(mask, *arguments[1:]))
         result = rule.apply(*map(settled, arguments))

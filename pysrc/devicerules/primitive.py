@@ -70,9 +70,11 @@ class Traced:
 class Differentiated(Traced):
     """A value that has a derivative at its level, in either mode."""
 
-    __slots__ = ("value",)
+    __slots__ = ("radical", "value")
 
     value: Value
+    radical: Any
+    """Set only on a length: see `lengths`."""
 
 
 def carries_gradient(x: Value) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from devicerules.context import context
+from devicerules.lengths import followed
 from devicerules.primitive import Differentiated, Formula, Rule, Value, ended, next_depth, spec_of
 from devicerules_gpu.devices import device_of_type
 from devicerules_gpu.devices.base import LazyDevice
@@ -48,7 +49,7 @@ class Tape:
         self.next_slot: Callable[[], int] = itertools.count().__next__  # atomic, should f use threads
         self.records: dict[int, Record] = {}
         self.open = True
-        self.checkpoints = False
+        self.checkpoints = self.has_lengths = False
         self.lines: dict[int, Line] | None = {} if context.debugging else None
         self.recorder = context.recorder
         self.quick = self.lines is None and self.recorder is None
@@ -58,6 +59,9 @@ class Tape:
         """End the recording and give up the records, which an escaped tracer must not keep alive."""
         records, self.records, self.open, self.quick = self.records, {}, False, False
         return records
+
+    def follow_lengths(self) -> None:
+        self.has_lengths, self.quick = True, False
 
     def variable(self, value: Value, like: Spec, rule: Any = None, edges: Sequence[Edge] = ()) -> Variable:
         slot = self.next_slot()
@@ -89,4 +93,7 @@ class Tape:
                 x = arguments[position]
                 edges.append((x.slot, pullback, save(values, result, position)))
                 light = light and (x.like is like or x.like is like.scalar)
-        return self.variable(result, like, None if light else rule, edges) if edges else result
+        if not edges:
+            return result
+        result = self.variable(result, like, None if light else rule, edges)
+        return followed(rule, arguments, result) if self.has_lengths else result

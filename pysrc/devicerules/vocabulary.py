@@ -17,6 +17,7 @@ from devicerules_gpu.updates import POSITION
 
 __all__ = [
     "IN_PLACE",
+    "REARRANGING",
     "WRITES",
     "Cleared",
     "Fill",
@@ -40,6 +41,7 @@ op.define(Rule("assignment", "general", ("cost",)), Rule("svdbasis", "general", 
 for _rule in map(op.rules.__getitem__, numerics.SPECIAL):
     _rule.value, _rule.fallback = None, _rule.value
 
+REARRANGING = frozenset({"transpose", "reshape", "broadcast", "diagonal", "flip", "getindex"})
 IN_PLACE = {"set_in_place": "setindex", "add_in_place": "addindex"}
 """Twins of two updates that reuse their first operand's memory. The caller must own it."""
 WRITES = frozenset([*IN_PLACE, *IN_PLACE.values()])

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from devicerules import light
+from devicerules.lengths import measured
 from devicerules.numpy._elementwise import where as select
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import (
@@ -201,7 +202,11 @@ _mean = mean  # `var` has an argument of that name
 
 def length(x: Value, axes: Axes) -> Value:
     """The Euclidean norm."""
-    return op.norm(x, axes) if spec_of(x).size else op.sum(op.abs2(x), axes)
+
+    def square() -> Value:
+        return op.sum(op.abs2(x), axes)
+
+    return measured(op.norm(x, axes), square) if spec_of(x).size else square()
 
 
 def _spread(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from devicerules import light, orders
+from devicerules.lengths import measured
 from devicerules.numpy._calls import checked
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import (
@@ -28,6 +29,11 @@ from devicerules_gpu.spec import DType
 from devicerules_gpu.updates import identity
 
 Function = Callable[..., Any]
+
+_LENGTHS: dict[str, Formula] = {
+    "abs": lambda x: measured(op.abs(x), lambda: op.abs2(x)),
+    "hypot": lambda x, y: measured(op.hypot(x, y), lambda: x * x + y * y),
+}
 
 
 @lru_cache(maxsize=4096, typed=True)  # float64 == float, but they promote differently
@@ -69,7 +75,7 @@ def _evaluate(name: str, compute: Formula, arguments: tuple[Any, ...], dtype: An
 
 def _ufunc(name: str, compute: Formula | None) -> Function:
     """NumPy's ufunc `name`. Without a formula it is the primitive of that name."""
-    count, formula = getattr(np, name).nin, compute or getattr(op, name)
+    count, formula = getattr(np, name).nin, compute or _LENGTHS.get(name) or getattr(op, name)
 
     def general(
         *arguments: Any, out: Any = None, where: Any = True, dtype: Any = None, **options: Any
@@ -155,7 +161,7 @@ _COMPOSED: dict[str, Formula] = {
     "float_power": _power,
     "positive": lambda x: op.copy(x),
     "conjugate": lambda x: op.copy(op.conj(x)),
-    "fabs": op.abs,
+    "fabs": _LENGTHS["abs"],
     "reciprocal": lambda x: op.cast(1 / x, spec_of(x).dtype),
     "floor": _whole(op.floor),
     "ceil": _whole(op.ceil),
