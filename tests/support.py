@@ -76,6 +76,20 @@ def assert_close(found, expected, rtol=1e-6, atol=1e-7):
     np.testing.assert_allclose(found, expected, *tolerances(rtol, atol))
 
 
+def assert_digits(found, expected, digits=4):
+    """Each element is right to this many digits, however small it is."""
+    found = np.asarray(host(found))
+    assert found.shape == np.shape(expected)
+    np.testing.assert_allclose(found.astype(float), expected, rtol=10.0**-digits, equal_nan=False)
+
+
+def slopes(f):
+    """A function that gives the derivatives of the elementwise `f`, in reverse mode and in forward mode."""
+    import devicerules.numpy as xp
+
+    return lambda x: (dr.grad(lambda x: xp.sum(f(x)))(x), dr.jvp(f, (x,), (xp.ones_like(x),))[1])
+
+
 def check_against_numpy(f, *args, device="cpu", mode=lambda f: f):
     """`f(xp, *args)` has NumPy's value, shape and dtype, and the gradients of finite differences."""
     import devicerules.numpy as xp
