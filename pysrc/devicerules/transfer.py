@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import scope, trees
+from devicerules import foreign, scope, trees
 from devicerules.context import context
 from devicerules.primitive import Value, carries_gradient, detached, spec_of
 from devicerules.tracer import Tracer, concrete, is_array, like_of, plain, read, wrap_array
@@ -68,7 +68,7 @@ def host_callback(function: Callable[..., Any], *args: Any, like: Any = None) ->
             )
         return [device.upload(np.asarray(x, wanted.dtype)) for x, wanted in zip(results, specs)]
 
-    values = [detached(value) for value in values]
+    given, values = values, [detached(value) for value in values]
     if context.graph is not None:
         results = context.graph.callback(as_described, values, specs)
     elif like is not None:
@@ -81,7 +81,7 @@ def host_callback(function: Callable[..., Any], *args: Any, like: Any = None) ->
             "host_callback: its floating result depends on a traced array, whose gradient would be lost.",
             "If none is wanted, pass dr.stop_gradient(x).",
         )
-    return expected.unflatten(map(wrap_array, results))
+    return expected.unflatten(map(wrap_array, foreign.without_derivative("host_callback", given, results)))
 
 
 def _described(leaf: Any, device: Device) -> Spec:

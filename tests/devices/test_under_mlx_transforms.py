@@ -9,8 +9,6 @@ import scipy.special
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules import foreign
-from devicerules_gpu.devices import named
 from namespace_cases import CALLS, OURS, case
 from support import assert_close, host, moved, run_python
 
@@ -51,6 +49,8 @@ WAYS = {
     "grad of vmap": lambda f: by_grad(lambda x: mx.vmap(f)(mx.stack([x, x])) / 2),
     "vmap of grad": lambda f: lambda x: mx.vmap(by_grad(f))(mx.stack([x, x]))[1],
     "grad of ours": lambda f: by_grad(lambda x: dr.vjp(f, x)[0]),
+    "grad of our compiled": lambda f: by_grad(dr.compile(f)),
+    "grad of our checkpoint": lambda f: by_grad(dr.checkpoint(f)),
 }
 
 rounded = dr.custom_rule(xp.rint, lambda cotangent, result, x: (cotangent,))
@@ -226,14 +226,37 @@ def test_a_function_of_mlx_is_refused_on_our_tracer(device, mode, f):
         mode(dr.grad(f))(mx.ones(2))
 
 
-def test_a_function_that_is_not_compiled_acts_on_its_arguments_as_if_it_were(device):
+def test_a_plan_made_earlier_does_not_hide_a_rule(device):
+    f, x = dr.compile(lambda scale, x: scale * rounded(x) * dr.stop_gradient(x)), mx.array([0.75, 2.5])
+    for _ in range(2):
+        assert f(2.0, x).tolist() == [1.5, 10]
+        assert by_grad(lambda x: f(2.0, x))(x).tolist() == [1.5, 5]
+
+
+def test_a_callback_does_not_lose_a_gradient(device, mode):
+    def scaled(x, seen):
+        return x * dr.host_callback(lambda x: 2 * x, seen(x), like=x)
+
+    x = mx.array([1.0, 3])
+    with pytest.raises(dr.Error, match="(?s)host_callback.*stop_gradient"):
+        by_grad(mode(lambda x: scaled(x, lambda x: x)))(x)
+    assert by_grad(mode(lambda x: scaled(x, dr.stop_gradient)))(x).tolist() == [2, 6]
+    largest = mode(lambda x: xp.take(x, dr.host_callback(np.argmax, x, like=np.int32(0))))
+    assert by_grad(largest)(x).tolist() == [0, 1]
+
+
+def test_a_compiled_function_still_takes_numpys_names_and_acts_on_its_arguments(device):
+    @dr.compile
     def step(state, x):
         x[0] = 2 * x[1]
         state["calls"] = state["calls"] + 1
         return np.sum(x.copy() * dr.stop_gradient(x))
 
-    state, x = {"calls": mx.array(0)}, mx.array([1.0, 3])
-    loss = foreign.uncompiled(step, (state, x), {}, named(device))
-    assert (loss.item(), state["calls"].item(), x.tolist()) == (45, 1, [6, 3])
-    gradient = mx.grad(lambda x: foreign.uncompiled(step, (state,), {"x": x * 1}, named(device)))
-    assert gradient(mx.array([1.0, 3])).tolist() == [0, 15]
+    def loss(x):
+        written = x * 1
+        return step(state, x=written), written
+
+    state = {"calls": mx.array(0)}
+    (value, written), gradient = mx.value_and_grad(loss)(mx.array([1.0, 3]))
+    assert (value.item(), state["calls"].item(), written.tolist()) == (45, 1, [6, 3])
+    assert gradient.tolist() == [0, 15]

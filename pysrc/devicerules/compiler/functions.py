@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import orders, scope, trees
+from devicerules import foreign, orders, scope, trees
 from devicerules.boundary import scalar_spec
 from devicerules.compiler.explanation import Explanation
 from devicerules.compiler.graph import Graph, Node
@@ -168,7 +168,7 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
             return f(*args, **kwargs)
         leaves, structure = trees.flatten((args, kwargs) if kwargs else args)
         parts: list[Any] = [structure, not kwargs]
-        arrays = []
+        arrays, elsewhere = [], None
         for leaf in leaves:
             if type(leaf) is np.ndarray:
                 parts += (leaf.shape, leaf.dtype, leaf.flags.c_contiguous or leaf.strides)
@@ -176,6 +176,7 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
             elif (device := device_of_type(type(leaf))) and device is not CPU:
                 parts += (leaf.shape, leaf.dtype, device)
                 arrays.append(leaf)
+                elsewhere = device
             elif not _varies(leaf):
                 parts.append((type(leaf), leaf))
             elif scope.is_scalar(leaf):
@@ -187,6 +188,8 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
                 )
                 like = spec_of(arrays[-1])
                 parts += (like.shape, like.dtype, like.device)
+        if elsewhere and foreign.transforming_device(arrays):
+            return foreign.uncompiled(f, args, kwargs, elsewhere)
         key = tuple(parts)
         try:
             plan = plans.get(key)
