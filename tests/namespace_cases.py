@@ -64,6 +64,7 @@ CALLS = [
     *_each("fmax fmin", "n, y"),
     *_each("less less_equal greater greater_equal equal not_equal isclose allclose array_equal", "x, y", "i, 2"),
     *_each("logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor", "i, m"),
+    *_each("left_shift right_shift", "i - 3, -1", "-37, i - 3"),
     *_each("left_shift right_shift bitwise_left_shift bitwise_right_shift", "i - 3, 2", "-37, i", "i - 3, 63"),
     *_each("bartlett blackman hamming hanning", "1", "6"),
     *_each("invert bitwise_not bitwise_invert", "i", "m"),

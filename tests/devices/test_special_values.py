@@ -30,8 +30,8 @@ def edges(dtype):
 
 def operands(name, dtype):
     grids = [x.ravel() for x in np.meshgrid(*[edges(dtype)] * getattr(np, name).nin)]
-    needs_a_count = dtype.kind == "i" and name in ("power", "left_shift", "right_shift")
-    return [x[grids[1] >= 0] for x in grids] if needs_a_count else grids
+    has_a_domain = dtype.kind == "i" and name == "power"
+    return [x[grids[1] >= 0] for x in grids] if has_a_domain else grids
 
 
 def assert_same(found, expected, name, epsilons=16):

@@ -145,7 +145,10 @@ def _shifted(x: Value, bits: Value, left: bool) -> Value:
     """In two steps, since a power of two as wide as the integer itself would overflow."""
     like = spec_of(bits if type(x) in NUMBERS else x).with_shape(())
     width = 8 * like.dtype.itemsize
-    bits = op.minimum(op.full(min(bits, width), like) if type(bits) in NUMBERS else bits, width)
+    if type(bits) in NUMBERS:
+        bits = op.full(bits if 0 <= bits < width else width, like)
+    else:  # a negative count shifts everything out, as a large one does
+        bits = op.where(bits < 0, width, op.minimum(bits, width))
     half = op.floor_divide(bits, 2)
     for part in (half, bits - half):
         x = x * op.power(2, part) if left else op.floor_divide(x, op.power(2, part))
