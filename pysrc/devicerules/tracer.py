@@ -130,7 +130,7 @@ class Tracer:
             return PYTHON_TYPES[like.dtype.kind]
         if like.device is CPU:
             return like.dtype.type if is_immutable(self) else np.ndarray
-        return type(like.device.empty((0,), like.dtype))
+        return like.device.type_shown_to(sys._getframe(1)) or type(self)
 
     @property
     def _like(self) -> Spec:

@@ -1,6 +1,7 @@
 """CuPy's own spellings on traced arrays, and our calls of CuPy as far as they go without a GPU."""
 
 import contextlib
+import operator
 
 import numpy as np
 import pytest
@@ -63,6 +64,22 @@ def test_a_cupy_spelling_has_numpys_gradient(device, mode, spelling):
     found = mode(captured(spelling, cupy, cupy.asarray(c)))(cupy.asarray(x))
     for pair in zip(found, captured(spelling, xp, c)(x)):
         assert_close(*pair)
+
+
+def test_the_user_sees_a_cupy_array_where_cupy_does_not(traced_only):
+    c = storageless(3, 3)
+
+    def asking(x):
+        for _ in range(100):  # Python specialises a call that is repeated
+            assert isinstance(x, cupy.ndarray) and x.__class__ is cupy.ndarray
+        match x:
+            case cupy.ndarray():
+                return (c @ x) * (c < x)
+
+    def silent(x):
+        return operator.matmul(c, x) * operator.lt(c, x)
+
+    assert dr.explain(asking, storageless(3, 3)).steps == dr.explain(silent, storageless(3, 3)).steps != []
 
 
 def test_special_functions_dispatch(traced_only):

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from math import prod
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -69,6 +70,10 @@ class Device:
     def beside(self, arrays: Sequence[Any]) -> AbstractContextManager[Any]:
         """While this lasts, work goes to the GPU that holds these arrays, if there are several GPUs."""
         return _NOTHING
+
+    def type_shown_to(self, frame: FrameType) -> type | None:
+        """The type that a traced array may pose as, to the code that this frame is running."""
+        return type(self.empty((0,), np.dtype(bool)))
 
     def stopped(self, x: Array) -> Array:
         """`x`, with no derivative to the library's own transforms, if it has any."""

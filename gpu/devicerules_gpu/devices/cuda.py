@@ -1,9 +1,11 @@
 """CuPy's arrays, and every call of CuPy that the kernels need."""
 
+import dis
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
+from types import FrameType
 from typing import Any
 
 import cupy
@@ -91,6 +93,12 @@ class Cuda(CupyLike):
         if x.dtype.kind not in "biufc":  # such as bfloat16
             raise DeviceError(f"devicerules does not support {x.dtype}.", "Cast it: x.astype(cupy.float32).")
         return super().spec(x)
+
+    def type_shown_to(self, frame: FrameType) -> type | None:
+        """CuPy's compiled code, as behind `c @ x`, asks from its caller's frame, and needs the truth."""
+        instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+        calls_isinstance = "CALL" in instruction and "isinstance" in frame.f_code.co_names
+        return cupy.ndarray if calls_isinstance or instruction in ("LOAD_ATTR", "MATCH_CLASS") else None
 
     def download(self, x: Array) -> np.ndarray:
         return x.get()
