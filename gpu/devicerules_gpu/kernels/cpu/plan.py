@@ -186,7 +186,7 @@ def _fitting(x: Any, buffer: Buffer) -> np.ndarray:
             f"compile: an array of {buffer.size} {buffer.dtype} became one of {array.size} {array.dtype}.",
             "Do not resize an array while a compiled function uses it.",
         )
-    return np.require(array, buffer.dtype, "CA").view(buffer.dtype)
+    return np.require(array, buffer.dtype, ["C", "A"]).view(buffer.dtype)
 
 
 def _operations(step: Step) -> int:
