@@ -119,6 +119,17 @@ def check_against_numpy(f, *args, device="cpu", mode=lambda f: f):
         assert_close(gradients[k], finite_differences(plain, x), rtol=1e-5, atol=1e-6)
 
 
+def calls_made(work):
+    """How many functions, in Python or built in, `work` calls."""
+    events = []
+    sys.setprofile(lambda frame, event, argument: events.append(event))
+    try:
+        work()
+    finally:
+        sys.setprofile(None)
+    return events.count("call") + events.count("c_call")
+
+
 def run_python(code, **options):
     """Run `code` in a new interpreter, and return what it prints."""
     done = subprocess.run(

@@ -1,20 +1,18 @@
-"""Where arrays enter and leave a derivative: what both modes do around the user's function."""
+"""Values as they enter and leave a derivative: scalars, results, tangents and cotangents."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from devicerules import orders, scope, trees
+from devicerules import scope, trees
 from devicerules.context import context
-from devicerules.primitive import Traced, Value, carries_gradient, mixed_devices, spec_of
-from devicerules.tracer import Tracer, is_array, kind_of, like_of, plain, read, wrap, wrap_array
+from devicerules.primitive import Traced, Value, carries_gradient, mixed_devices
+from devicerules.tracer import Tracer, is_array, kind_of, like_of, read, wrap, wrap_array
 from devicerules.vocabulary import op
 from devicerules_gpu.devices import Device
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 from devicerules_gpu.spec import Spec, spec
-
-_COPIED_BYTES = 1 << 16
 
 
 class Result:
@@ -26,58 +24,8 @@ class Result:
         self.value = value
 
 
-def results_of(f: Callable[..., Any], args: Any, kwargs: Any) -> tuple[list[Any], trees.Structure]:
-    leaves, structure = trees.flatten(f(*args, **kwargs))
-    return [Result(read(x)) if isinstance(x, Tracer) else x for x in leaves], structure
-
-
-class Entrance:
-    """Wraps one call's arguments, and keeps them safe from writes through any other name that they have."""
-
-    def __init__(self, device: Device, outlives_call: bool = False) -> None:
-        self.device, self.outlives_call = device, outlives_call
-        self._frozen: list[np.ndarray] = []
-
-    def enter(self, leaf: Any, activate: Callable[[Value, Spec], Value] | None = None) -> Any:
-        """The leaf as the function sees it. If it is floating, `activate` gives it a derivative."""
-        if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "SUTMm":  # text and times
-            return leaf
-        if type(leaf) is np.ndarray and context.device is None:
-            value = self._held(plain(leaf))
-        elif scope.is_scalar(leaf):
-            if not activate or not isinstance(leaf, (float, complex, np.inexact)):
-                return leaf
-            like = scalar_spec(leaf, self.device)
-            return kind_of(leaf)(activate(scalar(leaf, like), like))
-        elif is_array(leaf):
-            value = read(leaf) if isinstance(leaf, Tracer) or context.device else self._held(plain(leaf))
-            carries_gradient(value)  # raises if it has escaped from an earlier call
-        elif activate and isinstance(leaf, (list, tuple, dict)):
-            raise ArgumentTypeError(
-                f"A {type(leaf).__name__} is not a tree, so the arrays in it would get no gradient.",
-                "Convert it to a plain dict, list or tuple.",
-            )
-        else:
-            return leaf
-        like = spec_of(value)
-        if activate and like.dtype.kind in "fc":
-            value = activate(value, like)
-        return orders.laid_like(kind_of(leaf)(value), leaf)
-
-    def _held(self, array: Value) -> Value:
-        if type(array) is not np.ndarray:
-            device = spec_of(array).device
-            return device.copy(array) if self.outlives_call or device.shares_host_memory else array
-        if self.outlives_call or array.nbytes <= _COPIED_BYTES:
-            return array.copy()
-        if array.base is None and array.flags.writeable:
-            array.setflags(write=False)
-            self._frozen.append(array)
-        return array
-
-    def release(self) -> None:
-        for array in self._frozen:
-            array.setflags(write=True)
+def is_tracer(x: Any) -> bool:
+    return isinstance(x, Tracer)
 
 
 def scalar_spec(number: Any, device: Device) -> Spec:
@@ -135,5 +83,5 @@ def nothing_floating(leaves: Sequence[Any]) -> ArgumentTypeError:
     return ArgumentTypeError(
         f"There is nothing floating to differentiate: the arguments hold {', '.join(found) or 'no arrays'}.",
         "Cast to a float first: write 3.0 for 3, or x.astype(xp.float32). "
-        "Arrays may be nested in tuples, lists, dicts, named tuples and dataclasses.",
+        "Arrays may be nested in tuples, lists, dicts and objects.",
     )

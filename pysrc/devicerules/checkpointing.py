@@ -7,51 +7,56 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import scope, trees
+from devicerules import objects, rebuilt, scope, trees
 from devicerules.backward import Backward
+from devicerules.boundary import is_tracer
 from devicerules.context import context
 from devicerules.joint import record_jointly
+from devicerules.outside import Outside
 from devicerules.primitive import NUMBERS, Value, detached
 from devicerules.tape import Record, Tape, Variable
 from devicerules.tracer import Tracer, is_array, kind_of, next_time, read
+from devicerules.transformed import transformed
 from devicerules_gpu.errors import Line, TracerError, users_line
+from devicerules_gpu.indexing import Index
 
 
 def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, but a gradient keeps only its arguments and results, and runs it again going back.
 
-    `f` must give the same result both times: pass random masks in as arguments, and write to no array
-    from outside. Its results are new arrays, never views.
+    The second run gets the plain arrays that the first one used, such as random masks. Otherwise `f` must
+    do the same both times, and change neither its arguments nor any traced array from outside. Its results
+    are new arrays, never views.
     """
 
-    @functools.wraps(f, updated=())
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         if context.tape is None:
             return f(*args, **kwargs)
         return _Stretch(f, args, kwargs, context.tape).first_run()
 
-    return checkpointed
+    return transformed(checkpointed, checkpoint, f)
 
 
 class _Stretch:
     def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, tape: Tape) -> None:
-        leaves, self.structure = trees.flatten((args, kwargs))
+        leaves, self.structure = objects.flatten((args, kwargs), is_tracer)
         self.inputs = [
             (x, None) if scope.is_scalar(x) or not is_array(x) else (read(x), kind_of(x)) for x in leaves
         ]
         self.f, self.tape, self.device, self.line = f, tape, scope.device_of(leaves), users_line()
+        self.outside = Outside(context.outside)
 
     def _record(self) -> tuple[list[Any], trees.Structure, dict[int, Record]]:
         """Run `f`, with its records set aside."""
         tape, records = self.tape, dict[int, Record]()
         arguments = [wrapper(value) if wrapper else value for value, wrapper in self.inputs]
-        before = tape.records, tape.open, tape.quick, context.forgetting
-        tape.records, tape.open, context.forgetting = records, True, True
+        before = tape.records, tape.open, tape.quick, context.forgetting, context.outside
+        tape.records, tape.open, context.forgetting, context.outside = records, True, True, self.outside
         tape.quick = tape.lines is None and tape.recorder is None
         try:
             leaves, structure = scope.call(self._results, (arguments,), {}, self.device, tape)
         finally:
-            tape.records, tape.open, tape.quick, context.forgetting = before
+            tape.records, tape.open, tape.quick, context.forgetting, context.outside = before
         if any(isinstance(x, Tracer) and x._store and x._store.version for x in arguments):
             raise TracerError(
                 "checkpoint: the function wrote to an argument.", "Write to a copy, and return it."
@@ -59,8 +64,15 @@ class _Stretch:
         return leaves, structure, records
 
     def _results(self, arguments: list[Any]) -> tuple[list[Any], trees.Structure]:
-        args, kwargs = self.structure.unflatten(arguments)
-        leaves, structure = trees.flatten(self.f(*args, **kwargs))
+        args, kwargs = given = self.structure.unflatten(arguments)
+        is_flat = self.structure.num_nodes == len(arguments) + 3  # the pair, its tuple and its dict
+        copies = [] if is_flat else list(rebuilt.copies(self.structure.unflatten(arguments), given))
+        leaves, structure = objects.flatten(self.f(*args, **kwargs), is_tracer)
+        if changed := [each.copy for each in copies if each.has_changed]:
+            raise TracerError(
+                f"checkpoint: the function changed a {type(changed[0]).__name__} among its arguments.",
+                "Return the value, and assign or append it outside.",
+            )
         return [kind_of(x)(read(x)) if isinstance(x, Tracer) else x for x in leaves], structure
 
     def _made(self, leaves: list[Any], records: dict[int, Record]) -> list[int]:
@@ -75,7 +87,11 @@ class _Stretch:
     def first_run(self) -> Any:
         leaves, structure, records = self._record()
         self.f, self.time, self.tape.checkpoints = _with_present_closure(self.f), next_time(), True
-        self.made, self.reads, self.numbers = self._made(leaves, records), _reads(records), _numbers(records)
+        self.made, self.reads, self.fingerprint = (
+            self._made(leaves, records),
+            _reads(records),
+            _fingerprint(records),
+        )
         values = [read(leaves[k]).value for k in self.made]
         self.results = list(map(detached, values))
         escaped = functools.partial(_escaped, self.line)
@@ -87,6 +103,7 @@ class _Stretch:
     def _walk(self, backward: Backward, cotangents: dict[int, Value]) -> None:
         if context.graph is not None:
             context.graph.forget_duplicates()
+        self.outside.rewind()
         before, context.unreadable = context.unreadable, range(self.time, next_time())
         try:
             leaves, _, records = self._record()
@@ -94,11 +111,11 @@ class _Stretch:
             context.unreadable = before
         made = self._made(leaves, records)
         again = [detached(read(leaves[k]).value) for k in made]
-        alike = (made, _reads(records), _numbers(records)) == (self.made, self.reads, self.numbers)
-        if not alike or not all(map(_agree, again, self.results)):
+        alike = (made, _reads(records), _fingerprint(records)) == (self.made, self.reads, self.fingerprint)
+        if not alike or not self.outside.was_repeated() or not all(map(_agree, again, self.results)):
             raise TracerError(
                 "checkpoint: the function did something else when it ran again.",
-                "Pass everything that changes, such as loop variables and random masks, as arguments.",
+                "Pass everything that changes, such as loop variables and random numbers, as arguments.",
                 self.line,
             )
         until = len(backward.records)
@@ -124,10 +141,12 @@ def _reads(records: dict[int, Record]) -> set[int]:
     return {edge[0] for _, _, edges in records.values() for edge in edges} - records.keys()
 
 
-def _numbers(records: dict[int, Record]) -> int:
-    """A fingerprint of the Python numbers that the pullbacks saved."""
-    saved = [x for _, _, edges in records.values() for edge in edges for x in edge[2]]
-    return hash(repr([x for x in saved if type(x) in NUMBERS]))
+def _fingerprint(records: dict[int, Record]) -> int:
+    """Of the operations, and of the numbers, axes and slices that their pullbacks saved."""
+    edges = [edge for _, _, edges in records.values() for edge in edges]
+    saved = [x.steps if type(x) is Index else x for edge in edges for x in edge[2]]
+    constants = [x for x in saved if type(x) in (*NUMBERS, tuple)]
+    return hash((*[edge[1] for edge in edges], repr(constants)))
 
 
 def _with_present_closure(f: Any) -> Callable[..., Any]:

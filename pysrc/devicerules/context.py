@@ -17,6 +17,8 @@ class Context(threading.local):
     """Under `julia.live()`: runs and records a tape's operations in its place."""
     forgetting = False
     """Inside a checkpoint, whose records will be thrown away."""
+    outside: Any = None
+    """Inside a checkpoint: what notes the plain arrays and the numbers that its function uses."""
     unreadable = range(0)
     """While a checkpoint runs again: the times of the writes since its first run."""
     debugging = False

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import boundary, foreign, scope, trees
+from devicerules import boundary, foreign, objects, scope, trees
 from devicerules.backward import Backward
 from devicerules.context import context
 from devicerules.forward import Dual, Forward
@@ -16,9 +16,10 @@ from devicerules.masks import settled
 from devicerules.primitive import Traced, Value, carries_gradient, spec_of
 from devicerules.reverse import vjp
 from devicerules.tape import Tape
-from devicerules.tracer import Number, Tracer, is_array, read, unwritable, wrap
+from devicerules.tracer import Number, Tracer, is_array, kind_of, read, unwritable, wrap
+from devicerules.transformed import transformed
 from devicerules.vocabulary import op
-from devicerules_gpu.devices import CPU, Device
+from devicerules_gpu.devices import CPU, Device, device_of_type
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError
 
 Function = Callable[..., Any]
@@ -37,18 +38,28 @@ def custom_rule(f: Function, pullback: Function, pushforward: Function | None = 
 
     body = foreign.keeping_rule(f, lambda g: custom_rule(g, pullback, pushforward))
 
-    @functools.wraps(f, updated=())
     def customised(*args: Any, **options: Any) -> Any:
         if context.device is None and not any(isinstance(x, Tracer) for x in trees.flatten(args)[0]):
             return body(*args, **options)
         name = getattr(f, "__name__", "the function")
         forward = pushforward and functools.partial(pushforward, **options)
-        rules = functools.partial(body, **options), functools.partial(pullback, **options), forward
+        backward = functools.partial(pullback, **options)
+        rules = functools.partial(body, **options), backward, forward
         call = _Call(name, *rules, scope.device_of(trees.flatten(args)[0]))
         result = call.apply(_Values.of(args))
+        backward.keywords.update({key: _as_it_is_now(x) for key, x in options.items()})  # it runs much later
         return result.tree(lambda value, weak: Number(value) if weak else wrap(value))
 
-    return customised
+    return transformed(customised, custom_rule, f, pullback, pushforward)
+
+
+def _as_it_is_now(option: Any) -> Any:
+    def kept(x: Any) -> Any:
+        if isinstance(x, Tracer):
+            return kind_of(x)(read(x))
+        return device.snapshot(x) if (device := device_of_type(type(x))) and not scope.is_scalar(x) else x
+
+    return trees.map_leaves(kept, option) if any(map(is_array, trees.flatten(option)[0])) else option
 
 
 def _shown(value: Value, weak: bool) -> Any:
@@ -69,7 +80,7 @@ class _Values:
 
     @staticmethod
     def of(tree: Any) -> "_Values":
-        leaves, structure = trees.flatten(tree)
+        leaves, structure = objects.flatten(tree, boundary.is_tracer)
         arrays = {k: read(x) for k, x in enumerate(leaves) if is_array(x) and not isinstance(x, np.integer)}
         weak = frozenset(k for k, x in enumerate(leaves) if type(x) is Number)
         return _Values(arrays, [None if k in arrays else x for k, x in enumerate(leaves)], structure, weak)

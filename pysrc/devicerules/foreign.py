@@ -86,11 +86,12 @@ def uncompiled(f: Function, args: Any, kwargs: Any, device: Device) -> Any:
     tracers = [Tracer(x, Store(x)) for x in map(device.snapshot, given.values)]
     inner = given.tree(tracers)
     before = list(trees.containers(inner))
+    originals = {path: container for path, container, _ in trees.containers((args, kwargs))}
 
     def effects_and_result() -> Any:
         result = f(*inner[0], **inner[1])
         changes = [
-            (trees.setter((args, kwargs), path, key), item)
+            (partial(trees.assign, originals[path], key), item)
             for path, container, old in before
             for key, item in trees.children(container).items()
             if key not in old or item is not old[key]

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import boundary, scope, trees
-from devicerules.boundary import Entrance, Result
+from devicerules import boundary, objects, scope
+from devicerules.boundary import Result
+from devicerules.entrance import Entrance, differentiated
 from devicerules.lengths import followed
 from devicerules.masks import settled
 from devicerules.primitive import NUMBERS, Differentiated, Rule, Value, ended, next_depth, spec_of
@@ -82,17 +83,21 @@ def _summed(rule: Rule, values: list[Any], tangents: dict[int, Value], result: V
     return total
 
 
+def require_tuples(name: str, primals: Any, tangents: Any) -> None:
+    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
+        raise ArgumentTypeError(
+            f"{name}: primals and tangents must be tuples, with one entry for each argument.",
+            f"For one argument, write {name}(f, (x,), (v,)).",
+        )
+
+
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     """`f(*primals)`, and its derivative in the direction `tangents`.
 
     The tangents are trees like the primals, in which None stands for zero. An integer result's is None.
     """
-    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
-        raise ArgumentTypeError(
-            "jvp: primals and tangents must be tuples, with one entry for each argument.",
-            "For one argument, write jvp(f, (x,), (v,)).",
-        )
-    leaves, structure = trees.flatten(tuple(primals))
+    require_tuples("jvp", primals, tangents)
+    leaves, structure = differentiated(tuple(primals))
     directions = boundary.matching("The tangents", tuple(tangents), structure)
     level, entrance, floating = Forward(), Entrance(scope.device_of(leaves)), []
 
@@ -101,7 +106,8 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
             floating.append(like)
             if direction is None:
                 return value
-            return Dual(value, boundary.derivative_for("A tangent", direction, like), level)
+            tangent = boundary.derivative_for("A tangent", direction, like)
+            return Dual(value, entrance.held(tangent) if is_array(tangent) else tangent, level)
 
         return entrance.enter(leaf, activate)
 
@@ -109,7 +115,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
         args = structure.unflatten(list(map(entered, leaves, directions)))
         if not floating:
             raise boundary.nothing_floating(leaves)
-        results, shape = scope.call(boundary.results_of, (f, args, {}), {}, entrance.device)
+        results, shape = entrance.call(f, (args, {}), (primals, {}), objects.is_opened(structure), level)
     finally:
         level.open = False
         entrance.release()

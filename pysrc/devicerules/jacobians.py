@@ -1,39 +1,46 @@
 """Whole matrices of derivatives, and products with them."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from devicerules.boundary import Result
-from devicerules.forward import jvp
+from devicerules.forward import jvp, require_tuples
 from devicerules.masks import Masked
 from devicerules.primitive import Value, spec_of
-from devicerules.reverse import Recording, chosen_arguments, grad
+from devicerules.reverse import Recording, chosen_arguments, grad, require_pair
 from devicerules.tracer import is_array, like_of, wrap
+from devicerules.transformed import transformed
 from devicerules.vocabulary import op
 from devicerules_gpu.errors import ArgumentTypeError
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.spec import Spec
 
 
-def jacobian(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+def jacobian(
+    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
     """A function that returns the derivative of each element of `f`'s result by each of its argument.
 
     For each leaf of the result it gives a tree like the argument, with shapes `result.shape + input.shape`.
     It takes one backward pass for each element of the result.
+    With `has_aux`, `f` returns `(result, aux)` and the function returns `(jacobian, aux)`.
     """
 
-    @functools.wraps(f, updated=())
     def jacobian_of(*args: Any, **kwargs: Any) -> Any:
         recording = Recording()
         leaves, structure = recording.run(f, args, kwargs, chosen_arguments(argnums, args))
-        blocks = [_block(recording, leaf) for leaf in leaves]
+        if has_aux:
+            require_pair(structure, "result")
+            structure, others = structure.children()
+            aux = others.unflatten(map(recording.leave, leaves[structure.num_leaves :]))
+        blocks = [_block(recording, leaf) for leaf in leaves[: structure.num_leaves]]
         single = isinstance(argnums, (int, np.integer))
-        return structure.unflatten([block[0] if single and block else block for block in blocks])
+        found = structure.unflatten([block[0] if single and block else block for block in blocks])
+        return (found, aux) if has_aux else found
 
-    return jacobian_of
+    return transformed(jacobian_of, jacobian, f, argnums, has_aux)
 
 
 def _block(recording: Recording, leaf: Any) -> Any:
@@ -62,11 +69,14 @@ def _shaped(matrix: Value, result: Spec) -> Value:
     return op.reshape(matrix, result.shape + matrix.shape[1:])
 
 
-def hessian(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+def hessian(
+    f: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Callable[..., Any]:
     """A function that returns the second derivatives of the scalar `f`: the `jacobian` of its `grad`."""
-    return jacobian(grad(f, argnums), argnums)
+    return transformed(jacobian(grad(f, argnums, has_aux), argnums, has_aux), hessian, f, argnums, has_aux)
 
 
 def hvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
     """The Hessian of the scalar `f` times a vector, without forming it: the `jvp` of `grad(f)`."""
+    require_tuples("hvp", primals, tangents)
     return jvp(grad(f), primals, tangents)[1]

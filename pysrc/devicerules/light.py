@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.context import context
 from devicerules.orders import following
 from devicerules.primitive import ARITHMETIC, Differentiated, Rule, Value
 from devicerules.tape import Tape, Variable
@@ -73,7 +74,7 @@ def arithmetic(name: str, general: Function, reflected: bool) -> Function:
         b: Any = y._value if type(y) is Tracer else _viewed(y)
         if type(b) is Variable and b.level is tape and (b.like is like or b.like is like.scalar):
             other = b.value
-        elif type(y) is float or type(y) is int:
+        elif (type(y) is float or type(y) is int) and not context.outside:
             b, other = None, float(y)
         else:
             return general(x, y)

@@ -200,7 +200,7 @@ class Rule:
             sources |= {name: operand, f"{name}_like": f"like({operand}, result)"}
         needs = formula.__code__.co_varnames[1 : formula.__code__.co_argcount]
         saved = "".join(f"{sources[name]}, " for name in needs)
-        return eval(f"lambda arguments, result, position: ({saved})", {"like": _like})
+        return eval(f"lambda arguments, result, position: ({saved})", {"like": _like, "__name__": __name__})
 
 
 def _like(operand: Value, result: Value) -> Spec:

@@ -1,18 +1,19 @@
 """The reverse-mode transforms."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from devicerules import boundary, scope, trees
+from devicerules import boundary, objects, scope, trees
 from devicerules.backward import Backward
-from devicerules.boundary import Entrance, Result
+from devicerules.boundary import Result
 from devicerules.context import context
+from devicerules.entrance import Entrance, differentiated
 from devicerules.primitive import Traced, Value, detached, spec_of
 from devicerules.tape import Tape, Variable
 from devicerules.tracer import Tracer, is_array, kind_of, read
+from devicerules.transformed import transformed
 from devicerules.vocabulary import op
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 from devicerules_gpu.spec import Spec
@@ -36,7 +37,8 @@ class Recording:
     ) -> tuple[list[Any], trees.Structure]:
         """The result's leaves and structure. With `keep`, the tape stays right when the caller goes on."""
         args: Any = list(given)
-        self.leaves, self.structure = trees.flatten(tuple([args[k] for k in chosen]))
+        originals = given, kwargs
+        self.leaves, self.structure = differentiated(tuple([args[k] for k in chosen]))
         for k in chosen:
             args[k] = None
         others, rest = trees.flatten((args, kwargs)) if kwargs or len(args) > len(chosen) else ([], None)
@@ -53,7 +55,8 @@ class Recording:
                 args, kwargs = rest.unflatten([entrance.enter(leaf) for leaf in others])
             for k, tree in zip(chosen, self.structure.unflatten(entered)):
                 args[k] = tree
-            return scope.call(boundary.results_of, (f, args, kwargs), {}, entrance.device, self.tape)
+            has_objects = objects.is_opened(self.structure)
+            return entrance.call(f, (args, kwargs), originals, has_objects, self.tape, self.tape)
         finally:
             self.records = self.tape.close()
             entrance.release()
@@ -92,6 +95,11 @@ def chosen_arguments(argnums: int | Sequence[int], args: Sequence[Any]) -> list[
     if type(argnums) is int and 0 <= argnums < len(args):
         return [argnums]
     positions = (argnums,) if isinstance(argnums, (int, np.integer)) else argnums
+    if not isinstance(positions, Collection) or not all(isinstance(k, (int, np.integer)) for k in positions):
+        raise ArgumentTypeError(
+            f"argnums={argnums!r} is neither an argument's position nor a sequence of positions.",
+            "Count from 0, as in argnums=1 or argnums=(0, 2).",
+        )
     chosen = [k % len(args) for k in positions if -len(args) <= k < len(args)]
     if len(set(chosen)) < len(positions):
         raise ArgumentError(
@@ -100,13 +108,18 @@ def chosen_arguments(argnums: int | Sequence[int], args: Sequence[Any]) -> list[
     return chosen
 
 
+def require_pair(structure: trees.Structure, first: str) -> None:
+    if structure.type not in (tuple, list) or structure.num_children != 2:
+        raise ArgumentTypeError(f"With has_aux=True the function must return a pair: ({first}, aux).")
+
+
 def _value_and_gradients(
     f: Callable[..., Any], args: Sequence[Any], kwargs: Any, chosen: Sequence[int], has_aux: bool
 ) -> tuple[Any, Any]:
     recording = Recording()
     leaves, structure = recording.run(f, args, kwargs, chosen)
-    if has_aux and not (structure.type in (tuple, list) and structure.num_children == 2):
-        raise ArgumentTypeError("With has_aux=True the function must return a pair: (loss, aux).")
+    if has_aux:
+        require_pair(structure, "loss")
     if not (structure.child(0) if has_aux else structure).is_leaf():
         found: Any = (structure.child(0) if has_aux else structure).type
         raise ArgumentTypeError(
@@ -123,7 +136,7 @@ def _value_and_gradients(
 
 def _one(like: Spec) -> Value:
     """Arithmetic on NumPy's scalars is many times faster than on its 0-d arrays."""
-    return like.dtype.type(1) if like.light and context.graph is None else op.full(1, like)
+    return like.dtype.type(1) if like.light and not like.shape and context.graph is None else op.full(1, like)
 
 
 def _require_real_scalar(loss: Any) -> None:
@@ -132,7 +145,7 @@ def _require_real_scalar(loss: Any) -> None:
     if not (isinstance(loss, Traced) or is_array(loss)):
         raise ArgumentTypeError(f"The loss must be a real scalar, but it is a {type(loss).__name__}.")
     like = spec_of(loss)
-    if like.shape:
+    if like.size != 1:
         raise ArgumentTypeError(
             f"The loss must be a real scalar, but it has shape {like.shape}.",
             "Reduce it with xp.sum or xp.mean, or use dr.vjp.",
@@ -162,13 +175,12 @@ def value_and_grad(
     """
     single = isinstance(argnums, (int, np.integer))
 
-    @functools.wraps(f, updated=())
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
         chosen = chosen_arguments(argnums, args)
         value, gradients = _value_and_gradients(f, args, kwargs, chosen, has_aux)
         return value, gradients[0] if single else gradients
 
-    return value_and_gradient
+    return transformed(value_and_gradient, value_and_grad, f, argnums, has_aux)
 
 
 def grad(
@@ -178,14 +190,14 @@ def grad(
 
     With `has_aux`, `f` returns `(loss, aux)` and the result is `(gradient, aux)`.
     """
-    both = value_and_grad(f, argnums, has_aux)
+    single = isinstance(argnums, (int, np.integer))
 
-    @functools.wraps(f, updated=())
     def gradient_only(*args: Any, **kwargs: Any) -> Any:
-        value, gradients = both(*args, **kwargs)
+        value, gradients = _value_and_gradients(f, args, kwargs, chosen_arguments(argnums, args), has_aux)
+        gradients = gradients[0] if single else gradients
         return (gradients, value[1]) if has_aux else gradients
 
-    return gradient_only
+    return transformed(gradient_only, grad, f, argnums, has_aux)
 
 
 def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
@@ -217,4 +229,4 @@ def stop_gradient(tree: Any) -> Any:
             return detached(leaf)
         return kind_of(leaf)(detached(read(leaf)))
 
-    return trees.map_leaves(stopped, tree)
+    return objects.map_leaves(stopped, tree, is_array)

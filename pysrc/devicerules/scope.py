@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from devicerules import locks
 from devicerules.context import context
 from devicerules.tracer import TRACED_TYPES, is_array, like_of
 from devicerules_gpu.devices import CPU, Device
@@ -39,7 +40,7 @@ def call(f: Callable[..., Any], args: Any, kwargs: Any, device: Device, tape: An
         # NumPy hides what went wrong in `plain[i] = tracer` behind a message about sequences.
         if isinstance(error.__cause__, Error) and not isinstance(error, Error):
             raise error.__cause__.with_traceback(error.__traceback__) from None
-        if "read-only" in str(error) and not isinstance(error, Error):
+        if "read-only" in str(error) and not isinstance(error, Error) and locks.are_held():
             error.add_note("A large argument is read-only while its gradient is taken; write to a copy.")
         raise
     finally:
@@ -49,9 +50,9 @@ def call(f: Callable[..., Any], args: Any, kwargs: Any, device: Device, tape: An
 @contextmanager
 def suspended() -> Iterator[None]:
     """Step outside every running transform."""
-    before = context.device, context.tape, context.graph
-    context.device, context.tape, context.graph = None, None, None
+    before = context.device, context.tape, context.graph, context.outside
+    context.device = context.tape = context.graph = context.outside = None
     try:
         yield
     finally:
-        context.device, context.tape, context.graph = before
+        context.device, context.tape, context.graph, context.outside = before

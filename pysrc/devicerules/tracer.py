@@ -54,7 +54,7 @@ class Store:
                 "checkpoint: the function reads an array that was written to after its first run.",
                 "Pass the array as an argument.",
             )
-        return context.graph.capture(self.value) if self.borrowed and context.graph else self.value
+        return _secured(self.value) if self.borrowed and (context.graph or context.outside) else self.value
 
     def replace(self, value: Value, private: bool) -> None:
         self.value, self.private = value, private
@@ -248,7 +248,11 @@ def wrap_array(value: Value) -> Any:
 
 def borrow(x: Any) -> Tracer:
     """A tracer that stands for `x`, which may be one already."""
-    return x if isinstance(x, Tracer) else Tracer(None, Store(plain(x), borrowed=True))
+    if isinstance(x, Tracer):
+        return x
+    if context.graph is not None:
+        context.graph.on_capture(plain(x))
+    return Tracer(None, Store(plain(x), borrowed=True))
 
 
 def plain(x: Any) -> Value:
@@ -284,7 +288,24 @@ def read(x: Any) -> Value:
     return _secured(plain(x))
 
 
+def read_undifferentiated(x: Any) -> Value:
+    """The same without its derivatives, even if those have ended."""
+    if not isinstance(x, Tracer):
+        return read(x)
+    base, index = x._path()
+    value = base._value if base._store is None else base._store.value
+    if not isinstance(value, Differentiated):
+        return read(x)
+    while isinstance(value, Differentiated):
+        value = value.value
+    return _selected(Tracer(value), index)
+
+
 def _secured(array: Value) -> Value:
+    return context.outside.array(array, _taken) if context.outside else _taken(array)
+
+
+def _taken(array: Value) -> Value:
     if context.graph is not None:
         return context.graph.capture(array)
     return spec_of(array).device.snapshot(array) if context.device else array
@@ -333,7 +354,7 @@ def _selected(base: Tracer, index: Index) -> Value:
         value = op.getindex(value, index)
     else:
         value = _follow(value, steps)
-    if store.borrowed and context.graph is None:
+    if store.borrowed and not (context.graph or context.outside):
         return _secured(value)
     return op.copy(value) if store.private else value
 

@@ -4,7 +4,8 @@ import dataclasses
 import operator
 import threading
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property
+from types import MemberDescriptorType
 from typing import Any
 
 import optree
@@ -21,14 +22,18 @@ _leaf_types: set[type] = set()
 _registering = threading.Lock()
 
 
+def too_deep() -> ArgumentError:
+    return ArgumentError(
+        "A tree of arrays contains itself, or is nested too deeply.",
+        "Break the cycle: leave out references back to a parent.",
+    )
+
+
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
     try:
         leaves, structure = optree.tree_flatten(tree, namespace=_NAMESPACE)
     except RecursionError:
-        raise ArgumentError(
-            "A tree of arrays contains itself, or is nested too deeply.",
-            "Break the cycle: leave out references back to a parent.",
-        ) from None
+        raise too_deep() from None
     if _leaf_types.issuperset(map(type, leaves)):
         return leaves, structure
     with _registering:
@@ -45,13 +50,27 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return structure.unflatten(map(function, leaves))
 
 
+def attributes(instance: Any) -> dict[str, Any]:
+    """An object's attributes, less the cached properties, which must be computed again from traced ones."""
+    kind = type(instance)
+    names = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    found = {name: getattr(instance, name) for name in (*names, *members(kind)) if hasattr(instance, name)}
+    found |= getattr(instance, "__dict__", {})
+    return {
+        name: x for name, x in found.items() if not isinstance(getattr(kind, name, None), cached_property)
+    }
+
+
+def members(kind: type) -> list[str]:
+    """The attributes that `__slots__` declares."""
+    declared = [vars(base) for base in kind.__mro__ if "__slots__" in vars(base)]
+    return [name for each in declared for name, x in each.items() if type(x) is MemberDescriptorType]
+
+
 def _register(kind: Any) -> None:
     def take_apart(instance: Any) -> tuple[list[Any], tuple[str, ...], tuple[str, ...]]:
-        names = dict.fromkeys(
-            [*(field.name for field in dataclasses.fields(kind)), *getattr(instance, "__dict__", ())]
-        )
-        present = tuple(name for name in names if hasattr(instance, name))
-        return [getattr(instance, name) for name in present], present, present
+        found = attributes(instance)
+        return list(found.values()), tuple(found), tuple(found)
 
     def put_together(names: Any, children: Any) -> Any:
         # Not through __init__: its checks and derived fields are for real data, not tracers and gradients.
@@ -83,8 +102,5 @@ def containers(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any, dict[Any
         yield from containers(child, (*path, k))
 
 
-def setter(tree: Any, path: Path, key: Any) -> Callable[[Any], None]:
-    """A function that assigns to one item of the container at `path`."""
-    for k in path:
-        tree = list(children(tree).values())[k]
-    return partial(object.__setattr__ if dataclasses.is_dataclass(tree) else operator.setitem, tree, key)
+def assign(container: Any, key: Any, value: Any) -> None:
+    (object.__setattr__ if dataclasses.is_dataclass(container) else operator.setitem)(container, key, value)

@@ -3,7 +3,6 @@
 import ast
 import math
 import pickle
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,6 +15,7 @@ import devicerules as dr
 import devicerules.numpy as xp
 from alone import TRANSFORMS, assert_as_alone, assert_same, lines, program
 from namespace_cases import CALLS, OURS, case
+from support import calls_made
 
 ARGUMENTS = {
     "x": np.array([1.0, 2.0, 3.0]),
@@ -242,12 +242,7 @@ def test_threads_can_share_a_compiled_function():
 
 def test_a_list_costs_its_length_wherever_its_traced_values_stand():
     def calls(n):
-        events = []
-        sys.setprofile(lambda frame, event, argument: events.append(event))
-        try:
-            dr.grad(lambda x: xp.sum(xp.array([[0.0, 1.0]] * n + [[x[0], x[1]]])))(X)
-        finally:
-            sys.setprofile(None)
-        return len(events)
+        rows = [[0.0, 1.0]] * n
+        return calls_made(lambda: dr.grad(lambda x: xp.sum(xp.array([*rows, [x[0], x[1]]])))(X))
 
     assert calls(400) < 10 * calls(50)

@@ -9,34 +9,35 @@ import devicerules as dr
 import devicerules.numpy as xp
 from devicerules_gpu.kernels.cpu import jit, threads
 from engines import DeviceRules
-from support import assert_close, host, moved, normal
+from support import assert_close, calls_made, host, moved, normal
 from workloads import WORKLOADS
 
 
 def counting_traces(f):
     def counted(*args, **kwargs):
-        counted.traces += 1
+        counted.traces.append(None)
         return f(*args, **kwargs)
 
-    counted.traces = 0
+    counted.traces = []
     return counted, dr.compile(counted)
 
 
 def test_what_selects_a_plan(device):
     f, compiled = counting_traces(lambda x, rate, power=1, how="sum": getattr(xp, how)(x**power * rate))
     x = dr.to_device(np.array([1.0, 2.0], np.float32), device)
-    assert [host(compiled(x, rate)) for rate in (0.5, 2.0, -1.0)] == [1.5, 6, -3] and f.traces == 1
+    assert [host(compiled(x, rate)) for rate in (0.5, 2.0, -1.0)] == [1.5, 6, -3] and len(f.traces) == 1
     assert host(compiled(x, 0.5)).dtype == np.float32
     assert host(compiled(x, 1.0, power=2)) == 5 and host(compiled(x, 1.0, power=2, how="max")) == 4
     assert host(compiled(x[:1], 1.0)) == 1 and host(compiled(x, 1)) == 3 and host(compiled(x, True)) == 3
-    assert f.traces == 6
+    assert len(f.traces) == 6
 
 
+@pytest.mark.filterwarnings("ignore:compile")
 def test_plans_are_bounded():
     f, compiled = counting_traces(lambda x: x + 1)
     for n in [*range(5, 105), 104, 5]:
         assert compiled(np.zeros(n)).tolist() == [1] * n
-    assert f.traces == 101
+    assert len(f.traces) == 101
 
 
 def test_captured_arrays_are_read_at_each_call(device):
@@ -199,3 +200,27 @@ def test_the_workloads_agree_with_pytorch(workload, mode):
     expected_value, expected = peer.step(loss)(wide[: len(params)], *wide[len(params) :])
     for found, wanted in zip([value, *gradients], map(peer.to_numpy, [expected_value, *expected])):
         assert np.linalg.norm(found - wanted) <= 2e-4 * np.linalg.norm(wanted)
+
+
+def scale_in_place(layers):
+    for layer in layers:
+        layer["w"] *= 0.5
+
+
+def assign_scaled(layers):
+    for layer in layers:
+        layer["w"] = layer["w"] * 0.5
+
+
+@pytest.mark.parametrize("step", [scale_in_place, assign_scaled])
+@pytest.mark.parametrize("views", [False, True])
+def test_updating_many_arrays_costs_in_proportion(step, views):
+    def calls(n):
+        rows = np.ones((n, 2))
+        layers, f = [{"w": row if views else row.copy()} for row in rows], dr.compile(step)
+        f(layers)
+        count = calls_made(lambda: f(layers))
+        assert all(layer["w"].tolist() == [0.25] * 2 for layer in layers)
+        return count
+
+    assert calls(160) < 9 * calls(20)

@@ -67,11 +67,22 @@ def test_shapes_that_do_not_fit(mode):
 
 
 def test_a_tracer_used_after_its_call():
-    for transform, name in ((dr.grad, "a gradient"), (dr.compile, "a compiled function")):
+    def kept_by_a_gradient():
         kept = []
-        transform(lambda x, kept=kept: kept.append(x) or xp.sum(x))(X)
+        dr.grad(lambda x: kept.append(x) or xp.sum(x))(X)
+        return kept[0]
+
+    def thrown_from_a_trace():
+        def f(x):
+            raise KeyError(x)
+
+        with pytest.raises(KeyError) as caught:
+            dr.compile(f)(X)
+        return caught.value.args[0]
+
+    for x, name in ((kept_by_a_gradient(), "a gradient"), (thrown_from_a_trace(), "a compiled function")):
         for use in (lambda x: x * 2, xp.sin, lambda x: float(x[0]), dr.grad(xp.sum), dr.compile(xp.sum)):
-            raises(TypeError, lambda use=use, x=kept[0]: use(x), f"after its call of {name}", "Return it")
+            raises(TypeError, lambda use=use, x=x: use(x), f"after its call of {name}", "Return it")
 
 
 @pytest.mark.parametrize("convert", [float, np.asarray, lambda x: x.item(), lambda x: x.tolist(), np.float32])
@@ -111,7 +122,7 @@ def test_a_tree_that_contains_itself(mode):
 
 def test_arrays_that_are_not_plain():
     raises(TypeError, lambda: dr.grad(xp.sum)(np.ma.array(X, mask=[0, 1, 0])), "MaskedArray")
-    raises(TypeError, lambda: dr.grad(lambda tree: tree["x"][0])(type("Config", (dict,), {})(x=X)), "Config")
+    raises(TypeError, lambda: dr.grad(lambda pair: pair[0][0])(type("Pair", (tuple,), {})([X, X])), "Pair")
 
 
 def test_a_device_that_cannot_hold_the_data():

@@ -126,7 +126,7 @@ def test_checkpoint_notices_a_function_that_does_not_repeat():
         late_binding,
         overwriting,
         writing,
-        dr.checkpoint(lambda x: xp.sum(x * rng.random(2))),
+        dr.checkpoint(lambda x: xp.sum(x * rng.random())),
         dr.checkpoint(lambda x: x.__imul__(2)[0]),
     ):
         with pytest.raises(dr.Error, match="checkpoint"):

@@ -125,10 +125,14 @@ class Fusion:
             if node.name in VIEWS and node.operands[0] not in inlined:
                 continue  # a view of memory is memory
             if (
-                node.parents
-                and node.name not in VIEWS
-                and self._too_costly(node, parts, inlined, reads, spread)
-            ):
+                node.name in VIEWS
+                and len(parts) > 2 * _MOST_NODES
+                or (
+                    node.parents
+                    and node.name not in VIEWS
+                    and self._too_costly(node, parts, inlined, reads, spread)
+                )
+            ):  # lowering recurses through each of them
                 self.stored.add(node)
             else:
                 inlined[node] = parts

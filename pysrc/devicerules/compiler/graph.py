@@ -1,24 +1,25 @@
 """The graph that `compile` traces into. It is simplified as it grows."""
 
-import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from devicerules import locks
 from devicerules.compiler import inference
 from devicerules.compiler.inference import REDUCTIONS
 from devicerules.compiler.rows import RowWrites, row_of
 from devicerules.primitive import NUMBERS, Rule, Traced, Value, ended, mixed_devices, spec_of
 from devicerules.vocabulary import IN_PLACE, op
-from devicerules_gpu import shapes
+from devicerules_gpu import numerics, shapes
 from devicerules_gpu.devices import Device
 from devicerules_gpu.errors import Line, TracerError, users_line
 from devicerules_gpu.indexing import Index, Step, out_of_range, shape_after
-from devicerules_gpu.spec import Spec
+from devicerules_gpu.spec import Spec, spec
 from devicerules_gpu.updates import UPDATES, identity
 
 VIEWS = frozenset({"slice", "transpose", "reshape", "diagonal", "broadcast"})
+_CHECKED_BYTES = 1 << 28
 
 
 class Node(Traced):
@@ -42,12 +43,39 @@ class Node(Traced):
     def parents(self) -> list["Node"]:
         return [x for x in self.operands if type(x) is Node]
 
+    def signature(self) -> tuple[Any, ...]:
+        statics = None if self.name == "callback" else self.statics
+        return self.position, _key(self.name, self.operands, statics, self.like)
+
+
+class _Capture:
+    """A plain array of the user's. The graph reads it only when it runs, so it must not change before."""
+
+    def __init__(self, node: Node, array: Value) -> None:
+        self.node, self.array, self.line = node, array, users_line()
+        self._unchanged, self._uses = locks.comparison(array), 1
+
+    def use(self) -> None:
+        """A loop may read a large array row by row, so that is checked at fewer and fewer of its uses."""
+        self._uses += 1
+        if self._uses * self.array.nbytes <= _CHECKED_BYTES or self._uses.bit_count() == 1:
+            self.check()
+
+    def check(self) -> None:
+        if not self._unchanged():
+            raise TracerError(
+                f"A plain array ({self.node.like}) was overwritten after a compiled function had used it. "
+                "That write would not be repeated by later calls.",
+                "Make it inside the function with xp.zeros(...), or pass it as an argument.",
+                self.line,
+            )
+
 
 class Graph:
     depth = 0.0  # below every derivative: those reach a graph as plain primitives
 
-    def __init__(self, device: Device) -> None:
-        self.device, self.open = device, True
+    def __init__(self, device: Device, on_capture: Callable[[Value], None] = lambda array: None) -> None:
+        self.device, self.open, self.on_capture = device, True, on_capture
         self.nodes: list[Node] = []
         self.inputs: list[Node] = []
         self.captured: list[Value] = []
@@ -55,7 +83,7 @@ class Graph:
         self.effects: list[Node] = []
         self._known: dict[Any, Node] = {}
         self._row_writes: dict[Node, RowWrites] = {}  # by the last of each chain
-        self._captures: dict[int, tuple[Node, Value, int, Line]] = {}
+        self._captures: dict[int, _Capture] = {}
 
     # Leaves
 
@@ -72,20 +100,14 @@ class Graph:
 
     def capture(self, array: Value) -> Node:
         """An array of the user's, which each call will read afresh."""
-        if id(array) not in self._captures:
-            self._captures[id(array)] = (self.constant(array), array, _checksum(array), users_line())
-        elif array.size <= 4096:  # larger ones are checked once, at the end
-            self._check_unchanged(*self._captures[id(array)])
-        return self._captures[id(array)][0]
-
-    def _check_unchanged(self, node: Node, array: Value, checksum: int, line: Line) -> None:
-        if _checksum(array) != checksum:
-            raise TracerError(
-                f"A plain array ({node.like}) was overwritten after a compiled function had used it. "
-                "That write would not be repeated by later calls.",
-                "Make it inside the function with xp.zeros(...), or pass it as an argument.",
-                line,
-            )
+        if isinstance(array, np.generic):
+            return self.source("full", spec((), self.device.nearest(array.dtype), self.device), array.item())
+        self.on_capture(array)
+        if id(array) in self._captures:
+            self._captures[id(array)].use()
+        else:
+            self._captures[id(array)] = _Capture(self.constant(array), array)
+        return self._captures[id(array)].node
 
     def source(self, name: str, like: Spec, *statics: Any) -> Node:
         if like.device is not self.device:
@@ -98,6 +120,7 @@ class Graph:
         self, function: Callable[..., Any], operands: Sequence[Value], results: list[Spec]
     ) -> list[Node]:
         call = self._new("callback", tuple(map(self.lifted, operands)), (function, results), None)  # type: ignore[arg-type]
+        call.line = users_line()
         self.effects.append(call)
         return [self._new("item", (call,), (k,), like) for k, like in enumerate(results)]
 
@@ -105,7 +128,7 @@ class Graph:
 
     def needed_for(self, outputs: Sequence[Node]) -> list[Node]:
         for capture in self._captures.values():
-            self._check_unchanged(*capture)
+            capture.check()
         needed = {node.position for node in (*outputs, *self.effects)}
         for node in reversed(self.nodes):
             if node.position in needed:
@@ -114,7 +137,7 @@ class Graph:
 
     def close(self) -> None:
         self.open, self.nodes, self.effects, self._known, self._captures = False, [], [], {}, {}
-        self._row_writes = {}
+        self._row_writes, self.on_capture = {}, lambda array: None
 
     def forget_duplicates(self) -> None:
         """What is traced from now on is computed again, even if it has been before."""
@@ -147,7 +170,10 @@ class Graph:
         rewrite = getattr(self, f"_rewrite_{'reduction' if name in REDUCTIONS else name}", None)
         if rewrite and (rewritten := rewrite(name, *operands, *statics)) is not None:
             return rewritten
-        return self._node(name, operands, statics, inference.general(rule, operands, statics))
+        node = self._node(name, operands, statics, inference.general(rule, operands, statics))
+        if name in numerics.NAMES or name == "assignment":  # these may raise
+            node.line = node.line or users_line()
+        return node
 
     def lifted(self, x: Value) -> Value:
         if type(x) is Node:
@@ -162,8 +188,7 @@ class Graph:
 
     def _node(self, name: str, operands: tuple[Value, ...], statics: Any, like: Spec) -> Node:
         """The node for this operation, shared with any earlier one that is the same."""
-        exact = repr(statics) if name == "full" else statics  # 0.0 == -0.0
-        key = (name, exact, like, *[x.position if type(x) is Node else repr(x) for x in operands])
+        key = _key(name, operands, statics, like)
         node = self._known.get(key)
         if node is None:
             node = self._known[key] = self._new(name, operands, statics, like)
@@ -290,7 +315,6 @@ def _number(x: Value) -> complex | None:
     return x if type(x) in NUMBERS else x.statics[0] if x.name == "full" else None
 
 
-def _checksum(array: Value) -> int:
-    return zlib.crc32(
-        np.ascontiguousarray(spec_of(array).device.download(array)).reshape(-1).view(np.uint8).data
-    )
+def _key(name: str, operands: tuple[Value, ...], statics: Any, like: Spec) -> tuple[Any, ...]:
+    exact = repr(statics) if name == "full" else statics  # 0.0 == -0.0
+    return name, exact, like, *[x.position if type(x) is Node else repr(x) for x in operands]

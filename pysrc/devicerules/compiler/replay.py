@@ -9,6 +9,7 @@ from devicerules.compiler.graph import VIEWS, Node
 from devicerules.primitive import Value
 from devicerules.vocabulary import op
 from devicerules_gpu.devices import Device
+from devicerules_gpu.errors import Error
 from devicerules_gpu.indexing import Index
 
 
@@ -33,13 +34,17 @@ def function_of(node: Node, device: Device, in_place: bool = False) -> Callable[
 
     else:
         compute = getattr(device, name) if name in VIEWS else op.rules[name].native(device)
+    line = node.line
     numbers = [(k, x) for k, x in enumerate(node.operands) if type(x) is not Node]
 
     def call(*arrays: Value) -> Value:
         operands = list(arrays)
         for k, number in numbers:
             operands.insert(k, number)
-        return compute(*operands, *statics)
+        try:
+            return compute(*operands, *statics)
+        except Error as error:  # the stack now leads only to the call of the whole plan
+            raise type(error)(*error._parts[:2], line) from None
 
     return call
 

@@ -12,16 +12,11 @@ from typing import Any
 
 import cloudpickle
 
-from devicerules import compiler
 from devicerules.julia import files
+from devicerules.libraries import is_ours
 from devicerules.primitive import Rule
+from devicerules.transformed import Transformed
 from devicerules_gpu.errors import ArgumentTypeError
-
-_COMPILED = compiler.compile(print).__code__
-
-
-def _is_ours(module: object) -> bool:
-    return str(module).partition(".")[0] in ("devicerules", "devicerules_gpu")
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -29,23 +24,26 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(thing)
         if kind is CodeType:  # cloudpickle drops its file's name, which an error must give
             return marshal.loads, (marshal.dumps(thing),)
+        if kind is Transformed and thing.__module__ in {
+            "__main__",
+            *cloudpickle.list_registry_pickle_by_value(),
+        }:
+            return thing.recipe  # a worker could not find it by its name
         usual = super().reducer_override(thing)
         if kind is FunctionType and usual is NotImplemented:  # it can be imported by its own name
             return usual
         module = thing.__globals__.get("__name__") if kind is FunctionType else kind.__module__
-        if not _is_ours(module):
+        if not is_ours(module):
             return usual
         if id(thing) in self._names:  # a worker has its own, and the engine knows some by identity
             return pkgutil.resolve_name, (self._names[id(thing)],)
-        if kind is FunctionType and thing.__code__ is _COMPILED:
-            return compiler.compile, (thing.__wrapped__,)
         if kind is Rule and thing in files.origins:  # its formulas are Python, so a worker needs no Julia
             return Rule, tuple([getattr(thing, name) for name in inspect.signature(Rule).parameters])
         return usual
 
     @cached_property
     def _names(self) -> dict[int, str]:
-        modules = [(name, module) for name, module in sys.modules.copy().items() if _is_ours(name)]
+        modules = [(name, module) for name, module in sys.modules.copy().items() if is_ours(name)]
         return {id(x): f"{name}:{key}" for name, module in modules for key, x in vars(module).items()}
 
 

@@ -1,0 +1,110 @@
+"""A write to a plain array, made after a derivative has used it, never changes that derivative."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import devicerules as dr
+import devicerules.numpy as xp
+from support import assert_close
+
+X = np.array([0.5, -1.0, 2.0])
+LARGE = 30_000
+
+
+def squares_then(write):
+    def loss(x):
+        total = xp.sum(x * x)
+        write()
+        return total
+
+    return loss
+
+
+@pytest.mark.parametrize(
+    "view", [lambda a: a, lambda a: a[::-1], lambda a: a.reshape(2, -1).T, lambda a: a[2:]]
+)
+@pytest.mark.parametrize("through", ["argument", "base", "sibling"])
+@pytest.mark.parametrize("size", [6, LARGE])
+def test_an_argument_that_is_overwritten_by_another_name(view, through, size):
+    base = np.ones(size)
+    names = {"base": base, "argument": view(base), "sibling": base[:]}
+    gradient = dr.grad(squares_then(lambda: names[through].fill(3)))
+    if size == LARGE:
+        with pytest.raises((ValueError, dr.Error), match=r"read-only|overwritten"):
+            gradient(names["argument"])
+    else:
+        assert (gradient(names["argument"]) == 2).all()
+    assert all(each.flags.writeable for each in names.values())
+
+
+def test_threads_share_a_large_argument():
+    x = np.ones(LARGE)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(dr.grad(lambda x: xp.sum(x * x)), [x, x[:], x[::-1]] * 20))
+    assert all((gradient == 2).all() for gradient in found) and x.flags.writeable
+
+
+def test_a_large_tangent_is_held_too():
+    tangent = np.ones(LARGE)
+    with pytest.raises(ValueError, match="read-only"):
+        dr.jvp(lambda x: tangent.fill(0) or xp.sum(x), (np.ones(LARGE),), (tangent,))
+
+
+def test_a_write_to_one_of_two_arguments_that_overlap_is_refused():
+    def loss(a, b):
+        a[1] = 0
+        return xp.sum(a) + xp.sum(b)
+
+    x = X.copy()
+    with pytest.raises(dr.Error, match="shares memory"):
+        dr.gradient(loss, x[:2], x[1:])
+    assert_close(dr.gradient(loss, x[:2], x[2:])[0], [1, 0])
+
+
+def test_a_captured_array_that_another_thread_used():
+    w = np.ones(3)
+
+    def loss(x):
+        with ThreadPoolExecutor(1) as pool:
+            product = pool.submit(lambda: x * w).result()
+        w.fill(7)
+        return xp.sum(product)
+
+    assert_close(dr.grad(loss)(X), np.ones(3))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        dr.checkpoint,
+        lambda f: dr.custom_rule(f, lambda g, result, x, by: (g * by,)),
+    ],
+    ids=["checkpoint", "custom_rule"],
+)
+def test_a_buffer_that_is_used_again(wrap):
+    scaled, buffer = wrap(lambda x, by: x * by), np.empty(3)
+
+    def loss(x):
+        return sum(xp.sum(scaled(x, by=np.multiply(X, k, out=buffer))) for k in (1, 2, 4))
+
+    assert_close(dr.grad(loss)(np.zeros(3)), 7 * X)
+
+
+@pytest.mark.filterwarnings("ignore:compile")
+def test_a_checkpoint_runs_again_with_the_same_noise(mode):
+    rng = np.random.default_rng(0)
+    dropout = dr.checkpoint(lambda x: x * (rng.random(50) < 0.5))
+    outer = dr.checkpoint(lambda x: dropout(x) * rng.random(50))
+    step = mode(dr.grad(lambda x: (xp.sum(y := outer(x)), y), has_aux=True))
+    (first, y), (second, _) = step(np.ones(50)), step(np.ones(50))
+    assert_close(first, y)
+    assert 0 < np.count_nonzero(first) < 50 and not np.array_equal(first, second)
+
+
+@pytest.mark.parametrize("change", [lambda kept, y: kept[0].append(y), lambda kept, y: kept[1].update(y=y)])
+def test_a_checkpoint_that_changes_a_container_is_refused(change):
+    block = dr.checkpoint(lambda x, kept: change(kept, x * x) or x)
+    with pytest.raises(dr.Error, match="checkpoint: the function changed a"):
+        dr.grad(lambda x: xp.sum(block(x, ([], {}))))(X)
