@@ -41,6 +41,8 @@ class Entrance:
             value = self.held(plain(leaf))
         elif scope.is_scalar(leaf):
             if not activate or not isinstance(leaf, (float, complex, np.inexact)):
+                if activate and isinstance(leaf, np.generic) and leaf.dtype.isbuiltin == 2:  # as bfloat16
+                    raise ArgumentTypeError(f"A {leaf.dtype} scalar would get no gradient.", "Use float(x).")
                 return leaf
             like = boundary.scalar_spec(leaf, self.device)
             return kind_of(leaf)(activate(boundary.scalar(leaf, like), like))

@@ -67,3 +67,11 @@ def test_every_function_gives_a_scalar_where_numpy_does(shrink):
         if not expected == traced == are_arrays(f(inputs)):
             differing.append(call)
     assert differing == [] and compared > 400
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e5m2"])
+def test_a_scalar_of_an_added_dtype_is_not_taken_for_a_constant(mode, name):
+    scalar = getattr(pytest.importorskip("ml_dtypes"), name)(2)
+    with pytest.raises(dr.Error, match=f"(?s){name}.*float"):
+        mode(dr.grad(lambda p: (p[0] * p[1]).sum()))([scalar, np.ones(2)])
+    assert mode(dr.grad(lambda p: p[0] * p[1]))([np.int8(2), 1.0]) == [None, 2]
