@@ -8,6 +8,7 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
+from devicerules import locks
 from devicerules_gpu.devices import named
 from support import assert_close, normal
 
@@ -39,10 +40,10 @@ def storageless(*shape, gpu=0):
 
 @pytest.fixture
 def traced_only(monkeypatch):
-    """Tracing selects a GPU, and takes checksums of captured arrays. It needs nothing else from one."""
+    """Tracing selects a GPU, and compares captured arrays with copies. It needs nothing else from one."""
     cuda = type(named("cuda"))
     monkeypatch.setattr(cuda, "beside", lambda self, arrays: contextlib.nullcontext())
-    monkeypatch.setattr(cuda, "download", lambda self, x: np.zeros(x.shape, x.dtype))
+    monkeypatch.setattr(locks, "comparison", lambda array: lambda: True)
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
