@@ -1,9 +1,10 @@
 """`checkpoint`: forget a stretch of the tape, and record it again when the backward pass gets there."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable
 from types import CellType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,18 @@ from devicerules.joint import record_jointly
 from devicerules.outside import Outside
 from devicerules.primitive import NUMBERS, Value, detached
 from devicerules.tape import Record, Tape, Variable
-from devicerules.tracer import Tracer, is_array, kind_of, next_time, read
+from devicerules.tracer import (
+    Tracer,
+    View,
+    Window,
+    borrow,
+    is_array,
+    is_immutable,
+    is_written,
+    kind_of,
+    next_time,
+    read,
+)
 from devicerules.transformed import transformed
 from devicerules_gpu.errors import Line, TracerError, users_line
 from devicerules_gpu.indexing import Index
@@ -25,21 +37,41 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, but a gradient keeps only its arguments and results, and runs it again going back.
 
     The second run gets the plain arrays that the first one used, such as random masks. Otherwise `f` must
-    do the same both times, and change neither its arguments nor any traced array from outside. Its results
-    are new arrays, never views.
+    do the same both times, and change neither its arguments nor any traced array from outside.
     """
 
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         if context.tape is None:
             return f(*args, **kwargs)
-        return _Stretch(f, args, kwargs, context.tape).first_run()
+        leaves, structure = objects.flatten((args, kwargs), is_tracer)
+        return _Stretch(f, leaves, structure, context.tape).first_run(leaves)
 
     return transformed(checkpointed, checkpoint, f)
 
 
+class _Alias(NamedTuple):
+    """A result that is, or is a view of, an argument, another result or an array from outside."""
+
+    place: int | None
+    """Of its base among the arguments and the results, if it is there."""
+    result: Tracer
+
+    def among(self, sources: list[Any]) -> Any:
+        if self.place is None:
+            return self.result
+        source, x = sources[self.place], self.result
+        if type(x) is not View:
+            return source
+        view = View(borrow(source), x._index, x._shape)
+        view._permuted, view._writable = x._permuted, x._writable and view._writable
+        return view
+
+
 class _Stretch:
-    def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, tape: Tape) -> None:
-        leaves, self.structure = objects.flatten((args, kwargs), is_tracer)
+    def __init__(
+        self, f: Callable[..., Any], leaves: list[Any], structure: trees.Structure, tape: Tape
+    ) -> None:
+        self.structure = structure
         self.inputs = [
             (x, None) if scope.is_scalar(x) or not is_array(x) else (read(x), kind_of(x)) for x in leaves
         ]
@@ -57,7 +89,7 @@ class _Stretch:
             leaves, structure = scope.call(self._results, (arguments,), {}, self.device, tape)
         finally:
             tape.records, tape.open, tape.quick, context.forgetting, context.outside = before
-        if any(isinstance(x, Tracer) and x._store and x._store.version for x in arguments):
+        if any(isinstance(x, Tracer) and is_written(x) for x in arguments):
             raise TracerError(
                 "checkpoint: the function wrote to an argument.", "Write to a copy, and return it."
             )
@@ -73,7 +105,31 @@ class _Stretch:
                 f"checkpoint: the function changed a {type(changed[0]).__name__} among its arguments.",
                 "Return the value, and assign or append it outside.",
             )
-        return [kind_of(x)(read(x)) if isinstance(x, Tracer) else x for x in leaves], structure
+        return self._separated(leaves, arguments), structure
+
+    def _separated(self, leaves: list[Any], arguments: list[Any]) -> list[Any]:
+        """Each result as a value of its own, or as an alias. The bases that several share go at the end."""
+        places = {id(x): k for k, x in enumerate(arguments)}
+        bases = [x._path()[0] if isinstance(x, Tracer) else None for x in leaves]
+        counts, found, shared = Counter(map(id, bases)), list[Any](), list[Tracer]()
+        for x, base in zip(leaves, bases):
+            if base is None or is_immutable(x):
+                found.append(x)
+            elif id(base) not in places and not self._is_recorded(base):
+                found.append(_Alias(None, x))
+            elif id(base) not in places and counts[id(base)] == 1:
+                found.append(x)
+            else:
+                if id(base) not in places:
+                    places[id(base)] = len(arguments) + len(leaves) + len(shared)
+                    shared.append(base)
+                found.append(_Alias(places[id(base)], x))
+        return [kind_of(x)(read(x)) if isinstance(x, Tracer) else x for x in (*found, *shared)]
+
+    def _is_recorded(self, base: Tracer) -> bool:
+        value = base._shared().value if base._store else base._value
+        is_ours = type(value) is Variable and value.level is self.tape
+        return type(base._store) is Window or (is_ours and value.slot in self.tape.records)
 
     def _made(self, leaves: list[Any], records: dict[int, Record]) -> list[int]:
         """Which of the results this stretch made."""
@@ -84,7 +140,7 @@ class _Stretch:
             if type(x) is Variable and x.level is self.tape and x.slot in records
         ]
 
-    def first_run(self) -> Any:
+    def first_run(self, given: list[Any]) -> Any:
         leaves, structure, records = self._record()
         self.f, self.time, self.tape.checkpoints = _with_present_closure(self.f), next_time(), True
         self.made, self.reads, self.fingerprint = (
@@ -98,7 +154,9 @@ class _Stretch:
         self.tape.records.update({slot: (record[0], escaped, ()) for slot, record in records.items()})
         for k, variable in zip(self.made, record_jointly(self.tape, values, self.reads, self._walk)):
             leaves[k] = kind_of(leaves[k])(variable)
-        return structure.unflatten(leaves)
+        sources = [*given, *leaves]
+        results = [x.among(sources) if type(x) is _Alias else x for x in leaves[: structure.num_leaves]]
+        return structure.unflatten(results)
 
     def _walk(self, backward: Backward, cotangents: dict[int, Value]) -> None:
         if context.graph is not None:

@@ -1,13 +1,14 @@
 """`custom_rule`: a Python function with derivatives of its own."""
 
 import functools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from devicerules import boundary, foreign, objects, scope, trees
+from devicerules import boundary, foreign, objects, scope, sharing, trees
 from devicerules.backward import Backward
 from devicerules.context import context
 from devicerules.forward import Dual, Forward
@@ -16,7 +17,7 @@ from devicerules.masks import settled
 from devicerules.primitive import Traced, Value, carries_gradient, spec_of
 from devicerules.reverse import vjp
 from devicerules.tape import Tape
-from devicerules.tracer import Number, Tracer, is_array, kind_of, read, unwritable, wrap
+from devicerules.tracer import Number, Tracer, is_array, is_written, kind_of, read, unwritable, wrap
 from devicerules.transformed import transformed
 from devicerules.vocabulary import op
 from devicerules_gpu.devices import CPU, Device, device_of_type
@@ -31,7 +32,8 @@ def custom_rule(f: Function, pullback: Function, pushforward: Function | None = 
     `pullback(cotangent, result, *args)` returns a tuple with one gradient for each argument.
     `pushforward(tangents, result, *args)` returns the result's tangent; without it, forward mode
     differentiates the pullback. Arguments and results may be trees, and None stands for zero.
-    Keyword arguments go to all three, and are not differentiated.
+    Keyword arguments go to all three, and are not differentiated. `f` must not change its arguments, and
+    its results are never views of them.
     All three get the device's own arrays where they can, and tracers under `compile` or at higher orders.
     A traced Python float arrives as a float on the CPU, and as a 0-d array on another device.
     """
@@ -39,18 +41,25 @@ def custom_rule(f: Function, pullback: Function, pushforward: Function | None = 
     body = foreign.keeping_rule(f, lambda g: custom_rule(g, pullback, pushforward))
 
     def customised(*args: Any, **options: Any) -> Any:
-        if context.device is None and not any(isinstance(x, Tracer) for x in trees.flatten(args)[0]):
-            return body(*args, **options)
+        leaves = trees.flatten(args)[0]
+        if context.device is None and not any(isinstance(x, Tracer) for x in leaves):
+            return _set_apart(body(*args, **options), leaves)
         name = getattr(f, "__name__", "the function")
         forward = pushforward and functools.partial(pushforward, **options)
         backward = functools.partial(pullback, **options)
         rules = functools.partial(body, **options), backward, forward
-        call = _Call(name, *rules, scope.device_of(trees.flatten(args)[0]))
+        call = _Call(name, *rules, scope.device_of(leaves))
         result = call.apply(_Values.of(args))
         backward.keywords.update({key: _as_it_is_now(x) for key, x in options.items()})  # it runs much later
         return result.tree(lambda value, weak: Number(value) if weak else wrap(value))
 
     return transformed(customised, custom_rule, f, pullback, pushforward)
+
+
+def _set_apart(result: Any, arguments: list[Any]) -> Any:
+    leaves, structure = trees.flatten(result)
+    apart = sharing.set_apart(leaves, arguments)
+    return result if all(map(operator.is_, apart, leaves)) else structure.unflatten(apart)
 
 
 def _as_it_is_now(option: Any) -> Any:
@@ -126,9 +135,7 @@ class _Call:
         """Peel off the deepest derivative, apply the rest, and put it back on."""
         levels = [x.level for x in arguments.arrays.values() if carries_gradient(x)]
         if not levels:
-            result = self._run(
-                lambda: _Values.of(trees.map_leaves(self._as_array, self.f(*arguments.tree())))
-            )
+            result = self._run(lambda: self._value(arguments))
             self._refuse_captured(result.arrays, 0)
             return result
         level = max(levels, key=lambda level: level.depth)
@@ -142,6 +149,18 @@ class _Call:
             )
         differentiate = self._forward if isinstance(level, Forward) else self._reverse
         return result.replaced(differentiate(level, active, arguments, result))
+
+    def _value(self, arguments: _Values) -> _Values:
+        args = arguments.tree()
+        leaves, structure = objects.flatten(args, boundary.is_tracer)
+        result = self.f(*args)
+        after, new_structure = objects.flatten(args, boundary.is_tracer)
+        is_same = new_structure == structure and all(map(operator.is_, after, leaves))
+        if not is_same or any(isinstance(x, Tracer) and is_written(x) for x in leaves):
+            raise TracerError(
+                f"custom_rule: {self.name} changed one of its arguments.", "Change a copy, and return it."
+            )
+        return _Values.of(trees.map_leaves(self._as_array, result))
 
     def _as_array(self, leaf: Any) -> Any:
         """A leaf of the result. A Python number or a foreign array, left as it is, gets no gradient."""

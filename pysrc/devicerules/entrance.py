@@ -9,7 +9,7 @@ from devicerules import boundary, locks, objects, orders, rebuilt, scope, sharin
 from devicerules.boundary import Result
 from devicerules.context import context
 from devicerules.primitive import Differentiated, Value, carries_gradient, spec_of
-from devicerules.tracer import Tracer, is_array, kind_of, like_of, plain, read
+from devicerules.tracer import Tracer, is_array, is_written, kind_of, like_of, plain, read
 from devicerules_gpu.devices import Device
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError
 from devicerules_gpu.spec import Spec
@@ -81,14 +81,14 @@ class Entrance:
         may_repeat = len(self._given) > 1 and len(set(map(id, self._given))) < len(self._given)
         copies = list(rebuilt.copies(given, entered)) if has_objects or may_repeat else None
         results = scope.call(_results_of, (f, *entered), {}, self.device, tape)
-        if any(map(_is_written, self._tracers)):
+        if any(map(is_written, self._tracers)):
             self._refuse_shared()
         if copies:
             _pass_changes_on(copies, level)
         return results
 
     def _refuse_shared(self) -> None:
-        written = [k for k, x in enumerate(self._tracers) if _is_written(x)]
+        written = [k for k, x in enumerate(self._tracers) if is_written(x)]
         if sharing.is_any_shared(written, self._given):
             raise ArgumentError(
                 "The function writes to an argument that shares memory with another. "
@@ -101,10 +101,6 @@ class Entrance:
             raise TracerError(
                 "A large argument was overwritten while its derivative was being taken.", "Pass a copy of it."
             )
-
-
-def _is_written(x: Tracer) -> bool:
-    return x._store is not None and x._store.version > 0
 
 
 def _results_of(f: Callable[..., Any], args: Any, kwargs: Any) -> tuple[list[Any], trees.Structure]:
@@ -143,6 +139,6 @@ def _pass_changes_on(copies: list[rebuilt.Copy], level: Any) -> None:
             each.is_in_object
             and isinstance(each.copy, Tracer)
             and is_array(each.original)
-            and _is_written(each.copy)
+            and is_written(each.copy)
         ):
             each.original[...] = left(each.copy)

@@ -222,11 +222,16 @@ def vjp(f: Callable[..., Any], *args: Any) -> tuple[Any, Callable[[Any], tuple[A
 
 
 def stop_gradient(tree: Any) -> Any:
-    """The same values, with no gradient flowing through them at any order."""
+    """The same values in new arrays, with no gradient flowing through them at any order."""
 
     def stopped(leaf: Any) -> Any:
-        if not isinstance(leaf, Tracer):
-            return detached(leaf)
-        return kind_of(leaf)(detached(read(leaf)))
+        if isinstance(leaf, Tracer):
+            return kind_of(leaf)(detached(read(leaf)))
+        if scope.is_scalar(leaf) or not is_array(leaf):
+            return leaf
+        # As a tracer's result does not see later writes, neither may this. `f` alone must agree with it.
+        return (
+            leaf.copy("K") if isinstance(leaf, np.ndarray) else spec_of(leaf).device.writable(detached(leaf))
+        )
 
     return objects.map_leaves(stopped, tree, is_array)

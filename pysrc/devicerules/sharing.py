@@ -25,6 +25,16 @@ def is_any_shared(chosen: Iterable[int], values: Sequence[Any]) -> bool:
     return any(len(group) > 1 and _overlap(chosen, group, values) for group in by_owner.values())
 
 
+def set_apart(results: Sequence[Any], others: Sequence[Any]) -> list[Any]:
+    """The results, with a copy in place of each that shares memory with another of either."""
+    values = [*results, *others]
+    arrays = [k for k, x in enumerate(results) if device_of_type(type(x)) and not isinstance(x, np.generic)]
+    for k in arrays if is_any_shared(arrays, values) else ():
+        if is_any_shared([k], values):
+            values[k] = device_of_type(type(values[k])).writable(values[k])  # type: ignore[union-attr]
+    return values[: len(results)]
+
+
 def _owner(x: Any) -> int | None:
     base = getattr(x, "base", None)
     if base is None:

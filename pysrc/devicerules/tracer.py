@@ -220,6 +220,10 @@ def is_immutable(x: Tracer) -> bool:
     return type(x) is Number or (x._store is None and not x._value.shape)
 
 
+def is_written(x: Tracer) -> bool:
+    return x._store is not None and x._store.version > 0
+
+
 def kind_of(x: Any) -> Callable[[Value], Tracer]:
     """What makes a tracer that is a Python number, a NumPy scalar or an array, as `x` is."""
     if type(x) is np.ndarray:

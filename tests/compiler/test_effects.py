@@ -102,6 +102,20 @@ def test_noise_from_mlx():
         assert draws(dr.compile(f)) == draws(f)
 
 
+def test_what_pytorch_holds():
+    torch = pytest.importorskip("torch")
+    rates, graph = torch.ones(3), torch.Graph()
+    f = dr.compile(lambda x: x * float(rates.sum()) + len(list(graph.inputs())))
+    with pytest.warns(UserWarning, match="`graph`, whose state lies in compiled code"):
+        for k in range(2):
+            assert_close(f(X), 3 * X + k)
+            graph.addInput()
+    f = dr.compile(lambda x: x * float(rates.sum()))
+    for k in range(1, 3):
+        rates.numpy().fill(k)
+        assert_close(f(X), 3 * k * X)
+
+
 def test_a_file_is_read_at_each_call(tmp_path):
     path = tmp_path / "rate"
     f = dr.compile(lambda x: x * float(path.read_text()))

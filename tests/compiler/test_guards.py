@@ -5,6 +5,7 @@ Each program makes a function and a change. It runs once alone and once compiled
 
 import collections
 import contextvars
+import ctypes
 import dataclasses
 import enum
 import functools
@@ -17,6 +18,7 @@ import weakref
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import devicerules as dr
 import devicerules.numpy as xp
@@ -345,6 +347,30 @@ def membership():
 def new_key():
     terms = {"a": 1.0}
     return lambda x: x * sum(terms.values()), lambda step: terms.update({step: 1.0})
+
+
+@retraced
+def order_of_a_dict():
+    rates = collections.OrderedDict(a=1.0, b=2.0)
+    return lambda x: x * next(iter(rates.values())), lambda step: rates.move_to_end(next(iter(rates)))
+
+
+@retraced
+def class_of_an_object():
+    layer, doubling = Layer(), type("Doubling", (Layer,), {"gain": 2.0})
+    return layer, lambda step: setattr(layer, "__class__", doubling)
+
+
+@retraced
+def shared_memory():
+    rate = ctypes.c_double(1)
+    return lambda x: x * rate.value, lambda step: setattr(rate, "value", step)
+
+
+@retraced
+def sparse_matrix():
+    matrix = scipy.sparse.csr_array(np.eye(3))
+    return lambda x: x * (matrix @ X), lambda step: np.add(matrix.data, step, out=matrix.data)
 
 
 @retraced

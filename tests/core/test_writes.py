@@ -7,7 +7,7 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-from support import assert_close
+from support import assert_close, finite_differences
 
 X = np.array([0.5, -1.0, 2.0])
 LARGE = 30_000
@@ -108,3 +108,59 @@ def test_a_checkpoint_that_changes_a_container_is_refused(change):
     block = dr.checkpoint(lambda x, kept: change(kept, x * x) or x)
     with pytest.raises(dr.Error, match="checkpoint: the function changed a"):
         dr.grad(lambda x: xp.sum(block(x, ([], {}))))(X)
+
+
+def write_to_the_argument(block):
+    def loss(x):
+        x = x * 1
+        results = block(x)
+        x[0] = 5 * x[1]
+        return sum(xp.sum(y * y) for y in results)
+
+    return loss
+
+
+def write_to_a_result(block):
+    def loss(x):
+        x = x * 1
+        first, second = block(x)
+        first *= 3
+        return xp.sum(x * x) + xp.sum(first) + xp.sum(second * second)
+
+    return loss
+
+
+SHARING = {
+    "the argument": lambda x: (x, 2 * x),
+    "views of the argument": lambda x: (x[:2], x[::-1]),
+    "one result twice": lambda x: (y := xp.sin(x), y),
+    "views of one result": lambda x: ((y := xp.sin(x))[:2], y[1:]),
+}
+
+
+@pytest.mark.parametrize("block", SHARING.values(), ids=SHARING)
+@pytest.mark.parametrize("program", [write_to_the_argument, write_to_a_result])
+def test_a_checkpoints_results_share_what_they_do_without_it(block, program, mode):
+    value, gradient = mode(dr.value_and_grad(program(dr.checkpoint(block))))(X)
+    assert_close(value, program(block)(X))
+    assert_close(gradient, finite_differences(program(block), X), atol=1e-6)
+
+
+@pytest.mark.parametrize("block", SHARING.values(), ids=SHARING)
+@pytest.mark.parametrize("program", [write_to_the_argument, write_to_a_result])
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda f: dr.custom_rule(f, lambda *_: (None,)), lambda f: lambda x: dr.stop_gradient(f(x))],
+    ids=["custom_rule", "stop_gradient"],
+)
+def test_results_with_another_derivative_share_nothing(block, program, wrap, mode):
+    expected = program(lambda x: [y.copy() for y in block(x)])(X)
+    assert_close(program(wrap(block))(X), expected)
+    assert_close(mode(dr.value_and_grad(program(wrap(block))))(X)[0], expected)
+
+
+@pytest.mark.parametrize("change", [lambda x, log: x.fill(0), lambda x, log: log.append(1)])
+def test_a_custom_rules_function_may_not_change_its_arguments(change, mode):
+    f = dr.custom_rule(lambda x, log: change(x, log) or x + 1, lambda g, *_: (g, []))
+    with pytest.raises((ValueError, dr.Error), match=r"read-only|changed one of its arguments"):
+        mode(dr.grad(lambda x: xp.sum(f(x * 1, []))))(X)

@@ -26,6 +26,7 @@ from devicerules.tracer import (
     Tracer,
     is_array,
     is_immutable,
+    is_written,
     like_of,
     plain,
     read_undifferentiated,
@@ -122,9 +123,7 @@ class Trace:
         # What was there before the call stays the very same object, unless it is a tuple.
         old = {k for k, thing in self._watch.state.things.items() if not isinstance(thing.value, tuple)}
         results, self.structure = objects.flatten((result, stored) if stored else result, is_array, old)
-        self.written = [
-            k for k, x in enumerate(arguments) if isinstance(x, Tracer) and x._store and x._store.version
-        ]
+        self.written = [k for k, x in enumerate(arguments) if isinstance(x, Tracer) and is_written(x)]
         self._outputs += [self._node(arguments[k]) for k in self.written]
         given = {id(x): k for k, x in enumerate(arguments) if not isinstance(x, Tracer)}
         given |= {id(arguments[k]): k for k in self.written}

@@ -70,8 +70,10 @@ class _Writer:
             if uses.matters(thing, slot.name) and (thing.is_open or not only_assigned):
                 self._check_slot(slot)
         if thing.attributes is not None and _may_gain_attributes(thing, uses.state.probes):
-            count = len(slots.attributes_of(value))
-            self.lines.append((f"len({self.constant(value)}.__dict__) == {count}", f"an attribute of {path}"))
+            x, kind, count = self.constant(value), self.constant(type(value)), len(slots.attributes_of(value))
+            self.lines.append(
+                (f"len({x}.__dict__) == {count} and type({x}) is {kind}", f"an attribute of {path}")
+            )
         if thing in uses.live:
             if id(value) not in self.followed:
                 self.lines.append((self._alike(self.constant(value), value), path))

@@ -1,6 +1,8 @@
 """State that lies in no slot, such as an array's elements or a random generator's position."""
 
 import array
+import ctypes
+import gc
 import io
 import mmap
 import pickle
@@ -19,6 +21,13 @@ from devicerules.tracer import Tracer
 from devicerules_gpu.devices import device_of_type
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence)
+_BUFFERS = (
+    bytearray,
+    memoryview,
+    array.array,
+    mmap.mmap,
+    ctypes.Array.__mro__[1],
+)  # the last for all of ctypes
 _MOST_BYTES = 1 << 30  # of an array that is kept for comparing
 
 
@@ -53,10 +62,12 @@ def of(x: Any) -> Contents | None:
         return Contents(lambda: x.get(None) is value, parts=[value])
     if isinstance(x, Tracer):  # one that an earlier gradient left behind
         return _read_by(lambda: x._store.version if x._store else 0)
-    if isinstance(x, (bytearray, memoryview, array.array, mmap.mmap)):
+    if isinstance(x, _BUFFERS):
         return _read_by(partial(bytes, x))
     if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
-        return _read_by(lambda: (x._version, x.data_ptr()))
+        return _read_by(lambda: pickle.dumps(x.numpy(force=True)))
+    if _is_opaque(x):
+        return Contents(lambda: False, "uses {}, whose state lies in compiled code")
     return None
 
 
@@ -71,6 +82,16 @@ def of_global_generators() -> dict[str, Contents]:
     if hasattr(torch := sys.modules.get("torch"), "get_rng_state"):
         readers["torch's generator"] = lambda: torch.get_rng_state().numpy().tobytes()  # type: ignore[union-attr]
     return {name: _drawn(read) for name, read in readers.items()}
+
+
+def _is_opaque(x: Any) -> bool:
+    """Whether it is an object of some extension module's, which is neither a value nor a function."""
+    kind: Any = type(x)
+    maker = getattr(kind.__new__, "__self__", object)
+    if is_standard(maker.__module__) or is_standard(kind.__module__) or gc.is_tracked(x):
+        return False  # the collector can list what a tracked one holds
+    is_function = callable(x) or "function_record" in kind.__name__  # pybind11's
+    return kind.__eq__ is object.__eq__ and not is_function
 
 
 def _is_input(file: io.IOBase) -> bool:

@@ -63,6 +63,9 @@ def _changes(thing: Thing, is_log: bool) -> Iterator[Change]:
             found.append(Slot(kind, value, name, f"{thing.path}.{name}", ("attribute", name), MISSING))
     if thing.items is not None and isinstance(value, dict):
         found += _item_slots(thing, thing.items)
+        keys = thing.items[: len(thing.items) // 2]
+        if not same_items([*value], keys) and set(value) == set(keys):  # the order alone
+            yield Change(value, thing.path, None, lambda _: None, lambda: None)
     elif thing.items is not None and not same_items(value, thing.items):
         items, refill = slots.items_of(value), partial(_refill, value)
         if is_log and same_items(items[: len(thing.items)], thing.items):

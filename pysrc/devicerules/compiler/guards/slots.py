@@ -1,6 +1,7 @@
 """A place that holds one object: a variable, an attribute or an item."""
 
 import operator
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -29,7 +30,10 @@ def attributes_of(holder: Any) -> Mapping[str, Any]:
 
 
 def items_of(container: Any) -> list[Any]:
-    return [*dict.keys(container), *dict.values(container)] if isinstance(container, dict) else [*container]
+    if not isinstance(container, dict):
+        return [*container]
+    base: Any = OrderedDict if isinstance(container, OrderedDict) else dict  # which keeps an order of its own
+    return [*base.keys(container), *base.values(container)]
 
 
 def _member(holder: Any, name: str) -> Any:
