@@ -43,6 +43,14 @@ class _Identity:
         return type(other) is _Identity and other.value is self.value
 
 
+def _is_hashable(x: Any) -> bool:
+    try:
+        hash(x)
+    except TypeError:
+        return False
+    return True
+
+
 def key_of(x: Any) -> Hashable:
     """What stands for a constant in a plan's key. What may change inside it is left to the plan's guard."""
     kind: Any = type(x)
@@ -60,6 +68,6 @@ def key_of(x: Any) -> Hashable:
         return x.dtype, x.shape, x.tobytes()
     if kind in (MethodType, BuiltinMethodType):  # each look-up makes a new one
         return x, _Identity(x.__self__)
-    if kind.__eq__ is object.__eq__ or kind.__hash__ is None or device_of_type(kind):
+    if kind.__eq__ is object.__eq__ or device_of_type(kind) or not _is_hashable(x):
         return _Identity(x)
     return kind, x, *map(key_of, getattr(x, "__dict__", {}).items())

@@ -6,6 +6,7 @@ import gc
 import io
 import mmap
 import pickle
+import queue
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -55,7 +56,7 @@ def of(x: Any) -> Contents | None:
         return _drawn(lambda: x.get_state().numpy().tobytes())
     if isinstance(x, io.IOBase):  # one that is only written to has no bearing on a result
         return Contents(lambda: False, "reads from {}") if _is_input(x) else None
-    if isinstance(x, Iterator) and is_standard(kind.__module__):
+    if isinstance(x, (Iterator, queue.SimpleQueue)) and is_standard(kind.__module__):
         return Contents(lambda: False, "takes items from {}")
     if isinstance(x, ContextVar):
         value = x.get(None)
