@@ -1,6 +1,7 @@
 """State that lies in no slot, such as an array's elements or a random generator's position."""
 
 import array
+import atexit
 import ctypes
 import gc
 import io
@@ -9,9 +10,11 @@ import pickle
 import queue
 import random
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,6 +81,8 @@ def of_global_generators() -> dict[str, Contents]:
         "the module random": random.getstate,
     }
     if mx := sys.modules.get("mlx.core"):
+        if threading.current_thread() is not threading.main_thread():
+            _pause_at_exit()
         key = mx.random.state[0]
         readers["mx.random"] = lambda: mx.random.state[0] is key
     if hasattr(torch := sys.modules.get("torch"), "get_rng_state"):
@@ -93,6 +98,12 @@ def _is_opaque(x: Any) -> bool:
         return False  # the collector can list what a tracked one holds
     is_function = callable(x) or "function_record" in kind.__name__  # pybind11's
     return kind.__eq__ is object.__eq__ and not is_function
+
+
+@cache
+def _pause_at_exit() -> None:
+    """MLX frees a thread's generator just after `join` returns, and aborts if Python is ending by then."""
+    atexit.register(time.sleep, 0.1)
 
 
 def _is_input(file: io.IOBase) -> bool:
