@@ -1,5 +1,6 @@
 import os
 import tempfile
+from types import FunctionType
 
 import numpy as np
 import pytest
@@ -45,9 +46,10 @@ def _take_float64_from_mlx():
                 raise ValueError("float64 is not supported on the GPU")
             return result
 
-        return checked
+        # With the device's globals, `compile` does not take it for a user's function that reads arrays.
+        return FunctionType(checked.__code__, method.__globals__, closure=checked.__closure__)
 
-    mlx.nearest = lambda self, dtype: metal.nearest(dtype)
+    mlx.nearest = type(metal).nearest
     for name in ("numpy_dtype", "upload", "cast", "empty", "positions"):
         setattr(mlx, name, refusing(getattr(mlx, name)))
 
