@@ -21,7 +21,8 @@ end
     half = ifelse(offsets(Ω) == 0, 0.5, cast(offsets(Ω) < 0, eltype(a)))
     left = solve_upper(Ω', half * matmul(Ω', Δ))
     pullback = folded(solve_upper(Ω', left')')
-    pushforward = matmul(Ω, half * solve_lower(Ω, solve_lower(Ω, hermitian(Δ))'))
+    unit = Ω / entrysum(abs(Ω))  # the scale cancels, and would take the next derivative out of range
+    pushforward = matmul(unit, half * solve_lower(unit, solve_lower(Ω, hermitian(Δ))'))
 end
 @samples cholesky([2.0 9.0 9.0; 0.3 1.5 9.0; -0.5 0.4 1.8]), cholesky([2.0 9.0im; 0.3-0.6im 1.5])
 
@@ -32,9 +33,11 @@ end
     inner = matmul(r, lowerblock(Δ)') - matmul(upperblock(Δ)', q)
     outer = upperblock(Δ) + matmul(q, hermitian(inner))
     pullback = copy(solve_upper(r, outer')')
-    scaled = solve_lower(r', Δ')
+    size = entrysum(abs(r))
+    unit = r / size  # as for `cholesky`
+    scaled = solve_lower(unit', Δ')
     growth = folded(matmul(scaled, q))'
-    pushforward = stacked(scaled' - matmul(q, growth), matmul(growth, r))
+    pushforward = stacked((scaled' - matmul(q, growth)) / size, matmul(growth, unit))
 end
 @samples qr(reals(3, 2)), qr(complexes(2, 3, 2))
 

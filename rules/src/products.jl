@@ -37,10 +37,13 @@ other_factors(v, start, total, product) = quote
     others = ifelse(lost & ((zerocount > 0) | ($start == 0)) & !isfinite(rebuilt), 0, nonzeros * zeroproduct)
 end
 
+"The tangent times other factors. One that does not move adds nothing, even if they have overflowed."
+moved(factors) = :(Δ * ifelse((Δ == 0) & !isfinite($factors), 0, $factors))
+
 @eval @general function prod(x; axes)
     $(other_factors(:x, 1, a -> :(sum($a, axes)), (_, a) -> :(prod($a, axes))))
     pullback = Δ * conj(others)
-    pushforward = sum(Δ * others, axes)
+    pushforward = sum($(moved(:others)), axes)
 end
 @samples prod(reals(2, 3); axes = nothing), prod(complexes(2, 3); axes = (2,))
 @samples prod([0.0 2.0 3.0; 0.0 1.5 0.0; 0.0 0.0 0.0]; axes = (2,))
@@ -50,7 +53,7 @@ end
         a -> :(addindex(full(0, x), cast($a, eltype(x)), index)[index]),
         (first, a) -> :(mulindex($first, $a, index)[index])))
     pullback = (mulindex(Δ, conj(v), index), Δ[index] * conj(others))
-    pushforward = (mulindex(Δ, v, index), addindex(full(0, x), Δ * others, index))
+    pushforward = (mulindex(Δ, v, index), addindex(full(0, x), $(moved(:others)), index))
 end
 @samples mulindex(reals(3, 2), reals(4, 2); index = ([3, 1, 3, 3], :))
 @samples mulindex(complexes(3), complexes(4); index = ([3, 1, 3, 3],))
@@ -71,6 +74,7 @@ end
     direct = ifelse((before == 0) & isinf(after), 0, conj(before) * after)
     divided = reverse(cumsum(reverse(Δ * conj(Ω), axis), axis), axis) / conj(x)
     pullback = ifelse((x == 0) | $(inrange(:after)) | !isfinite(divided), direct, divided)
-    pushforward = Δ * before + x * recurrence(x, Δ * before, axis)
+    change = $(moved(:before))
+    pushforward = change + x * recurrence(x, change, axis)
 end
 @samples cumprod(reals(2, 4); axis = 2), cumprod(complexes(4); axis = 1), cumprod([2.0, 0.0, 1.5, 0.0]; axis = 1)

@@ -30,9 +30,10 @@ end
     size = sum(real(conj(Ω) * x), axes)
     radius = ifelse(size == 0, Inf, size)
     major = abs(Ω) > 0.9
-    along = sum(ifelse(major, Δ / ifelse(major, Ω, 1), 0), axes)
-    relative = ifelse(iscomplex(x), Δ, ifelse(major, 0, Δ - Ω * along))
-    turn = (relative - Ω * sum(real(conj(Ω) * relative), axes)) / radius
+    ratio = ifelse(major, Δ / ifelse(major, Ω, 1), 0)
+    minor = ifelse(major, 0, Δ - Ω * sum(real(ratio), axes))
+    relative = ifelse(iscomplex(x), minor + imag(ratio) * Ω * im, minor)
+    turn = (relative - Ω * sum(real(conj(Ω) * minor), axes)) / radius
     pullback = turn
     pushforward = turn
 end

@@ -68,7 +68,7 @@ end
 end
 @samples hurwitz(2.0, positives(2, 3)), hurwitz([3.0, 4.0], positives(2))
 
-# The next two reflect a negative x, and move up by ten to where Stirling's series is exact to rounding.
+# The next two reflect a negative x. This one moves up by ten, to where Stirling's series is exact to rounding.
 @elementwise function digamma(x)
     z = ifelse(x < 0, 1 - x, x)
     w = z + 10
@@ -85,17 +85,27 @@ end
 end
 @samples digamma(positives(2, 3)), digamma([-0.4, -2.7, 30.0])
 
+# Below ten this one moves to 2 + u, so that its zeros at 1 and 2 are no differences of large numbers.
+# The polynomial interpolates gammaln(2 + u) / u at Chebyshev's nodes.
 @elementwise function gammaln(x)
     z = ifelse(x < 0, 1 - x, x)
     low = min(z, 10)
-    first = low * (low + 1) * (low + 2) * (low + 3) * (low + 4)
-    second = (low + 5) * (low + 6) * (low + 7) * (low + 8) * (low + 9)
-    w = ifelse(z < 10, z + 10, z)
-    r = 1 / w^2
+    n = round(low)
+    u = low - n
+    p1 = ((2.7475390051909663e-7u - 5.811277768921246e-7) * u + 9.242852225162277e-7) * u - 1.9743106888421067e-6
+    p2 = ((p1 * u + 4.3828545383846665e-6) * u - 9.45628851510172e-6) * u + 2.050601970174762e-5
+    p3 = ((p2 * u - 4.4923727564247656e-5) * u + 9.945761692157133e-5) * u - 0.00022315497746292723
+    p4 = ((p3 * u + 0.0005096695196526673) * u - 0.0011927539009983087) * u + 0.002890510330865901
+    p5 = ((p4 * u - 0.007385551028935545) * u + 0.02058080842778338) * u - 0.06735230105319563
+    p6 = (p5 * u + 0.3224670334241132) * u + 0.42278433509846713
+    first = ifelse(n > 2, u + 2, 1) * ifelse(n > 3, u + 3, 1) * ifelse(n > 4, u + 4, 1) * ifelse(n > 5, u + 5, 1)
+    second = ifelse(n > 6, u + 6, 1) * ifelse(n > 7, u + 7, 1) * ifelse(n > 8, u + 8, 1) * ifelse(n > 9, u + 9, 1)
+    moved = ifelse(n < 2, -log(ifelse(n < 1, low * (low + 1), low)), log(first * second))
+    r = 1 / z^2
     rest = 1 / 1680 - r * (1 / 1188 - r * (691 / 360360 - r / 156))
-    series = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * rest))) / w
-    stirling = (w - 0.5) * (log(w) - 1) + (log(2π) - 1) / 2 + series
-    positive = ifelse((z == 1) | (z == 2), 0, stirling - ifelse(z < 10, log(first * second), 0))
+    series = (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * rest))) / z
+    stirling = (z - 0.5) * (log(z) - 1) + (log(2π) - 1) / 2 + series
+    positive = ifelse(z < 10, u * p6 + moved, stirling)
     reflected = log(π) - log(abs(sin(π * (x - round(x))))) - positive
     Ω = ifelse(isinf(x), Inf, ifelse(x < 0, reflected, positive))
     digamma(x)

@@ -42,15 +42,19 @@ end
 
 # The derivative of the adjugate in the direction e. It too exists for a singular matrix, but its own
 # derivative, which is symmetric in e and f, needs the inverse.
+# That is worked out for `unit`, whose determinant has size 1, so that no term overflows before the sum does.
 function adjugate_bend(f)
     return :(
-        adjugate_slope(a, $f) * entrysum(conj(inverse') * e) - matmul(adjugate_slope(a, $f), step) +
-        matmul(adjugate(a), matmul(step, matmul($f, inverse))) -
-        adjugate(a) * entrysum(conj(step') * matmul($f, inverse))
+        (adjugate_slope(unit, $f) * entrysum(conj(inverse') * e) - matmul(adjugate_slope(unit, $f), step) +
+         matmul(adjugate(unit), matmul(step, matmul($f, inverse))) -
+         adjugate(unit) * entrysum(conj(step') * matmul($f, inverse))) * exp((n - 3) * logscale)
     )
 end
 @eval @general function adjugate_slope(a, e)
-    inverse = inv(a)
+    n = real(entrysum(cast(offsets(a) == 0, eltype(a))))
+    logscale = real(lowerblock(slogdet(a))) / n
+    unit = a / exp(logscale)
+    inverse = inv(unit)
     step = matmul(e, inverse)
     pullback = (copy($(adjugate_bend(:(Δ')))'), copy(adjugate_slope(a, Δ')'))
     pushforward = ($(adjugate_bend(:Δ)), adjugate_slope(a, Δ))

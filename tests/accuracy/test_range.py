@@ -86,6 +86,12 @@ def test_cumprod_forms_no_product_of_an_inner_stretch(factors, device, mode):
     assert_digits(found, np.cumprod(np.float64(factors)))
 
 
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_a_tangent_ignores_the_overflow_of_a_factor_at_rest(name, device, mode):
+    x, v = np.float32([1e30, 1e30, 2]), np.float32([1, 0, 0])
+    assert_digits(mode(lambda x, v: dr.jvp(PRODUCTS[name], (x,), (v,))[1])(*moved((x, v), device)), 2e30)
+
+
 def test_third_derivative_at_three_zero_factors(device, mode):
     def mixed(x):
         return dr.grad(lambda x: dr.grad(lambda x: dr.grad(xp.prod)(x)[0])(x)[1])(x)

@@ -69,6 +69,11 @@ def test_logsumexp_keeps_the_small_terms(device, mode):
     assert_digits(mode(dr.special.logsumexp)(moved(LOGITS - 22, device)), SMALL.sum())
 
 
+def test_logaddexp2_of_large_numbers_keeps_their_gap(device, mode):
+    gradient = mode(dr.grad(lambda x: xp.logaddexp2(x[0], x[1])))
+    assert_digits(gradient(moved(np.float32([1e7, 1e7 + 2]), device)), [0.2, 0.8])
+
+
 def test_an_infinite_term_takes_the_gradient_of_logsumexp(device, mode):
     x = np.float32([[np.inf, 1, 0], [0, -np.inf, 0]])
     gradient = mode(dr.grad(lambda x: xp.sum(dr.special.logsumexp(x, 1))))(moved(x, device))

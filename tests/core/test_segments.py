@@ -155,3 +155,8 @@ def test_an_impossible_matching(mode):
     cost[1, 0] = np.inf
     with pytest.raises(ValueError, match=r"matrix \(1,\).*infeasible"):
         mode(dr.linear_sum_assignment)(cost)
+
+
+def test_a_size_of_none_is_refused_with_the_fix():
+    with pytest.raises(dr.Error, match=r"(?s)size must be an integer, not None.*index.max\(\)"):
+        dr.scatter(np.ones(3), np.array([0, 1, 1]), size=None)

@@ -105,6 +105,13 @@ def _power(x: Value, y: Value) -> Value:
     return op.square(x) if type(y) in NUMBERS and y == 2 else op.power(x, y)
 
 
+def _logaddexp2(x: Value, y: Value) -> Value:
+    """The larger is taken out first, since scaling two large numbers would round their gap."""
+    top = op.maximum(detached(x), detached(y))
+    top = op.where(op.isfinite(top), top, 0)
+    return top + op.logaddexp((x - top) * log(2), (y - top) * log(2)) / log(2)
+
+
 def _truth(x: Value) -> Value:
     return op.cast(x, BOOL)
 
@@ -173,7 +180,7 @@ _COMPOSED: dict[str, Formula] = {
     "fmin": _preferring(op.minimum),
     "deg2rad": lambda x: x * (pi / 180),
     "rad2deg": lambda x: x * (180 / pi),
-    "logaddexp2": lambda x, y: op.logaddexp(x * log(2), y * log(2)) / log(2),
+    "logaddexp2": _logaddexp2,
     "signbit": _signbit,
     "copysign": _copysign,
     "heaviside": _heaviside,

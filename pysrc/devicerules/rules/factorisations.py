@@ -33,7 +33,8 @@ def _cholesky_a(Δ: Value, Ω: Value, a_like: Value) -> Value:
 
 def _cholesky_a_forward(Δ: Value, Ω: Value, a_like: Value) -> Value:
     half = op.where(op.offsets(Ω) == 0, 0.5, op.cast(op.offsets(Ω) < 0, a_like.dtype))
-    return op.matmul(Ω, half * op.solve_lower(Ω, op.adjoint(op.solve_lower(Ω, op.hermitian(Δ)))))
+    unit = Ω / op.entrysum(op.abs(Ω))
+    return op.matmul(unit, half * op.solve_lower(unit, op.adjoint(op.solve_lower(Ω, op.hermitian(Δ)))))
 
 
 cholesky = Rule(
@@ -56,9 +57,11 @@ def _qr_a(Δ: Value, Ω: Value) -> Value:
 def _qr_a_forward(Δ: Value, Ω: Value) -> Value:
     q = op.upperblock(Ω)
     r = op.lowerblock(Ω)
-    scaled = op.solve_lower(op.adjoint(r), op.adjoint(Δ))
+    size = op.entrysum(op.abs(r))
+    unit = r / size
+    scaled = op.solve_lower(op.adjoint(unit), op.adjoint(Δ))
     growth = op.adjoint(op.folded(op.matmul(scaled, q)))
-    return op.stacked(op.adjoint(scaled) - op.matmul(q, growth), op.matmul(growth, r))
+    return op.stacked((op.adjoint(scaled) - op.matmul(q, growth)) / size, op.matmul(growth, unit))
 
 
 qr = Rule("qr", "general", operands=("a",), pullbacks=(_qr_a,), pushforwards=(_qr_a_forward,))

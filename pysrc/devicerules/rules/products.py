@@ -48,7 +48,7 @@ def _prod_x_forward(Δ: Value, x: Value, x_like: Value, axes: Value) -> Value:
     lost = op.isfinite(rest) & op.logical_not(op.isfinite(op.abs(whole) + 1 / op.abs(whole)) & op.isfinite(op.abs(divided) + 1 / op.abs(divided)))
     nonzeros = op.where(lost, rebuilt, divided)
     others = op.where(lost & ((zerocount > 0) | False) & op.logical_not(op.isfinite(rebuilt)), 0, nonzeros * zeroproduct)
-    return op.sum(Δ * others, axes)
+    return op.sum(Δ * op.where((Δ == 0) & op.logical_not(op.isfinite(others)), 0, others), axes)
 
 
 prod = Rule(
@@ -114,7 +114,7 @@ def _mulindex_v_forward(Δ: Value, x: Value, x_like: Value, v: Value, index: Val
     lost = op.isfinite(rest) & op.logical_not(op.isfinite(op.abs(whole) + 1 / op.abs(whole)) & op.isfinite(op.abs(divided) + 1 / op.abs(divided)))
     nonzeros = op.where(lost, rebuilt, divided)
     others = op.where(lost & ((zerocount > 0) | (op.getindex(x, index) == 0)) & op.logical_not(op.isfinite(rebuilt)), 0, nonzeros * zeroproduct)
-    return op.addindex(op.full(0, x_like), Δ * others, index)
+    return op.addindex(op.full(0, x_like), Δ * op.where((Δ == 0) & op.logical_not(op.isfinite(others)), 0, others), index)
 
 
 mulindex = Rule(
@@ -165,7 +165,8 @@ def _cumprod_x(Δ: Value, Ω: Value, x: Value, axis: Value) -> Value:
 
 def _cumprod_x_forward(Δ: Value, Ω: Value, x: Value, axis: Value) -> Value:
     before = op.previous(Ω, axis)
-    return Δ * before + x * op.recurrence(x, Δ * before, axis)
+    change = Δ * op.where((Δ == 0) & op.logical_not(op.isfinite(before)), 0, before)
+    return change + x * op.recurrence(x, change, axis)
 
 
 cumprod = Rule(

@@ -80,9 +80,10 @@ def _direction_x(Δ: Value, Ω: Value, x: Value, axes: Value) -> Value:
     size = op.sum(op.real(op.conj(Ω) * x), axes)
     radius = op.where(size == 0, inf, size)
     major = op.abs(Ω) > 0.9
-    along = op.sum(op.where(major, Δ / op.where(major, Ω, 1), 0), axes)
-    relative = (Δ if op.iscomplex(x) else op.where(major, 0, Δ - Ω * along))
-    turn = (relative - Ω * op.sum(op.real(op.conj(Ω) * relative), axes)) / radius
+    ratio = op.where(major, Δ / op.where(major, Ω, 1), 0)
+    minor = op.where(major, 0, Δ - Ω * op.sum(op.real(ratio), axes))
+    relative = (minor + op.imag(ratio) * Ω * 1j if op.iscomplex(x) else minor)
+    turn = (relative - Ω * op.sum(op.real(op.conj(Ω) * minor), axes)) / radius
     return turn
 
 
@@ -90,9 +91,10 @@ def _direction_x_forward(Δ: Value, Ω: Value, x: Value, axes: Value) -> Value:
     size = op.sum(op.real(op.conj(Ω) * x), axes)
     radius = op.where(size == 0, inf, size)
     major = op.abs(Ω) > 0.9
-    along = op.sum(op.where(major, Δ / op.where(major, Ω, 1), 0), axes)
-    relative = (Δ if op.iscomplex(x) else op.where(major, 0, Δ - Ω * along))
-    turn = (relative - Ω * op.sum(op.real(op.conj(Ω) * relative), axes)) / radius
+    ratio = op.where(major, Δ / op.where(major, Ω, 1), 0)
+    minor = op.where(major, 0, Δ - Ω * op.sum(op.real(ratio), axes))
+    relative = (minor + op.imag(ratio) * Ω * 1j if op.iscomplex(x) else minor)
+    turn = (relative - Ω * op.sum(op.real(op.conj(Ω) * minor), axes)) / radius
     return turn
 
 

@@ -137,14 +137,22 @@ digamma = Rule("digamma", "elementwise", operands=("x",), value=_digamma, pullba
 def _gammaln(x: Value) -> Value:
     z = op.where(x < 0, 1 - x, x)
     low = op.minimum(z, 10)
-    first = low * (low + 1) * (low + 2) * (low + 3) * (low + 4)
-    second = (low + 5) * (low + 6) * (low + 7) * (low + 8) * (low + 9)
-    w = op.where(z < 10, z + 10, z)
-    r = 1 / op.square(w)
+    n = op.rint(low)
+    u = low - n
+    p1 = ((2.7475390051909663e-7 * u - 5.811277768921246e-7) * u + 9.242852225162277e-7) * u - 1.9743106888421067e-6
+    p2 = ((p1 * u + 4.3828545383846665e-6) * u - 9.45628851510172e-6) * u + 2.050601970174762e-5
+    p3 = ((p2 * u - 4.4923727564247656e-5) * u + 9.945761692157133e-5) * u - 0.00022315497746292723
+    p4 = ((p3 * u + 0.0005096695196526673) * u - 0.0011927539009983087) * u + 0.002890510330865901
+    p5 = ((p4 * u - 0.007385551028935545) * u + 0.02058080842778338) * u - 0.06735230105319563
+    p6 = (p5 * u + 0.3224670334241132) * u + 0.42278433509846713
+    first = op.where(n > 2, u + 2, 1) * op.where(n > 3, u + 3, 1) * op.where(n > 4, u + 4, 1) * op.where(n > 5, u + 5, 1)
+    second = op.where(n > 6, u + 6, 1) * op.where(n > 7, u + 7, 1) * op.where(n > 8, u + 8, 1) * op.where(n > 9, u + 9, 1)
+    moved = op.where(n < 2, -op.log(op.where(n < 1, low * (low + 1), low)), op.log(first * second))
+    r = 1 / op.square(z)
     rest = 0.0005952380952380953 - r * (0.0008417508417508417 - r * (0.0019175269175269176 - r / 156))
-    series = (0.08333333333333333 - r * (0.002777777777777778 - r * (0.0007936507936507937 - r * rest))) / w
-    stirling = (w - 0.5) * (op.log(w) - 1) + 0.41893853320467267 + series
-    positive = op.where((z == 1) | (z == 2), 0, stirling - op.where(z < 10, op.log(first * second), 0))
+    series = (0.08333333333333333 - r * (0.002777777777777778 - r * (0.0007936507936507937 - r * rest))) / z
+    stirling = (z - 0.5) * (op.log(z) - 1) + 0.41893853320467267 + series
+    positive = op.where(z < 10, u * p6 + moved, stirling)
     reflected = 1.1447298858494002 - op.log(op.abs(op.sin(3.141592653589793 * (x - op.rint(x))))) - positive
     return op.where(op.isinf(x), inf, op.where(x < 0, reflected, positive))
 

@@ -121,20 +121,26 @@ adjugate = Rule(
 )
 
 
-def _adjugate_slope_a(Δ: Value, a: Value, e: Value) -> Value:
-    inverse = op.inv(a)
+def _adjugate_slope_a(Δ: Value, a: Value, a_like: Value, e: Value) -> Value:
+    n = op.real(op.entrysum(op.cast(op.offsets(a) == 0, a_like.dtype)))
+    logscale = op.real(op.lowerblock(op.slogdet(a))) / n
+    unit = a / op.exp(logscale)
+    inverse = op.inv(unit)
     step = op.matmul(e, inverse)
-    return op.copy(op.adjoint(op.adjugate_slope(a, op.adjoint(Δ)) * op.entrysum(op.conj(op.adjoint(inverse)) * e) - op.matmul(op.adjugate_slope(a, op.adjoint(Δ)), step) + op.matmul(op.adjugate(a), op.matmul(step, op.matmul(op.adjoint(Δ), inverse))) - op.adjugate(a) * op.entrysum(op.conj(op.adjoint(step)) * op.matmul(op.adjoint(Δ), inverse))))
+    return op.copy(op.adjoint((op.adjugate_slope(unit, op.adjoint(Δ)) * op.entrysum(op.conj(op.adjoint(inverse)) * e) - op.matmul(op.adjugate_slope(unit, op.adjoint(Δ)), step) + op.matmul(op.adjugate(unit), op.matmul(step, op.matmul(op.adjoint(Δ), inverse))) - op.adjugate(unit) * op.entrysum(op.conj(op.adjoint(step)) * op.matmul(op.adjoint(Δ), inverse))) * op.exp((n - 3) * logscale)))
 
 
 def _adjugate_slope_e(Δ: Value, a: Value) -> Value:
     return op.copy(op.adjoint(op.adjugate_slope(a, op.adjoint(Δ))))
 
 
-def _adjugate_slope_a_forward(Δ: Value, a: Value, e: Value) -> Value:
-    inverse = op.inv(a)
+def _adjugate_slope_a_forward(Δ: Value, a: Value, a_like: Value, e: Value) -> Value:
+    n = op.real(op.entrysum(op.cast(op.offsets(a) == 0, a_like.dtype)))
+    logscale = op.real(op.lowerblock(op.slogdet(a))) / n
+    unit = a / op.exp(logscale)
+    inverse = op.inv(unit)
     step = op.matmul(e, inverse)
-    return op.adjugate_slope(a, Δ) * op.entrysum(op.conj(op.adjoint(inverse)) * e) - op.matmul(op.adjugate_slope(a, Δ), step) + op.matmul(op.adjugate(a), op.matmul(step, op.matmul(Δ, inverse))) - op.adjugate(a) * op.entrysum(op.conj(op.adjoint(step)) * op.matmul(Δ, inverse))
+    return (op.adjugate_slope(unit, Δ) * op.entrysum(op.conj(op.adjoint(inverse)) * e) - op.matmul(op.adjugate_slope(unit, Δ), step) + op.matmul(op.adjugate(unit), op.matmul(step, op.matmul(Δ, inverse))) - op.adjugate(unit) * op.entrysum(op.conj(op.adjoint(step)) * op.matmul(Δ, inverse))) * op.exp((n - 3) * logscale)
 
 
 def _adjugate_slope_e_forward(Δ: Value, a: Value) -> Value:
