@@ -116,9 +116,9 @@ INTRODUCTION = textwrap.dedent("""
     | Vectors | The derivative is not finite, even if the function as a whole is smooth. No term is set to zero, which would give a wrong gradient. Near a tie, rounding errors grow as one over the gap |
     | `expm`, `matrix_power`, `inv`, `solve`, `det`, `slogdet`, `cholesky`, `qr`, `pinv`, `lstsq` | Ties do not matter |
 
-    A real vector's sign is the library's choice. A complex vector is turned so that its largest element is
-    positive; for `svd`, the right vector's. `eig` has no derivative at a defective matrix, and near one its
-    errors grow with the condition number of the eigenvectors.
+    On the CPU a real vector has NumPy's sign, and elsewhere the device's. A complex vector is turned so that
+    the element that LAPACK makes real stays real; for `svd`, the right vector's. `eig` has no derivative at a
+    defective matrix, and near one its errors grow with the condition number of the eigenvectors.
 
     The extra columns of `svd(full_matrices=True)` and `qr(mode="complete")` are an arbitrary basis. The
     derivative is right for any function of the space that they span.
@@ -130,7 +130,7 @@ INTRODUCTION = textwrap.dedent("""
     | Function | At a singular matrix |
     |---|---|
     | `inv`, `solve`, `solve_triangular`; `cholesky` unless positive definite | `LinAlgError` on the CPU. Elsewhere nothing reads the host: that matrix's result is not finite, and the rest of the batch is right |
-    | `det` | The gradient is right at any rank. So is every higher derivative up to 3 by 3; beyond that they invert the matrix, and lose digits as it nears singular |
+    | `det` | The first two derivatives are right at any rank. Higher ones are right if the rank falls short by 3 or less, and otherwise fail as `solve` does |
     | `slogdet` | The value is `(0, -inf)`. The derivative fails as `inv` does |
     | `qr` | The value is right. The derivative inverts R, and fails as `solve_triangular` does |
     | `svd` | The values have a gradient. If one is exactly zero, the vectors' derivative is not finite |
