@@ -17,7 +17,7 @@ GRID = list(itertools.product((-1, 0, 1), repeat=2))
 
 
 def _real(rng, dtype, region=None):
-    """Tiny, huge, saturating, next to 1 or ordinary, with either sign. Without a region it may be zero too."""
+    """Tiny, huge, saturating, next to 1 or ordinary, of either sign. Without a region it may be zero."""
     if region is None:
         return _real(rng, dtype, rng.integers(REGIONS)) if rng.random() > 0.03 else 0
     limits = np.finfo(dtype)

@@ -40,7 +40,7 @@ NEVER_IN_HALF = NAMES - {"cumprod"} | set(
 )
 """Their callers refuse half precision, or widen it first."""
 OVERFLOWING_EARLY = {"power", "cosine"}
-"""Their second derivatives are not finite where one over an argument's square is not."""
+"""Their second derivatives are not finite where one over the first argument's square is not."""
 VANISHING_EARLY = {"prod", "mulindex"}
 """Their second derivatives are lost where the first has underflowed."""
 
@@ -190,7 +190,7 @@ def agrees(found, point, exact, floor, project=lambda x: x):
 def is_known_limit(name, point, second):
     """The manual lists these."""
     if name in OVERFLOWING_EARLY:
-        return not np.isfinite(second) and point.extent(0) * point.extent(1) * float(point.limits.max) < 1
+        return not np.isfinite(second) and abs(point.operands[0]) < point.limits.max**-0.5
     return name in VANISHING_EARLY and 0 < abs(point.derivatives[0]) < float(point.limits.tiny)
 
 

@@ -43,10 +43,12 @@ class CupyLike(Guarded, Mended):
             flat = flat * length + array
         order = self.argsort(flat.reshape(count), 0)
         flat, value = flat.reshape(count)[order], value.reshape((count, *row))[order]
+        if value.dtype == np.float16:  # a partial product must not overflow before it meets a zero
+            value = value.astype(np.float32)
         runs, reach = flat.reshape((count,) + (1,) * len(row)), 1
         while reach < count:
             joined = combine(value[:-reach], value[reach:])
             value[:-reach] = lib.where(runs[:-reach] == runs[reach:], joined, value[:-reach])
             reach *= 2
         arrays = tuple(array.reshape(count)[order] for array in arrays)
-        x[arrays] = combine(x[arrays], value[lib.searchsorted(flat, flat)])
+        x[arrays] = combine(x[arrays], value[lib.searchsorted(flat, flat)]).astype(x.dtype, copy=False)
