@@ -15,8 +15,8 @@ import numpy as np
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules.compiler.functions import _Compiled, _Trace
-from devicerules_gpu.kernels.cpu.workspace import Workspaces
+from devicerules.transforms.compiling.functions import _Compiled, _Trace
+from devicerules_gpu.targets.cpu.workspace import Workspaces
 from engines import DeviceRules
 from workloads import WORKLOADS, gatv2
 

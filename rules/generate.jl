@@ -8,6 +8,7 @@ using DeviceRules
 using DeviceRulesCore: python_module, python_samples, registry, wrapped
 
 const PACKAGE = joinpath(dirname(@__DIR__), "pysrc", "devicerules")
+const GENERATED = joinpath(PACKAGE, "rules", "generated")
 
 family(rule) = first(splitext(basename(string(rule.source.file))))
 
@@ -16,8 +17,8 @@ function package_init(families)
         # Generated from rules/src, do not edit.
         \"\"\"The derivative rules, one module per family. Importing this package registers them.\"\"\"
 
-        from devicerules.primitive import op
-        $(wrapped("from devicerules.rules import ", families))
+        from devicerules.core.primitive import op
+        $(wrapped("from devicerules.rules.generated import ", families))
 
         $(wrapped("op.register", families))
         """
@@ -28,15 +29,15 @@ function generated()
     (; rules, samples) = registry(DeviceRules)
     families = sort(unique(family.(rules)))
     source(name) = python_module(filter(rule -> family(rule) == name, rules), "rules/src/$name.jl")
-    files = Dict(joinpath(PACKAGE, "rules", "$name.py") => source(name) for name in families)
-    files[joinpath(PACKAGE, "rules", "__init__.py")] = package_init(families)
+    files = Dict(joinpath(GENERATED, "$name.py") => source(name) for name in families)
+    files[joinpath(GENERATED, "__init__.py")] = package_init(families)
     files[joinpath(PACKAGE, "testing", "rule_samples.py")] = python_samples(samples, "rules/src")
     return files
 end
 
 function main(arguments)
     arguments in ([], ["--check"]) || (println(stderr, "usage: julia rules/generate.jl [--check]"); return 2)
-    files, folder = generated(), joinpath(PACKAGE, "rules")
+    files, folder = generated(), GENERATED
     current(path) = isfile(path) && replace(read(path, String), "\r\n" => "\n") == files[path]
     changed = sort(filter(!current, collect(keys(files))))
     orphans = isdir(folder) ? filter(p -> endswith(p, ".py") && !haskey(files, p), readdir(folder; join = true)) : []

@@ -1,9 +1,16 @@
-"""Arithmetic on shapes and axes."""
+"""The names of an array's parts, and arithmetic on shapes and axes."""
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from devicerules_gpu.errors import ArgumentError
 
+Array = Any
+"""An array of any library."""
+
+DType = np.dtype[Any]
 Shape = tuple[int, ...]
 Axes = tuple[int, ...] | None
 """What a reduction runs over: sorted axes, which stay with length 1, or None for a 0-d result."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from devicerules_gpu.spec import DType
+from devicerules_gpu.shapes import DType
 
 UPDATES = {"setindex": "set", "addindex": "add", "mulindex": "mul", "maxindex": "max", "minindex": "min"}
 """The primitives that update a copy of an array, and the kind of each."""

@@ -4,16 +4,16 @@ import importlib as _importlib
 from types import ModuleType as _ModuleType
 
 from devicerules import julia, nn, numpy, special
-from devicerules.checkpointing import checkpoint
-from devicerules.compiler import compile, explain
-from devicerules.custom import custom_rule
-from devicerules.debugging import debug
-from devicerules.forward import jvp
-from devicerules.jacobians import hessian, hvp, jacobian
-from devicerules.matching import linear_sum_assignment
-from devicerules.reverse import grad, gradient, stop_gradient, value_and_grad, vjp
-from devicerules.segments import scatter, scatter_max, scatter_min, segment_softmax
-from devicerules.transfer import host_callback, to_device
+from devicerules.autodiff.debugging import debug
+from devicerules.nn.matching import linear_sum_assignment
+from devicerules.nn.segments import scatter, scatter_max, scatter_min, segment_softmax
+from devicerules.transforms.checkpointing import checkpoint
+from devicerules.transforms.compiling.functions import compile, explain
+from devicerules.transforms.custom import custom_rule
+from devicerules.transforms.forward import jvp
+from devicerules.transforms.jacobians import hessian, hvp, jacobian
+from devicerules.transforms.reverse import grad, gradient, stop_gradient, value_and_grad, vjp
+from devicerules.transforms.transfer import host_callback, to_device
 from devicerules_gpu.errors import Error
 
 __version__ = "0.1.0"

@@ -1,6 +1,6 @@
 import sys
 
-from devicerules.cli import main
+from devicerules.tools.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.core.primitive import Formula, spec_of
+from devicerules.core.tracer import wrap
 from devicerules.numpy._hooks import SCIPY_UFUNCS
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import array_of, as_array, axes_of, conformed, inexact, operands, promoted
 from devicerules.numpy._reductions import reduced
-from devicerules.primitive import Formula, spec_of
-from devicerules.tracer import wrap
-from devicerules.vocabulary import op
+from devicerules.rules.vocabulary import op
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentTypeError
 

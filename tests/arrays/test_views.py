@@ -12,7 +12,7 @@ import devicerules.numpy as xp
 from alone import assert_as_alone, lines
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.indexing import resolve
-from devicerules_gpu.layout import Layout
+from devicerules_gpu.ir.layout import Layout
 from support import assert_close, check_against_numpy, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore:This array has changed through a view")

@@ -3,10 +3,10 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
+from devicerules.core.tracer import Tracer, read
 from devicerules.julia import session
+from devicerules.rules.vocabulary import IN_PLACE, op
 from devicerules.testing.rule_samples import SAMPLES
-from devicerules.tracer import Tracer, read
-from devicerules.vocabulary import IN_PLACE, op
 from support import assert_close, check_against_numpy, normal
 
 

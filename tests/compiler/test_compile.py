@@ -7,7 +7,7 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules_gpu.kernels.cpu import jit, threads
+from devicerules_gpu.targets.cpu import jit, threads
 from engines import DeviceRules
 from support import assert_close, calls_made, host, moved, normal
 from workloads import WORKLOADS

@@ -22,7 +22,7 @@ import scipy.sparse
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules.compiler import plans
+from devicerules.transforms.compiling import plans
 from support import assert_close, moved
 
 X = np.array([0.5, -1.0, 2.0])

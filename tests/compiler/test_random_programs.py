@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules.context import context
-from devicerules_gpu.kernels.cpu import jit
+from devicerules.core.context import context
+from devicerules_gpu.targets.cpu import jit
 
 DTYPES = [np.float32, np.float64, np.float32, np.float64, np.int32, np.int64, np.uint8, np.bool_]
 LENGTHS = [1, 2, 3, 4, 5, 7, 16, 17, 33, 0]

@@ -11,12 +11,12 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules_gpu.kernels.cpu import jit, threads
+from devicerules_gpu.targets.cpu import jit, threads
 from support import assert_close, normal, run_python
 
 STEP = """
 import os, numpy as np, devicerules as dr, devicerules.numpy as xp
-from devicerules_gpu.kernels.cpu import jit
+from devicerules_gpu.targets.cpu import jit
 rng = np.random.default_rng(0)
 x, index = rng.standard_normal((20_000, 24), np.float32), rng.integers(50, size=20_000)
 @dr.compile
@@ -95,7 +95,7 @@ def test_the_thread_count_follows_the_variables_and_the_affinity(monkeypatch):
 def test_every_kernel_compiles_for_arm():
     import llvmlite.binding as llvm
 
-    from devicerules_gpu.kernels.cpu.render import Vectors
+    from devicerules_gpu.targets.cpu.render import Vectors
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()

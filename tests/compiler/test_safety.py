@@ -6,8 +6,8 @@ import pytest
 import devicerules as dr
 import devicerules.numpy as xp
 from devicerules.compiler.targets import runnable
-from devicerules.compiler.tracing import Trace
-from devicerules_gpu.kernels.cpu.workspace import Workspaces
+from devicerules.transforms.compiling.tracing import Trace
+from devicerules_gpu.targets.cpu.workspace import Workspaces
 from support import assert_close, normal, run_python
 
 IMPORTS = """

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from devicerules import primitive
 from devicerules.compiler import eager
+from devicerules.core import primitive
 from devicerules_gpu.devices import named
+from devicerules_gpu.devices.base import spec
 from devicerules_gpu.devices.strict import StrictArray
-from devicerules_gpu.spec import spec
 
 from .emulator import Emulator, why_absent
 

@@ -14,7 +14,8 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules import doctor, locks
+from devicerules.core import locks
+from devicerules.tools import doctor
 from engines import DeviceRules
 from namespace_cases import CALLS, OURS, case
 from support import host, normal

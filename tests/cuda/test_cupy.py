@@ -8,7 +8,7 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules import locks
+from devicerules.core import locks
 from devicerules_gpu.devices import named
 from support import assert_close, normal
 

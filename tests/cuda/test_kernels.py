@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules_gpu.kernels.cuda import schedule
+from devicerules_gpu.targets.cuda import schedule
 from support import assert_close, host, normal
 
 from ..compiler import test_random_programs as random_programs

@@ -8,12 +8,13 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules import trees
+from devicerules.core import trees
+from devicerules.core.tracer import read, wrap
+from devicerules.rules.vocabulary import op
 from devicerules.testing.rule_samples import SAMPLES
-from devicerules.tracer import read, wrap
-from devicerules.vocabulary import op
+from devicerules_gpu.devices.runtime import OPTIONS
 from devicerules_gpu.indexing import Index
-from devicerules_gpu.kernels.cuda.source import OPTIONS, template
+from devicerules_gpu.targets.cuda.source import template
 from engines import DeviceRules
 from support import host, normal, run_python
 from workloads import WORKLOADS

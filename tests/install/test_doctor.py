@@ -9,7 +9,7 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules import doctor
+from devicerules.tools import doctor
 
 
 @pytest.fixture

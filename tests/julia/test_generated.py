@@ -9,11 +9,13 @@ def test_generated_python_is_fresh(julia):
 
 
 def test_check_names_what_is_stale_and_generating_repairs_it(julia, root, tmp_path):
-    for folder in ("rules", "pysrc/devicerules/rules", "pysrc/devicerules/testing"):
+    for folder in ("rules", "pysrc/devicerules/rules/generated", "pysrc/devicerules/testing"):
         shutil.copytree(root / folder, tmp_path / folder)
     # The copied script writes beside itself, and loads the packages that are already compiled.
     (tmp_path / "rules/load.jl").write_text(f'include(raw"{root / "rules/load.jl"}")', encoding="utf-8")
-    edited, orphan = (tmp_path / "pysrc/devicerules/rules" / name for name in ("matrices.py", "gone.py"))
+    edited, orphan = (
+        tmp_path / "pysrc/devicerules/rules/generated" / name for name in ("matrices.py", "gone.py")
+    )
     original = edited.read_bytes()
     edited.write_bytes(original + b"# by hand\n")
     orphan.touch()

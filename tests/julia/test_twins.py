@@ -7,11 +7,11 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules.masks import settled
-from devicerules.primitive import spec_of
+from devicerules.core.primitive import spec_of
+from devicerules.core.tracer import Tracer, read
+from devicerules.rules.masks import settled
+from devicerules.rules.vocabulary import op
 from devicerules.testing.rule_samples import SAMPLES
-from devicerules.tracer import Tracer, read
-from devicerules.vocabulary import op
 
 every_sample = pytest.mark.parametrize("k", range(len(SAMPLES)), ids=[name for name, _, _ in SAMPLES])
 

@@ -6,7 +6,7 @@ import scipy.special
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules.vocabulary import op
+from devicerules.rules.vocabulary import op
 from support import host, moved, nearest, tolerances
 
 inf = np.inf

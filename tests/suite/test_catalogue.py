@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import scipy.special
 
-import devicerules.rules
-from devicerules.primitive import Rule
+import devicerules.rules.generated
+from devicerules.core.primitive import Rule
 from devicerules.testing import Adapter, Verdict
 from devicerules.testing.adapter import Namespace
 from devicerules.testing.cases import CASES, samples
@@ -48,7 +48,9 @@ def test_samples_within_metals_limits(gradient_case):
 
 
 def test_every_rule_has_a_case():
-    families = [module for module in vars(devicerules.rules).values() if isinstance(module, type(np))]
+    families = [
+        module for module in vars(devicerules.rules.generated).values() if isinstance(module, type(np))
+    ]
     rules = {rule.name for family in families for rule in vars(family).values() if isinstance(rule, Rule)}
     assert len(rules) > 50
     assert {f"{name}-1" for name in rules} <= CASES.keys()

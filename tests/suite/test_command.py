@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from devicerules.cli import main
 from devicerules.testing import Verdict
 from devicerules.testing.adapter import load
 from devicerules.testing.cases import CASES
+from devicerules.tools.cli import main
 
 ROOT = Path(__file__).parents[2]
 

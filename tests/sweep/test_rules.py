@@ -18,11 +18,11 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules.primitive import Rule
+from devicerules.core.primitive import Rule
+from devicerules.core.tracer import is_array, read, wrap
+from devicerules.rules.vocabulary import IN_PLACE, op
 from devicerules.testing.rule_samples import SAMPLES
-from devicerules.tracer import is_array, read, wrap
-from devicerules.vocabulary import IN_PLACE, op
-from devicerules_gpu.numerics import NAMES
+from devicerules_gpu.devices.numerics import NAMES
 from support import host, nearest
 from sweep.points import REGIONS, point
 from sweep.references import REFERENCES

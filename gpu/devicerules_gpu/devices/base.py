@@ -1,28 +1,31 @@
 """The primitives on one library's arrays, as far as NumPy's spelling serves them all."""
 
+import importlib
 import operator
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from math import prod
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from devicerules_gpu import numerics
+from devicerules_gpu.devices.runtime import Runtime
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span, out_of_range
-from devicerules_gpu.shapes import Axes, Shape
-from devicerules_gpu.spec import DType, Spec, spec
+from devicerules_gpu.shapes import Array, Axes, DType, Shape
 from devicerules_gpu.updates import COMBINERS, UPDATES
 
-if TYPE_CHECKING:
-    from devicerules_gpu.kernels.cuda.runtime import Runtime
+SPECIAL = frozenset({"erf", "erfc", "gammaln", "digamma", "hurwitz"})
+"""Elementwise. Their rules also state a value, which serves where a device's library has none."""
 
-Array = Any
-Derivative = Callable[[list[Array], list[Array], list[Array]], list[Array]]
-"""From a function's inputs, its outputs and the derivatives on one side to those on the other."""
+NUMERICAL = SPECIAL | frozenset(
+    """inv solve solve_lower solve_upper det adjugate slogdet cholesky qr eigvalsh eigvecsh eigvals eigvecs
+    svdvals svdvecs fft adjugate_slope eigvecsh_upper svdvecs_adjoint svdbasis cumprod recurrence""".split()
+)
+"""The primitives that `numerics/` takes from a numerical library."""
 
 _NOTHING = nullcontext()
 _OPERATORS: dict[str, Callable[..., Array]] = {
@@ -34,6 +37,35 @@ _OPERATORS: dict[str, Callable[..., Array]] = {
 }
 
 
+_SMALL = 1 << 14
+
+
+class Spec:
+    """A shape, a dtype and a device: all that `similar` needs. Make one with `spec`."""
+
+    __slots__ = ("device", "dtype", "light", "scalar", "shape", "size")
+
+    def __init__(self, shape: Shape, dtype: DType, device: "Device") -> None:
+        self.shape, self.dtype, self.device = shape, dtype, device
+        self.size = prod(shape)
+        self.scalar: Spec = spec((), dtype, device) if shape else self
+        self.light = dtype.char in "fd" and self.size <= _SMALL and device.name == "cpu"
+        """Real, on the CPU and so small that allocating costs less than tracking who owns a buffer."""
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}] on {self.device.name}"
+
+    def with_shape(self, shape: Shape) -> "Spec":
+        return spec(shape, self.dtype, self.device)
+
+    def with_dtype(self, dtype: Any) -> "Spec":
+        return spec(self.shape, np.dtype(dtype), self.device)
+
+
+# Equal specs are nearly always one object, so hot paths compare them with `is`.
+spec = lru_cache(maxsize=1 << 14)(Spec)
+
+
 class Device:
     """A method is the primitive of its name. Any other primitive is the library's function of that name."""
 
@@ -43,7 +75,7 @@ class Device:
     shares_host_memory = False
     fuses_from = sys.maxsize
     """From this many elements on, eager mode uses the compiler's kernels."""
-    runtime: "Runtime | None" = None
+    runtime: Runtime | None = None
     """What launches CUDA kernels on these arrays, if anything does."""
 
     def __repr__(self) -> str:
@@ -52,8 +84,10 @@ class Device:
     def native(self, name: str) -> Callable[..., Array] | None:
         if name in UPDATES:
             return lambda x, value, index, *_: self.update(UPDATES[name], self.writable(x), value, index)
-        if name in numerics.NAMES:
-            return numerics.native(self, name)
+        if name in NUMERICAL:
+            module = self.name if self.name in ("cpu", "cuda", "mlx") else "strict"
+            library = importlib.import_module(f"{__package__}.numerics.{module}").library(self)
+            return library.special_function(name) if name in SPECIAL else getattr(library, name)
         return getattr(self, name, None) or _OPERATORS.get(name) or getattr(self.lib, name, None)
 
     def spec(self, x: Array) -> Spec:
@@ -240,35 +274,6 @@ class Device:
             host = np.asarray(self.download(array))
             if (bad := host[(host >= length) | (host < -length)]).size:
                 raise out_of_range(bad[0], axis, length)
-
-
-class LazyDevice(Device):
-    """A device whose arrays are a graph until they are evaluated, and whose library transforms that graph."""
-
-    def compiled(self, function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
-        raise NotImplementedError
-
-    def fits(self, compiled: Callable[..., list[Array]], likes: Sequence[Spec]) -> bool:
-        """Whether a GPU can bind the arrays of each kernel of a compiled function. Nothing is evaluated."""
-        raise NotImplementedError
-
-    def misspells(self, number: complex, dtype: DType) -> bool:
-        """Whether the library's compiler gets this constant wrong, unless it comes from `full`."""
-        raise NotImplementedError
-
-    def is_transforming(self) -> bool:
-        """Whether the user is running a transform of the library's own on this thread."""
-        raise NotImplementedError
-
-    def with_derivatives(
-        self, inputs: list[Array], outputs: list[Array], pull: Derivative, push: Derivative
-    ) -> list[Array]:
-        """The outputs, which the library's own transforms now also take to depend so on the inputs."""
-        raise NotImplementedError
-
-    def settle(self, arrays: Sequence[Array]) -> None:
-        """Evaluate arrays that will be kept for long, so that what they were computed from is freed."""
-        raise NotImplementedError
 
 
 def _assign(cost: np.ndarray) -> np.ndarray:

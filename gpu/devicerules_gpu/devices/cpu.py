@@ -6,10 +6,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from devicerules_gpu.devices.base import Array, Device
+from devicerules_gpu.devices.base import Device
 from devicerules_gpu.indexing import Index
-from devicerules_gpu.shapes import Axes, Shape
-from devicerules_gpu.spec import DType
+from devicerules_gpu.shapes import Array, Axes, DType, Shape
 from devicerules_gpu.updates import COMBINERS
 
 

@@ -11,13 +11,11 @@ from typing import Any
 import cupy
 import numpy as np
 
-from devicerules_gpu.devices.base import Array
+from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.devices.cupy_like import CupyLike
+from devicerules_gpu.devices.runtime import OPTIONS, THREADS, Gemm, Launch, Matrices, Source
 from devicerules_gpu.errors import DeviceError
-from devicerules_gpu.kernels.cuda.products import Gemm, Matrices
-from devicerules_gpu.kernels.cuda.runtime import Launch
-from devicerules_gpu.kernels.cuda.source import OPTIONS, THREADS, Source
-from devicerules_gpu.spec import DType, Spec
+from devicerules_gpu.shapes import Array, DType
 
 
 @lru_cache(maxsize=4096)

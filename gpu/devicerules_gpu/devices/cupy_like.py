@@ -4,10 +4,10 @@ from math import prod
 
 import numpy as np
 
-from devicerules_gpu.devices.base import Array
 from devicerules_gpu.devices.guarded import Guarded
 from devicerules_gpu.devices.mended import Mended
-from devicerules_gpu.kernels.cuda.runtime import deterministic
+from devicerules_gpu.devices.runtime import deterministic
+from devicerules_gpu.shapes import Array
 from devicerules_gpu.updates import COMBINERS
 
 ATOMIC_DTYPES = {

@@ -6,10 +6,9 @@ from operator import and_
 
 import numpy as np
 
-from devicerules_gpu.devices.base import Array, Device
+from devicerules_gpu.devices.base import Device
 from devicerules_gpu.indexing import Index, out_of_range
-from devicerules_gpu.shapes import Shape
-from devicerules_gpu.spec import DType
+from devicerules_gpu.shapes import Array, DType, Shape
 from devicerules_gpu.updates import POSITION, identity
 
 

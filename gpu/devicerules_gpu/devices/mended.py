@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from devicerules_gpu.devices.base import Array, Device
+from devicerules_gpu.devices.base import Device
+from devicerules_gpu.shapes import Array
 
 _SINGLE = np.dtype(np.float32)
 

@@ -12,14 +12,13 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from devicerules_gpu.devices.base import Array
+from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.devices.guarded import Guarded, per_row
 from devicerules_gpu.devices.mlx_functions import MlxFunctions
 from devicerules_gpu.devices.mlx_transforms import MlxTransforms
 from devicerules_gpu.errors import DeviceError, Error, Line, TracerError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span
-from devicerules_gpu.shapes import Shape, inverse
-from devicerules_gpu.spec import DType, Spec, spec
+from devicerules_gpu.shapes import Array, DType, Shape, inverse
 from devicerules_gpu.updates import COMBINERS, POSITION
 
 if tuple(map(int, re.findall(r"\d+", mx.__version__))) < (0, 32, 5):  # 0.32.0 gets some writes wrong

@@ -8,9 +8,8 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from devicerules_gpu.devices.base import Array
 from devicerules_gpu.devices.mended import Mended
-from devicerules_gpu.shapes import Axes, reduced
+from devicerules_gpu.shapes import Array, Axes, reduced
 
 _BLOCK = 1 << 10
 _LONG = 1 << 14  # terms; adding more than these one by one would lose half the digits of a float32

@@ -11,8 +11,9 @@ from functools import partial
 
 import mlx.core as mx
 
-from devicerules_gpu.devices.base import Array, Derivative, LazyDevice
-from devicerules_gpu.spec import Spec
+from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.devices.lazy import Derivative, LazyDevice
+from devicerules_gpu.shapes import Array
 
 _MOST_ARRAYS = 28  # in a fused kernel; Metal binds 31 buffers, of which MLX needs three
 

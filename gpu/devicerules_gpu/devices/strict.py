@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from devicerules_gpu.devices.base import Array
 from devicerules_gpu.devices.cupy_like import ATOMIC_DTYPES, CupyLike
 from devicerules_gpu.errors import DeviceError
+from devicerules_gpu.shapes import Array
 from devicerules_gpu.updates import COMBINERS
 
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from devicerules_gpu.devices.base import Array
 from devicerules_gpu.devices.strict import Strict, StrictArray, library
 from devicerules_gpu.errors import DeviceError
-from devicerules_gpu.spec import DType
+from devicerules_gpu.shapes import Array, DType
 
 _STAND_INS = {np.dtype(np.float64): np.dtype(np.float32), np.dtype(np.complex128): np.dtype(np.complex64)}
 

@@ -116,6 +116,6 @@ function python_module(rules::Vector{Rule}, origin::AbstractString)
     constants, imports = filter(uses, ["inf", "nan"]), filter(uses, ["Rule", "Value", "op", "spec_of"])
     header = "# Generated from $(escape_string(origin)), do not edit.\n"
     isempty(constants) || (header *= "\nfrom math import $(join(constants, ", "))\n")
-    isempty(imports) || (header *= "\nfrom devicerules.primitive import $(join(imports, ", "))\n")
+    isempty(imports) || (header *= "\nfrom devicerules.core.primitive import $(join(imports, ", "))\n")
     return header * (startswith(body, "\n\ndef ") ? body : chop(body; head = 1, tail = 0))
 end

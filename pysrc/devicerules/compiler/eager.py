@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import backward, primitive
 from devicerules.compiler.fusion import has_kernel
 from devicerules.compiler.graph import Graph, Node
 from devicerules.compiler.inference import REDUCTIONS
 from devicerules.compiler.targets import Computation, runnable
-from devicerules.context import context
-from devicerules.primitive import NUMBERS, Formula, Rule, Value, spec_of
-from devicerules.tracer import is_array
-from devicerules.vocabulary import IN_PLACE, WRITES
+from devicerules.core import primitive
+from devicerules.core.context import context
+from devicerules.core.primitive import NUMBERS, Formula, Rule, Value, spec_of
+from devicerules.core.tracer import is_array
+from devicerules.rules.vocabulary import IN_PLACE, WRITES
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.indexing import Index, Step
-from devicerules_gpu.kernels.cpu.workspace import Workspaces
-from devicerules_gpu.kernels.ir import CUDA_DTYPES, DTYPES
+from devicerules_gpu.ir.loops import CUDA_DTYPES, DTYPES
+from devicerules_gpu.targets.cpu.workspace import Workspaces
 from devicerules_gpu.updates import UPDATES
 
 _LARGE_PRODUCT = 1 << 18  # multiplications; from here on NumPy's BLAS would start threads of its own
@@ -203,7 +203,5 @@ def _accelerated(rule: Rule, device: Device, compute: Formula) -> Formula:
     return weighed
 
 
-def install() -> None:
-    primitive.interceptors.insert(0, _accelerated)
-    primitive.forget_routes()
-    backward.Backward.fuse = staticmethod(fused)
+primitive.interceptors.insert(0, _accelerated)
+primitive.forget_routes()

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from devicerules_gpu.kernels.cpu.plan import Plan
-from devicerules_gpu.kernels.cuda.plan import Plan as CudaPlan
+from devicerules_gpu.targets.cpu.plan import Plan
+from devicerules_gpu.targets.cuda.plan import Plan as CudaPlan
 
 _MOST_LINES = 60
 

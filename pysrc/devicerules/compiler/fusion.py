@@ -6,8 +6,8 @@ from math import prod
 from devicerules.compiler import scalars
 from devicerules.compiler.graph import VIEWS, Node
 from devicerules.compiler.inference import REDUCTIONS
-from devicerules_gpu.kernels.ir import DTYPES
-from devicerules_gpu.spec import DType
+from devicerules_gpu.ir.loops import DTYPES
+from devicerules_gpu.shapes import DType
 
 TINY = 4
 """An axis this short is unrolled."""

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import locks
 from devicerules.compiler import inference
 from devicerules.compiler.inference import REDUCTIONS
 from devicerules.compiler.rows import RowWrites, row_of
-from devicerules.primitive import NUMBERS, Rule, Traced, Value, ended, mixed_devices, spec_of
-from devicerules.vocabulary import IN_PLACE, op
-from devicerules_gpu import numerics, shapes
+from devicerules.core import locks
+from devicerules.core.primitive import NUMBERS, Rule, Traced, Value, ended, mixed_devices, spec_of
+from devicerules.rules.vocabulary import IN_PLACE, op
+from devicerules_gpu import shapes
 from devicerules_gpu.devices import Device
+from devicerules_gpu.devices.base import NUMERICAL, Spec, spec
 from devicerules_gpu.errors import Line, TracerError, users_line
 from devicerules_gpu.indexing import Index, Step, out_of_range, shape_after
-from devicerules_gpu.spec import Spec, spec
 from devicerules_gpu.updates import UPDATES, identity
 
 VIEWS = frozenset({"slice", "transpose", "reshape", "diagonal", "broadcast"})
@@ -171,7 +171,7 @@ class Graph:
         if rewrite and (rewritten := rewrite(name, *operands, *statics)) is not None:
             return rewritten
         node = self._node(name, operands, statics, inference.general(rule, operands, statics))
-        if name in numerics.NAMES or name == "assignment":  # these may raise
+        if name in NUMERICAL or name == "assignment":  # these may raise
             node.line = node.line or users_line()
         return node
 

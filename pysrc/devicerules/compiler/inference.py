@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.primitive import NUMBERS, Rule, Value
-from devicerules_gpu import numerics, shapes
+from devicerules.core.primitive import NUMBERS, Rule, Value
+from devicerules_gpu import shapes
 from devicerules_gpu.devices import CPU
-from devicerules_gpu.spec import DType, Spec, spec
+from devicerules_gpu.devices.base import SPECIAL, Spec, spec
+from devicerules_gpu.shapes import DType
 
 REDUCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "max", "all": "min"}
 """Each reduction, and the kind of update that it repeats."""
@@ -28,7 +29,7 @@ def _signature(name: str, *kinds: Any) -> tuple[DType, ...]:
     if name == "where":
         dtype = np.result_type(*[kind() if isinstance(kind, type) else kind for kind in kinds[1:]])
         return (_BOOL, dtype, dtype, dtype)
-    if name in numerics.SPECIAL:
+    if name in SPECIAL:
         return (kinds[-1],) * (len(kinds) + 1)
     if name in ("real", "imag"):
         return (kinds[0], np.empty(0, kinds[0]).real.dtype)

@@ -11,14 +11,14 @@ from devicerules.compiler.fusion import TINY, Fusion, keeps_axes
 from devicerules.compiler.graph import VIEWS, Node
 from devicerules.compiler.inference import REDUCTIONS
 from devicerules.compiler.replay import function_of
-from devicerules.primitive import Value
+from devicerules.core.primitive import Value
 from devicerules_gpu.devices import Device
+from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.indexing import Index, diagonal_span
-from devicerules_gpu.kernels.ir import DTYPES, Access, Buffer, Expression, Expressions, Gather, Loop, Sink
-from devicerules_gpu.kernels.program import Call, Place, Product, Program, Step
-from devicerules_gpu.layout import Layout
-from devicerules_gpu.shapes import Shape
-from devicerules_gpu.spec import DType, Spec
+from devicerules_gpu.ir.layout import Layout
+from devicerules_gpu.ir.loops import DTYPES, Access, Buffer, Expression, Expressions, Gather, Loop, Sink
+from devicerules_gpu.ir.program import Call, Place, Product, Program, Step
+from devicerules_gpu.shapes import DType, Shape
 from devicerules_gpu.updates import COMBINERS
 
 Coordinate = tuple[int, int, int]

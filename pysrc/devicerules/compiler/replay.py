@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from devicerules.compiler.graph import VIEWS, Node
-from devicerules.primitive import Value
-from devicerules.vocabulary import op
+from devicerules.core.primitive import Value
+from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices import Device
 from devicerules_gpu.errors import Error
 from devicerules_gpu.indexing import Index

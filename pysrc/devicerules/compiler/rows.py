@@ -1,12 +1,9 @@
 """Rewrites for the loop that fills an array, or reads one, a row at a time."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from devicerules_gpu.indexing import Step
-
-if TYPE_CHECKING:
-    from devicerules.compiler.graph import Node
 
 
 def row_of(steps: Sequence[Step]) -> int | None:
@@ -23,10 +20,10 @@ class RowWrites:
     buffer clears each row after reading it; read this way, none of that clearing is ever needed.
     """
 
-    def __init__(self, origin: "Node") -> None:
-        self.origin, self.latest = origin, dict[int, "Node"]()
+    def __init__(self, origin: Any) -> None:
+        self.origin, self.latest = origin, dict[int, Any]()
 
-    def source(self, key: Any) -> "tuple[Node | None, Any]":
+    def source(self, key: Any) -> tuple[Any, Any]:
         """For a read of the chain's end: an earlier array to read, or else the very value that was set."""
         write = self.latest.get(key[0])
         if write is None:  # an origin that is updated in place itself would have to be copied for this

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from math import inf
 
 from devicerules.compiler.graph import Node
-from devicerules_gpu.kernels.ir import BOOL, MATH, Expression, Expressions
-from devicerules_gpu.spec import DType
+from devicerules_gpu.ir.loops import BOOL, MATH, Expression, Expressions
+from devicerules_gpu.shapes import DType
 
 _SAME = """add subtract multiply divide negative abs sqrt floor ceil trunc rint maximum minimum bitwise_and
 bitwise_or bitwise_xor invert""".split()

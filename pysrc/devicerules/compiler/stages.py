@@ -11,9 +11,9 @@ from devicerules.compiler.graph import VIEWS, Node
 from devicerules.compiler.inference import REDUCTIONS
 from devicerules.compiler.replay import function_of
 from devicerules.compiler.rows import row_of
-from devicerules.primitive import Value
-from devicerules.vocabulary import op
-from devicerules_gpu.devices.base import LazyDevice
+from devicerules.core.primitive import Value
+from devicerules.rules.vocabulary import op
+from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.indexing import Index
 
 _MOST_NODES = 1 << 14  # between evaluations; Metal counts their buffers against its limit

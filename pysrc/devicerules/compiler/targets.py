@@ -8,14 +8,15 @@ from devicerules.compiler.graph import Node
 from devicerules.compiler.lowering import lower
 from devicerules.compiler.replay import Replay
 from devicerules.compiler.stages import Stages
-from devicerules.primitive import Value
+from devicerules.core.primitive import Value
 from devicerules_gpu.devices import CPU, Device
-from devicerules_gpu.devices.base import LazyDevice
+from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.errors import ArgumentError
-from devicerules_gpu.kernels.cpu.plan import Plan
-from devicerules_gpu.kernels.cpu.workspace import Workspaces
-from devicerules_gpu.kernels.cuda.plan import Plan as CudaPlan
-from devicerules_gpu.kernels.ir import CUDA_DTYPES
+from devicerules_gpu.ir.loops import CUDA_DTYPES
+from devicerules_gpu.targets.cpu.plan import Plan
+from devicerules_gpu.targets.cpu.workspace import Workspaces
+from devicerules_gpu.targets.cuda.linking import Linked
+from devicerules_gpu.targets.cuda.plan import Plan as CudaPlan
 
 
 class Computation(NamedTuple):
@@ -30,7 +31,7 @@ def runnable(computation: Computation, workspaces: Workspaces) -> Callable[[list
     if computation.device is CPU:
         return Plan(lower(*computation), workspaces).link()
     if computation.device.runtime:
-        return _for_cuda(computation).link(computation.device)
+        return Linked(_for_cuda(computation), computation.device)
     return _unlowered(computation)
 
 

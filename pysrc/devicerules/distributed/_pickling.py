@@ -12,10 +12,10 @@ from typing import Any
 
 import cloudpickle
 
+from devicerules.core.libraries import is_ours
+from devicerules.core.primitive import Rule
 from devicerules.julia import files
-from devicerules.libraries import is_ours
-from devicerules.primitive import Rule
-from devicerules.transformed import Transformed
+from devicerules.transforms.transformed import Transformed
 from devicerules_gpu.errors import ArgumentTypeError
 
 

@@ -10,9 +10,9 @@ from dask.array.core import BlockView
 from dask.core import flatten
 from distributed import Client, Future, futures_of
 
-from devicerules import trees
+from devicerules.core import trees
+from devicerules.core.tracer import is_array
 from devicerules.distributed import _tasks
-from devicerules.tracer import is_array
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 
 _AS_A_LIST = "Pass a list, such as np.array_split(x, 4) or list(zip(x.blocks, y.blocks)), or a Dask array."

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from distributed import Client, Future
 
-from devicerules import scope, trees
-from devicerules.context import context
+from devicerules.core import scope, trees
+from devicerules.core.context import context
+from devicerules.core.tracer import like_of
 from devicerules.distributed import ClusterError, _cluster, _shards, _tasks
 from devicerules.distributed._cluster import SECONDS_BETWEEN_CHECKS
 from devicerules.distributed._pickling import pickled
-from devicerules.tracer import like_of
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.errors import TracerError, users_line
 

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from devicerules import compiler, reverse, scope, trees
+from devicerules import compiler
+from devicerules.core import scope, trees
+from devicerules.core.tracer import is_array, like_of
 from devicerules.distributed._pickling import pickled
-from devicerules.tracer import is_array, like_of
-from devicerules.transfer import to_device
+from devicerules.transforms import reverse
+from devicerules.transforms.transfer import to_device
 from devicerules_gpu.errors import Error, users_line
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from devicerules.julia.transports import INSTALL, Child, Embedded, GuardedProcess, Transport
 from devicerules.julia.wire import JuliaError
-from devicerules_gpu import cache
+from devicerules_gpu.targets import cache
 
 SECONDS_TO_INSTALL = 600.0
 _IMPORTED_BY = os.getpid()

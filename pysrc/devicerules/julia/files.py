@@ -8,13 +8,13 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from devicerules.core.primitive import Rule
 from devicerules.julia import discovery, session
 from devicerules.julia.operations import operation
 from devicerules.julia.session import File
 from devicerules.julia.transports import SERVER
-from devicerules.primitive import Rule
-from devicerules_gpu import cache
 from devicerules_gpu.errors import ArgumentError, Error, Line
+from devicerules_gpu.targets import cache
 
 included: dict[str, File] = {}
 """The files by path, in the order of their last inclusion."""

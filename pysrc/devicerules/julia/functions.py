@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import foreign, scope
-from devicerules.context import context
+from devicerules.autodiff.tape import Variable
+from devicerules.core import scope
+from devicerules.core.context import context
+from devicerules.core.primitive import Traced, Value, ended, spec_of
+from devicerules.core.tracer import Tracer, concrete, is_array, like_of, plain, read, wrap
 from devicerules.julia import files, session
 from devicerules.julia.recording import beyond_julia, record
-from devicerules.primitive import Traced, Value, ended, spec_of
-from devicerules.tape import Variable
-from devicerules.tracer import Tracer, concrete, is_array, like_of, plain, read, wrap
+from devicerules.transforms import foreign
 from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.errors import ArgumentTypeError, DeviceError
 

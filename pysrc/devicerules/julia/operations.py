@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.core.primitive import Rule, Traced, Value, spec_of
+from devicerules.core.tracer import wrap
 from devicerules.numpy import _keys
 from devicerules.numpy._operands import (
     BOOL,
@@ -17,12 +19,10 @@ from devicerules.numpy._operands import (
     promoted,
     shape_of,
 )
-from devicerules.primitive import Rule, Traced, Value, spec_of
-from devicerules.tracer import wrap
-from devicerules.vocabulary import aligned, op
+from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
+from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, BadIndexError
-from devicerules_gpu.spec import Spec
 
 
 def operation(name: str, rule: Rule) -> Callable[..., Any]:

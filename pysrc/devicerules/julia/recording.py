@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.backward import Backward
+from devicerules.autodiff.backward import Backward
+from devicerules.autodiff.tape import Tape, Variable
+from devicerules.core.primitive import Traced, Value, spec_of
 from devicerules.julia.wire import JuliaError
-from devicerules.masks import settled
-from devicerules.primitive import Traced, Value, spec_of
-from devicerules.tape import Tape, Variable
-from devicerules.vocabulary import op
+from devicerules.rules.masks import settled
+from devicerules.rules.vocabulary import op
+from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.errors import NoRuleError
-from devicerules_gpu.spec import Spec
 
 
 def beyond_julia(name: str) -> NoRuleError:

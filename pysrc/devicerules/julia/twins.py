@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.context import context
+from devicerules.autodiff.tape import Tape, Variable
+from devicerules.core.context import context
+from devicerules.core.primitive import NUMBERS, Rule, Traced, Value, spec_of
 from devicerules.julia import files, session
 from devicerules.julia.recording import beyond_julia, record
-from devicerules.primitive import NUMBERS, Rule, Traced, Value, spec_of
-from devicerules.tape import Tape, Variable
-from devicerules.vocabulary import IN_PLACE, op
+from devicerules.rules.vocabulary import IN_PLACE, op
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.errors import DeviceError
 from devicerules_gpu.indexing import Index

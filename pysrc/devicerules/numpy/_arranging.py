@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.core.tracer import is_array
 from devicerules.numpy._composing import common, composition, cut, on_host, one_of, require, traced, xp
 from devicerules.numpy._operands import axes_of, axis_of, shape_of, unsupported
-from devicerules.tracer import is_array
 from devicerules_gpu import shapes
 
 __all__ = """append apply_along_axis ascontiguousarray block column_stack delete diagflat dsplit dstack hsplit

@@ -12,12 +12,12 @@ from typing import Any, NoReturn, get_args
 
 import numpy as np
 
-from devicerules import scope
-from devicerules.context import context
+from devicerules.autodiff.tape import Tape
+from devicerules.core import scope
+from devicerules.core.context import context
+from devicerules.core.primitive import Traced, detached
+from devicerules.core.tracer import Tracer, is_array
 from devicerules.numpy._results import finisher
-from devicerules.primitive import Traced, detached
-from devicerules.tape import Tape
-from devicerules.tracer import Tracer, is_array
 from devicerules_gpu import errors
 from devicerules_gpu.errors import Error
 

@@ -8,11 +8,11 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from devicerules import trees
-from devicerules.context import context
+from devicerules.core import trees
+from devicerules.core.context import context
+from devicerules.core.primitive import Traced, detached, spec_of
+from devicerules.core.tracer import Tracer, concrete, read
 from devicerules.numpy._operands import array_of, arrays, axes_of, home, inexact
-from devicerules.primitive import Traced, detached, spec_of
-from devicerules.tracer import Tracer, concrete, read
 from devicerules_gpu.errors import ArgumentError, Error
 
 xp: Any = sys.modules["devicerules.numpy"]

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.core.primitive import Differentiated, Traced, Value, detached
+from devicerules.core.tracer import Number, Tracer, concrete, is_immutable, read, unwritable
 from devicerules.numpy import _numbers
 from devicerules.numpy._composing import xp
 from devicerules.numpy._methods import attach
-from devicerules.primitive import Differentiated, Traced, Value, detached
-from devicerules.tracer import Number, Tracer, concrete, is_immutable, read, unwritable
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, DeviceError
 

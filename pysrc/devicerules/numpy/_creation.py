@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import orders
-from devicerules.context import context
+from devicerules.core import orders
+from devicerules.core.context import context
+from devicerules.core.primitive import NUMBERS, Value, mixed_devices, spec_of
+from devicerules.core.tracer import Tracer, concrete, is_array, is_immutable, like_of, read, wrap, wrap_array
 from devicerules.numpy._operands import (
     array_of,
     as_array,
@@ -18,14 +20,12 @@ from devicerules.numpy._operands import (
     upload,
 )
 from devicerules.numpy._views import diagonal, is_fortran, reshape, transpose, viewable
-from devicerules.primitive import NUMBERS, Value, mixed_devices, spec_of
-from devicerules.tracer import Tracer, concrete, is_array, is_immutable, like_of, read, wrap, wrap_array
-from devicerules.vocabulary import aligned, op
+from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import devices, shapes
 from devicerules_gpu.devices import CPU, Device
+from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index
-from devicerules_gpu.spec import Spec, spec
 
 __all__ = """arange array asarray astype copy diag empty empty_like eye full full_like identity ones ones_like
 tri tril triu zeros zeros_like""".split()

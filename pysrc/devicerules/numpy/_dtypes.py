@@ -4,7 +4,7 @@ import functools
 import sys
 from typing import Any
 
-from devicerules_gpu.spec import DType
+from devicerules_gpu.shapes import DType
 
 
 class MlxDType:

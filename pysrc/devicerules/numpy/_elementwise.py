@@ -6,23 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import orders
-from devicerules.context import context
-from devicerules.numpy._composing import common, composition, floating, require, traced, xp
-from devicerules.numpy._indexing import deliver, deliver_exactly, nonzero
-from devicerules.numpy._operands import (
-    BOOL,
-    Operands,
-    array_of,
-    conformed,
-    inexact,
-    operands,
-    promoted,
-    unsupported,
-)
-from devicerules.numpy._views import broadcast_to, viewable
-from devicerules.primitive import NUMBERS, Value, spec_of
-from devicerules.tracer import (
+from devicerules.core import orders
+from devicerules.core.context import context
+from devicerules.core.primitive import NUMBERS, Value, spec_of
+from devicerules.core.tracer import (
     Number,
     Tracer,
     Window,
@@ -36,11 +23,25 @@ from devicerules.tracer import (
     wrap,
     wrap_array,
 )
-from devicerules.vocabulary import op
+from devicerules.numpy._composing import common, composition, floating, require, traced, xp
+from devicerules.numpy._indexing import deliver, deliver_exactly, nonzero
+from devicerules.numpy._operands import (
+    BOOL,
+    Operands,
+    array_of,
+    conformed,
+    inexact,
+    operands,
+    promoted,
+    unsupported,
+)
+from devicerules.numpy._views import broadcast_to, viewable
+from devicerules.rules.vocabulary import op
+from devicerules_gpu.devices.base import spec
 from devicerules_gpu.errors import ArgumentTypeError
 from devicerules_gpu.indexing import WHOLE, Index
-from devicerules_gpu.layout import Layout
-from devicerules_gpu.spec import DType, spec
+from devicerules_gpu.ir.layout import Layout
+from devicerules_gpu.shapes import DType
 from devicerules_gpu.updates import identity
 
 __all__ = """allclose angle around array_equal choose clip divmod fix i0 imag isclose iscomplex iscomplexobj

@@ -6,15 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import scope, trees
+from devicerules.core import scope, trees
+from devicerules.core.primitive import Traced, carries_gradient
+from devicerules.core.tracer import (
+    PYTHON_TYPES,
+    Number,
+    Tracer,
+    is_array,
+    plain_target,
+    read,
+    unwritable,
+    wrap,
+)
 from devicerules.numpy import _creation
 from devicerules.numpy._calls import BARE_ERRORS, raise_explained
 from devicerules.numpy._methods import NO_RULE_FIX, attach
 from devicerules.numpy._operands import unsupported
 from devicerules.numpy._ufuncs import UFUNCS, Function
-from devicerules.primitive import Traced, carries_gradient
-from devicerules.tracer import PYTHON_TYPES, Number, Tracer, is_array, plain_target, read, unwritable, wrap
-from devicerules.vocabulary import op
+from devicerules.rules.vocabulary import op
 from devicerules_gpu.errors import NoRuleError
 
 SCIPY_UFUNCS: dict[str, Function] = {}

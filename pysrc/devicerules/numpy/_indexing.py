@@ -5,15 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import orders
-from devicerules.context import context
-from devicerules.numpy._calls import checked
-from devicerules.numpy._keys import Selection, all_integers, row_index, selection, true_positions
-from devicerules.numpy._operands import array_of, conformed, from_nested, operands
-from devicerules.numpy._views import shape, view, viewable
-from devicerules.orders import Order
-from devicerules.primitive import NUMBERS, Traced, Value
-from devicerules.tracer import (
+from devicerules.core import orders
+from devicerules.core.context import context
+from devicerules.core.orders import Order
+from devicerules.core.primitive import NUMBERS, Traced, Value
+from devicerules.core.tracer import (
     Number,
     Tracer,
     View,
@@ -30,12 +26,16 @@ from devicerules.tracer import (
     wrap_array,
     write,
 )
-from devicerules.vocabulary import aligned, op
+from devicerules.numpy._calls import checked
+from devicerules.numpy._keys import Selection, all_integers, row_index, selection, true_positions
+from devicerules.numpy._operands import array_of, conformed, from_nested, operands
+from devicerules.numpy._views import shape, view, viewable
+from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
+from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 from devicerules_gpu.indexing import WHOLE, Index
 from devicerules_gpu.shapes import Shape
-from devicerules_gpu.spec import Spec
 from devicerules_gpu.updates import UPDATES
 
 __all__ = ["copyto", "nonzero"]

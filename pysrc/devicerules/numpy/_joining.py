@@ -6,6 +6,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from devicerules.core.primitive import spec_of
+from devicerules.core.tracer import is_array, wrap
 from devicerules.numpy import _operands
 from devicerules.numpy._creation import copy
 from devicerules.numpy._indexing import deliver_exactly, getitem
@@ -21,9 +23,7 @@ from devicerules.numpy._views import (
     reshape,
     shape,
 )
-from devicerules.primitive import spec_of
-from devicerules.tracer import is_array, wrap
-from devicerules.vocabulary import op
+from devicerules.rules.vocabulary import op
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError
 

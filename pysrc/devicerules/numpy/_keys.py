@@ -4,24 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from devicerules.context import context
+from devicerules.core.context import context
+from devicerules.core.primitive import Value, mixed_devices, spec_of
+from devicerules.core.tracer import Tracer, concrete, is_array, is_immutable, read, wrap
 from devicerules.numpy._operands import INTP, operands, upload
-from devicerules.primitive import Value, mixed_devices, spec_of
-from devicerules.tracer import (
-    Tracer,
-    concrete,
-    is_array,
-    is_immutable,
-    read,
-    wrap,
-)
-from devicerules.vocabulary import aligned, op
+from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import Device
+from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.errors import ArgumentError, BadIndexError, DeviceError
 from devicerules_gpu.indexing import Index, Step, out_of_range, resolve, shape_after
 from devicerules_gpu.shapes import Shape
-from devicerules_gpu.spec import Spec
 
 _BASIC = (int, slice, type(None), type(...))
 

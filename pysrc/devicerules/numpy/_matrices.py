@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from devicerules.core.primitive import NUMBERS, Formula
+from devicerules.core.tracer import Tracer, read
 from devicerules.numpy._composing import common, composition, constant, floating, one_of, require, traced, xp
 from devicerules.numpy._searching import is_readable
-from devicerules.primitive import NUMBERS, Formula
-from devicerules.tracer import Tracer, read
-from devicerules.vocabulary import nesting, op
+from devicerules.rules.vocabulary import nesting, op
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentTypeError, LinAlgError
 

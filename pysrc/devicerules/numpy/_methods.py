@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import light
+from devicerules.autodiff import light
+from devicerules.core.primitive import ARITHMETIC, COMPARISONS, NUMBERS
+from devicerules.core.tracer import Number, Tracer, is_immutable
 from devicerules.numpy import (
     _creation,
     _elementwise,
@@ -26,8 +28,6 @@ from devicerules.numpy._calls import checked
 from devicerules.numpy._dtypes import MlxDType
 from devicerules.numpy._operands import dtype_for
 from devicerules.numpy._ufuncs import UFUNCS, Function
-from devicerules.primitive import ARITHMETIC, COMPARISONS, NUMBERS
-from devicerules.tracer import Number, Tracer, is_immutable
 from devicerules_gpu.errors import ArgumentTypeError, MissingNameError, in_library
 
 NO_RULE_FIX = (

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.core.primitive import COMPARISONS, NUMBERS, Traced, detached
+from devicerules.core.tracer import Number, Tracer, read
 from devicerules.numpy._composing import xp
 from devicerules.numpy._operands import INTP
 from devicerules.numpy._ufuncs import UFUNCS
-from devicerules.primitive import COMPARISONS, NUMBERS, Traced, detached
-from devicerules.tracer import Number, Tracer, read
-from devicerules.vocabulary import op
+from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices import CPU
 
 _KEEPING_BOOLS = frozenset({*COMPARISONS.values(), "bitwise_and", "bitwise_or", "bitwise_xor"})

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from devicerules.context import context
-from devicerules.primitive import NUMBERS, Value, mixed_devices, spec_of
-from devicerules.tracer import PYTHON_TYPES, Number, Tracer, View, is_array, like_of, read
-from devicerules.vocabulary import aligned, op
+from devicerules.core.context import context
+from devicerules.core.primitive import NUMBERS, Value, mixed_devices, spec_of
+from devicerules.core.tracer import PYTHON_TYPES, Number, Tracer, View, is_array, like_of, read
+from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import CPU, Device
+from devicerules_gpu.devices.base import spec
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, AxisError, NoRuleError
 from devicerules_gpu.indexing import Index
-from devicerules_gpu.shapes import Shape
-from devicerules_gpu.spec import DType, spec
+from devicerules_gpu.shapes import DType, Shape
 
 BOOL, INTP = np.dtype(bool), np.dtype(np.int64)
 

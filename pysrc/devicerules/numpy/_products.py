@@ -5,14 +5,14 @@ import string
 from math import prod
 from typing import Any
 
-from devicerules import light
+from devicerules.autodiff import light
+from devicerules.core.primitive import Value, spec_of
+from devicerules.core.tracer import Tracer, wrap
 from devicerules.numpy._indexing import deliver, deliver_exactly
 from devicerules.numpy._operands import array_of, arrays, arrays_as, axes_of, is_integer
 from devicerules.numpy._reductions import sum as total
 from devicerules.numpy._views import diagonal, ndim, shape, transpose
-from devicerules.primitive import Value, spec_of
-from devicerules.tracer import Tracer, wrap
-from devicerules.vocabulary import aligned, op
+from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError
 

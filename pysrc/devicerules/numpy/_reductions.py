@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import light
-from devicerules.lengths import measured
+from devicerules.autodiff import light
+from devicerules.core.primitive import Formula, Value, spec_of
+from devicerules.core.tracer import is_array, like_of, read, wrap
 from devicerules.numpy._elementwise import where as select
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import (
@@ -23,10 +24,9 @@ from devicerules.numpy._operands import (
 from devicerules.numpy._taking import take_along_axis
 from devicerules.numpy._ufuncs import UFUNCS
 from devicerules.numpy._views import ravel
-from devicerules.primitive import Formula, Value, spec_of
-from devicerules.products import product
-from devicerules.tracer import is_array, like_of, read, wrap
-from devicerules.vocabulary import op, widened
+from devicerules.rules.lengths import measured
+from devicerules.rules.products import product
+from devicerules.rules.vocabulary import op, widened
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.shapes import Axes
 

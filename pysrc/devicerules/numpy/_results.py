@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import orders
+from devicerules.core import orders
+from devicerules.core.tracer import Tracer, is_immutable, like_of, read, wrap_array
 from devicerules.numpy._operands import axes_of
-from devicerules.tracer import Tracer, is_immutable, like_of, read, wrap_array
 
 Finish = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 """From a result, and the arguments and keywords of its call, to the result in NumPy's form."""

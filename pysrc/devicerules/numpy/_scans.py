@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from devicerules.core.tracer import wrap
 from devicerules.numpy._composing import require, xp
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import axis_of
 from devicerules.numpy._reductions import along
-from devicerules.tracer import wrap
 
 __all__ = ["cumprod", "cumulative_prod", "cumulative_sum", "nancumprod", "nancumsum"]
 

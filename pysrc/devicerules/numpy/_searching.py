@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from devicerules.core.tracer import like_of
 from devicerules.numpy._composing import (
     common,
     composition,
@@ -18,7 +19,6 @@ from devicerules.numpy._composing import (
 )
 from devicerules.numpy._keys import may_count, require_counting
 from devicerules.numpy._operands import axis_of, shape_of, unsupported
-from devicerules.tracer import like_of
 from devicerules_gpu.errors import ArgumentTypeError
 
 __all__ = """argpartition argwhere bincount compress diag_indices digitize extract flatnonzero histogram

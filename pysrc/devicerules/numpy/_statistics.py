@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.core.primitive import NUMBERS
+from devicerules.core.tracer import Number, is_array
 from devicerules.numpy._composing import (
     as_last_axis,
     composition,
@@ -17,8 +19,6 @@ from devicerules.numpy._composing import (
 )
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import axes_of, unsupported
-from devicerules.primitive import NUMBERS
-from devicerules.tracer import Number, is_array
 
 __all__ = """average corrcoef cov median nanargmax nanargmin nanmax nanmean nanmedian nanmin nanpercentile
 nanprod nanquantile nanstd nansum nanvar percentile quantile""".split()

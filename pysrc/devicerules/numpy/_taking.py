@@ -2,22 +2,17 @@
 
 from typing import Any
 
+from devicerules.core.orders import may_be_permuted
+from devicerules.core.primitive import NUMBERS, spec_of
+from devicerules.core.tracer import Tracer, like_of, wrap, wrap_array
 from devicerules.numpy._creation import copy
 from devicerules.numpy._indexing import deliver_exactly, fitted, getitem, store, update
 from devicerules.numpy._operands import INTP, axis_of, operands, positions_along, unsupported
 from devicerules.numpy._views import ravel, shape, viewable
-from devicerules.orders import may_be_permuted
-from devicerules.primitive import NUMBERS, spec_of
-from devicerules.tracer import (
-    Tracer,
-    like_of,
-    wrap,
-    wrap_array,
-)
-from devicerules.vocabulary import op
+from devicerules.rules.vocabulary import op
+from devicerules_gpu.devices.base import spec
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index
-from devicerules_gpu.spec import spec
 
 __all__ = ["fill_diagonal", "put_along_axis", "take", "take_along_axis"]
 

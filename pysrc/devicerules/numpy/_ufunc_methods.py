@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import trees
-from devicerules.context import context
+from devicerules.core import trees
+from devicerules.core.context import context
+from devicerules.core.primitive import NUMBERS, detached, spec_of
+from devicerules.core.tracer import Tracer, is_array, like_of, read, wrap
 from devicerules.numpy import _creation, _indexing, _reductions, _views
 from devicerules.numpy._calls import checked
 from devicerules.numpy._composing import as_last_axis, composition, cut, on_host, require, traced, xp
@@ -15,12 +17,10 @@ from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import as_array, axes_of, axis_of, operands
 from devicerules.numpy._reductions import accumulating
 from devicerules.numpy._ufuncs import UFUNCS, Function
-from devicerules.primitive import NUMBERS, detached, spec_of
-from devicerules.tracer import Tracer, is_array, like_of, read, wrap
-from devicerules.vocabulary import op
+from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.errors import ArgumentTypeError
-from devicerules_gpu.spec import DType
+from devicerules_gpu.shapes import DType
 from devicerules_gpu.updates import COMBINERS, UPDATES, identity
 
 _ASSOCIATIVE = frozenset(

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import light, orders
-from devicerules.lengths import measured
+from devicerules.autodiff import light
+from devicerules.core import orders
+from devicerules.core.primitive import COMPARISONS, NUMBERS, Formula, Value, detached, spec_of
+from devicerules.core.tracer import Number, wrap
 from devicerules.numpy._calls import checked
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import (
@@ -20,12 +22,11 @@ from devicerules.numpy._operands import (
     operands,
     unsupported,
 )
-from devicerules.primitive import COMPARISONS, NUMBERS, Formula, Value, detached, spec_of
-from devicerules.tracer import Number, wrap
-from devicerules.vocabulary import op
+from devicerules.rules.lengths import measured
+from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices import Device
 from devicerules_gpu.errors import ArgumentTypeError
-from devicerules_gpu.spec import DType
+from devicerules_gpu.shapes import DType
 from devicerules_gpu.updates import identity
 
 Function = Callable[..., Any]

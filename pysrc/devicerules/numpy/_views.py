@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import orders
-from devicerules.context import context
-from devicerules.numpy._operands import array_of, axes_of, axis_of, shape_of
-from devicerules.tracer import (
+from devicerules.core import orders
+from devicerules.core.context import context
+from devicerules.core.tracer import (
     Number,
     Tracer,
     View,
@@ -22,11 +21,12 @@ from devicerules.tracer import (
     wrap,
     wrap_array,
 )
-from devicerules.vocabulary import op
+from devicerules.numpy._operands import array_of, axes_of, axis_of, shape_of
+from devicerules.rules.vocabulary import op
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index, Step, resolve, shape_after
-from devicerules_gpu.layout import Layout
+from devicerules_gpu.ir.layout import Layout
 
 __all__ = """atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_to diagonal expand_dims flip fliplr
 flipud matrix_transpose moveaxis ndim permute_dims ravel reshape shape size squeeze swapaxes

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.core.tracer import Tracer, read
 from devicerules.numpy._composing import composition, cut, floating, one_of, require, xp
 from devicerules.numpy._indexing import deliver_exactly
 from devicerules.numpy._operands import axes_of, axis_of
-from devicerules.tracer import Tracer, read
-from devicerules.vocabulary import op
+from devicerules.rules.vocabulary import op
 from devicerules_gpu.errors import ArgumentTypeError
 
 __all__ = """fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft

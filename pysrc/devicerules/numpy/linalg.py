@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.core.primitive import Value, carries_gradient, detached, spec_of
+from devicerules.core.tracer import read, wrap
 from devicerules.numpy._composing import composition, require, traced, xp
 from devicerules.numpy._matrices import (
     cholesky,
@@ -30,9 +32,7 @@ from devicerules.numpy._products import matmul, tensordot
 from devicerules.numpy._reductions import length, reduced
 from devicerules.numpy._vectors import vecdot
 from devicerules.numpy._views import matrix_transpose
-from devicerules.primitive import Value, carries_gradient, detached, spec_of
-from devicerules.tracer import read, wrap
-from devicerules.vocabulary import op, widened
+from devicerules.rules.vocabulary import op, widened
 from devicerules_gpu.errors import ArgumentError
 
 LinAlgError = np.linalg.LinAlgError

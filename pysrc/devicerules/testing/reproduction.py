@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import trees
+from devicerules.core import trees
 from devicerules.testing.adapter import Function
 from devicerules.testing.trial import Trial
 from devicerules_gpu.errors import Line

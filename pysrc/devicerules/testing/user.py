@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import scope, trees
+from devicerules.core import scope, trees
+from devicerules.core.tracer import is_array, like_of
 from devicerules.numpy import asarray
 from devicerules.testing import checks, costs
 from devicerules.testing.adapter import Array, Function
@@ -16,7 +17,6 @@ from devicerules.testing.comparison import flat
 from devicerules.testing.findings import Concluded, Finding, Report, Verdict, described
 from devicerules.testing.reproduction import snippet
 from devicerules.testing.trial import Trial
-from devicerules.tracer import is_array, like_of
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, DeviceError
 
 _ON_STRICT = ("single precision", "host reads", "growth")

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import devicerules as dr
+from devicerules.core.tracer import like_of
 from devicerules.testing.adapter import Adapter, Array, Function
 from devicerules.testing.findings import Verdict
-from devicerules.tracer import like_of
 from devicerules_gpu import devices
 from devicerules_gpu.devices import strict
 from devicerules_gpu.errors import DeviceError, NoRuleError, TracerError

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from devicerules import trees
-from devicerules.primitive import spec_of
+from devicerules.core import trees
+from devicerules.core.primitive import spec_of
+from devicerules.core.tracer import read, wrap
+from devicerules.rules.vocabulary import op
 from devicerules.testing.adapter import Array, Function
 from devicerules.testing.cases.kinds import Sample
 from devicerules.testing.rule_samples import SAMPLES
-from devicerules.tracer import read, wrap
-from devicerules.vocabulary import op
 from devicerules_gpu.indexing import Index, as_slices
 
 

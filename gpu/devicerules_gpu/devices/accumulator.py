@@ -1,0 +1,149 @@
+"""Sums the cotangents of one array, on its device, keeping the cheap ones symbolic for as long as it can."""
+
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.indexing import WHOLE, Index
+
+Value = Any
+
+
+class Total(NamedTuple):
+    value: Value
+    """Broadcasts to the array's shape; a smaller one is a fill."""
+    mask: Value | None
+    """Where it is false the cotangent is exactly zero, whatever `value` holds."""
+    owned: bool
+    """Whether `value` is a whole buffer that nothing else refers to."""
+
+
+class Accumulator:
+    """`ops` holds the primitives. They may be traced, which is what makes higher orders work."""
+
+    def __init__(self, ops: Any, like: Spec) -> None:
+        self.ops, self.like, self._half = ops, like, like.dtype.char == "e"
+        self.so_far: Value = None
+        self._owned = False
+        self._mask: Value = None  # still to be applied to the value
+        self._waiting: list[tuple[Value, Index]] = []  # for a dense cotangent to be added into
+        self._waiting_size = 0
+        # Which elements anything has reached, in case the total is masked.
+        self._everywhere = self._inherited = False
+        self._reach: Value = None
+        self._regions: list[tuple[Value, Index]] = []
+        self.holes: list[Index] = []
+        """What later writes overwrote, as long as the sum is only what they passed back."""
+
+    def add(self, value: Value, mask: Value = None, owned: bool = False) -> None:
+        """Add a dense cotangent or a fill, which counts only where `mask` is true."""
+        self.holes = []
+        if mask is None:
+            self._everywhere = True
+        elif not self._everywhere and self._reach is not mask:
+            self._reach = mask if self._reach is None else self._reach | mask
+        if self.so_far is None:
+            self.so_far, self._mask, self._owned = value, mask, owned
+            return
+        if mask is not self._mask:
+            self._apply_mask()
+            if mask is not None:
+                value, owned = self.ops.where(mask, value, 0), False
+        self._widen()
+        if self._owned:
+            self.so_far = self.ops.add_in_place(self.so_far, value, WHOLE)
+        elif owned and not self._half:
+            self.so_far, self._owned = self.ops.add_in_place(value, self.so_far, WHOLE), True
+        else:
+            self.so_far = self.so_far + value
+            self._owned = self.so_far.shape == self.like.shape
+
+    def latest(self, count: int) -> list[Value]:
+        """The sum so far, and the last `count` parts that wait to join it."""
+        return [self.so_far, *(value for value, _ in self._waiting[-count:])]
+
+    def withdraw(self) -> Value:
+        """Take out the dense sum so far, if there is a plain one, for a kernel to add to and give back."""
+        if self._mask is not None or self._half:
+            return None
+        value, self.so_far, self._owned = self.so_far, None, False
+        return value
+
+    def inherit(self, value: Value, mask: Value, owned: bool, holes: list[Index]) -> None:
+        """Add the cotangent of this array's next version, as a write to it passes it back."""
+        alone = self.so_far is None and not self._waiting
+        self.add(value, mask, owned)
+        self._inherited, self.holes = True, holes if alone else []
+
+    def place(self, value: Value, index: Index, mask: Value = None) -> None:
+        """Add a cotangent of the slice, diagonal or rows that `index` selects."""
+        if mask is not None:
+            value = self.ops.where(mask, value, 0)
+        self.holes = []
+        if not self._everywhere:
+            self._regions.append((None if index.arrays else mask, index))
+        self._waiting.append((value, index))
+        self._waiting_size += prod(value.shape)
+        if self._waiting_size > self.like.size:
+            self._flush()
+
+    def total(self) -> Total:
+        if self._waiting:
+            self._flush()
+            # Joining masks at each step of a loop that reads the buffer it fills would cost n^2.
+            self._everywhere |= self._inherited
+        if self._half:
+            self.so_far = self.ops.cast(self.so_far, self.like.dtype)
+        return Total(
+            self.so_far, None if self._everywhere and self._mask is None else self._reached(), self._owned
+        )
+
+    def dense(self) -> Value:
+        """The total as an array of its own, for the user."""
+        if self._waiting:
+            self._flush()
+        self._own()
+        return self.ops.cast(self.so_far, self.like.dtype)
+
+    def _apply_mask(self) -> None:
+        if self._mask is not None:
+            self.so_far, self._mask = self.ops.where(self._mask, self.so_far, 0), None
+            self._owned = self.so_far.shape == self.like.shape
+
+    def _widen(self) -> None:
+        if self._half:
+            self.so_far = self.ops.cast(self.so_far, np.dtype(np.float32))
+
+    def _own(self) -> None:
+        """Make the value a whole buffer of our own, with no mask left to apply."""
+        self._apply_mask()
+        if self.so_far is None:
+            self.so_far = self.ops.full(0, self.like)
+        elif not self._owned:
+            self.so_far = self.ops.copy(self.ops.broadcast(self.so_far, self.like.shape))
+        self._owned = True
+
+    def _flush(self) -> None:
+        self._own()
+        if len(self._waiting) > 1 or self._waiting[0][1].arrays:
+            self._widen()
+        for value, index in self._waiting:
+            self.so_far = self.ops.add_in_place(self.so_far, value, index)
+        self._waiting, self._waiting_size = [], 0
+
+    def _reached(self) -> Value:
+        if not self._regions:
+            return self._reach
+        if self._reach is None and all(mask is None for mask, _ in self._regions):
+            return None
+        ops = self.ops
+        reached = ops.full(False, self.like.with_dtype(bool))
+        if self._reach is not None:
+            reached = reached | self._reach
+        for mask, index in self._regions:
+            reached = ops.set_in_place(
+                reached, True if mask is None else ops.getindex(reached, index) | mask, index
+            )
+        return reached

@@ -1,0 +1,1 @@
+"""Describes a program: its buffers, and its loops over scalar expressions."""

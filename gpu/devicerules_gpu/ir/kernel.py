@@ -1,0 +1,144 @@
+"""A loop as structure and numbers. Loops of one structure share their machine code.
+
+Large extents, strides, offsets and constants are all numbers, so that a new batch size, or the next
+turn of an unrolled Python loop, needs no new kernel.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from devicerules_gpu.ir.loops import Access, Buffer, Expression, Loop, coalesce
+from devicerules_gpu.shapes import DType
+
+SHORT = 16
+"""An inner extent up to this is part of the structure, and becomes exactly one vector."""
+
+_INLINE_NUMBERS = (0, 1, -1, 2, 0.5)
+
+
+Number = int | tuple[int]
+"""An int is itself; (k,) is the launch's argument k."""
+
+
+class Address(NamedTuple):
+    dtype: DType
+    pointer: int
+    """The argument that holds the buffer; the next holds the offset in bytes."""
+    strides: tuple[Number, ...]
+    gathers: tuple[tuple[int, int], ...]
+    """An instruction, and the argument that holds its stride; the next two hold its length and its site."""
+
+
+class Instruction(NamedTuple):
+    name: str
+    dtype: DType
+    operands: tuple[int, ...]
+    detail: Any
+    """An address; or for a number its bits, as a Number."""
+
+
+class Write(NamedTuple):
+    kind: str
+    address: Address
+    value: int
+    overwrites: bool
+    """Each element is written once, with its whole reduction."""
+
+
+class Kernel(NamedTuple):
+    extents: tuple[Number, ...]
+    instructions: tuple[Instruction, ...]
+    writes: tuple[Write, ...]
+
+
+class Site(NamedTuple):
+    """Among a launch's arguments: where the user wrote an index, for the error if it is bad."""
+
+    line: Any
+
+
+class Launch:
+    """A kernel with its arguments: ints, sites, and buffers that are each followed by an offset."""
+
+    __slots__ = ("arguments", "extents", "kernel")
+
+    def __init__(self, loop: Loop, axes: list[tuple[int, int]]) -> None:
+        self.arguments: list[int | Buffer | Site] = []
+        self.extents = [extent for extent, _ in axes] or [1]
+        inner = self.extents[-1]
+        short = inner == 1 or (len(axes) > 1 and inner <= SHORT)
+        extents = (*map(self.number, self.extents[:-1]), inner if short else self.number(inner))
+        ids: dict[Expression, int] = {}
+        instructions: list[Instruction] = []
+        for x in loop.expressions:
+            if x in loop.forwarded:
+                ids[x] = ids[loop.forwarded[x]]
+                continue
+            ids[x], detail = len(instructions), x.detail
+            if type(detail) is Access:
+                detail = self._address(detail, x.dtype, axes, ids)
+            elif detail is not None:
+                bits = _bits(repr(detail), detail, x.dtype)
+                detail = bits if detail in _INLINE_NUMBERS else self.number(bits)
+            instructions.append(Instruction(x.name, x.dtype, tuple([ids[y] for y in x.operands]), detail))
+        writes = []
+        for sink in loop.sinks:
+            address = self._address(sink.access, sink.value.dtype, axes, ids)
+            writes.append(
+                Write(
+                    sink.kind, address, ids[sink.value], sink.fresh and reduces_inner_loops(address.strides)
+                )
+            )
+        self.kernel = Kernel(extents, tuple(instructions), tuple(writes))
+
+    def number(self, value: int) -> tuple[int]:
+        self.arguments.append(value)
+        return (len(self.arguments) - 1,)
+
+    def _address(
+        self, access: Access, dtype: DType, axes: list[tuple[int, int]], ids: dict[Expression, int]
+    ) -> Address:
+        pointer, arguments = len(self.arguments), self.arguments
+        if access.buffer is None:  # a position
+            arguments += (0, access.offset)
+        else:
+            arguments += (access.buffer, access.offset * dtype.itemsize)
+        along = [access.strides[axis] for _, axis in axes] or [0]
+        strides: list[Number] = [stride and self.number(stride) for stride in along[:-1]]
+        strides.append(along[-1] if 0 <= along[-1] <= 4 else self.number(along[-1]))
+        gathers = []
+        for gather in access.gathers:
+            gathers.append((ids[gather.position], len(arguments)))
+            arguments += (gather.stride, gather.length, Site(gather.line))
+        return Address(dtype, pointer, tuple(strides), tuple(gathers))
+
+
+def reduces_inner_loops(strides: Any) -> bool:
+    """Whether the zero strides all come last, so that a register can hold the whole reduction."""
+    moving = [stride != 0 for stride in strides]
+    return moving == sorted(moving, reverse=True)
+
+
+@lru_cache(maxsize=1024)
+def _bits(exactly: str, value: complex, dtype: DType) -> int:
+    """`exactly` is the value's text, which tells 0.0 from -0.0 in the cache's key."""
+    with np.errstate(all="ignore"):
+        return int(np.array(value, dtype).view(f"i{dtype.itemsize}"))
+
+
+def nested(loop: Loop) -> list[tuple[int, int]]:
+    """The loops to run, outermost first: innermost is the one along which the fewest accesses jump."""
+    order = list(range(len(loop.extents)))
+    if len(order) < 2:
+        return [(extent, 0) for extent in loop.extents]
+    accesses = loop.accesses()
+
+    def jumps(axis: int) -> int:
+        return sum(abs(access.strides[axis]) > 4 for access in accesses)
+
+    if jumps(order[-1]) and not any(access.gathers for access in accesses):
+        inner = min([axis for axis in reversed(order) if loop.extents[axis] > 4] or order[-1:], key=jumps)
+        order.append(order.pop(inner))
+    return coalesce(loop.extents, order, accesses)

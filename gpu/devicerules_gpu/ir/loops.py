@@ -1,0 +1,150 @@
+"""The one shape of kernel: nested loops, scalar expressions of loads, and sinks that write them.
+
+A broadcast is a load with a stride of zero, and a reduction is a sink with one. A gather or a scatter is
+an access whose address has expressions in it.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from devicerules_gpu.shapes import DType
+
+DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
+BOOL, INT64, HALF = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float16)
+CUDA_DTYPES = DTYPES | {HALF}
+
+_NAMED_ALIKE = "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt hypot fmod".split()
+_INVERSES = "sin cos tan tan2 sinh cosh tanh".split()
+MATH = {name: name for name in _NAMED_ALIKE} | {f"arc{name}": f"a{name}" for name in _INVERSES}
+MATH["power"] = "pow"
+"""The functions of floats that are no single instruction, with their names in C."""
+
+
+class Buffer:
+    __slots__ = ("dtype", "size")
+
+    def __init__(self, dtype: DType, size: int) -> None:
+        self.dtype, self.size = dtype, size
+
+
+class Gather(NamedTuple):
+    """A term of an address: a checked index times a stride."""
+
+    position: "Expression"
+    stride: int
+    length: int
+    line: Any
+    """Where the user wrote the index."""
+
+
+class Access(NamedTuple):
+    """The element at offset + sum(stride * counter) + the gathers."""
+
+    buffer: Buffer
+    offset: int
+    strides: tuple[int, ...]
+    gathers: tuple[Gather, ...] = ()
+
+
+class Expression:
+    """A scalar. Its name is NumPy's, or: number, load, position (an access's address), cast, select."""
+
+    __slots__ = ("detail", "dtype", "name", "operands")
+
+    def __init__(self, name: str, dtype: DType, operands: tuple["Expression", ...], detail: Any) -> None:
+        self.name, self.dtype, self.operands, self.detail = name, dtype, operands, detail
+
+
+class Expressions:
+    """Makes expressions. Equal ones are the same object, so loops that are merged share their work."""
+
+    def __init__(self) -> None:
+        self._known: dict[Any, Expression] = {}
+
+    def _make(
+        self, name: str, dtype: DType, operands: tuple[Expression, ...], detail: Any, key: Any
+    ) -> Expression:
+        found = self._known.get(key)
+        if found is None:
+            found = self._known[key] = Expression(name, dtype, operands, detail)
+        return found
+
+    def number(self, value: complex, dtype: DType) -> Expression:
+        return self._make("number", dtype, (), value, (repr(value), dtype))
+
+    def load(self, access: Access) -> Expression:
+        positions = tuple([gather.position for gather in access.gathers])
+        return self._make("load", access.buffer.dtype, positions, access, access)
+
+    def position(self, access: Access) -> Expression:
+        return self._make("position", INT64, (), access, access)
+
+    def apply(self, name: str, *operands: Expression) -> Expression:
+        return self._make(name, operands[-1].dtype, operands, None, (name, operands))
+
+    def compare(self, name: str, *operands: Expression) -> Expression:
+        return self._make(name, BOOL, operands, None, (name, operands))
+
+    def select(self, condition: Expression, x: Expression, y: Expression) -> Expression:
+        return self.apply("select", condition, x, y)
+
+    def cast(self, x: Expression, dtype: DType) -> Expression:
+        return x if x.dtype == dtype else self._make("cast", dtype, (x,), None, ("cast", x, dtype))
+
+
+class Sink(NamedTuple):
+    kind: str
+    """"set", or how the value joins what is there: "add", "mul", "max" or "min"."""
+    access: Access
+    value: Expression
+    fresh: bool = False
+    """The buffer holds nothing yet, and starts from the identity of `kind`."""
+
+
+class Loop:
+    __slots__ = ("expressions", "extents", "forwarded", "sinks")
+
+    def __init__(self, extents: tuple[int, ...], sinks: list[Sink]) -> None:
+        self.extents, self.sinks = extents, sinks
+        self.forwarded: dict[Expression, Expression] = {}
+        """Loads of what this loop itself has just stored, and the values that they stand for."""
+        self.expressions: dict[Expression, None] = {}
+        """Each after its operands."""
+        self.collect(sinks)
+
+    def collect(self, sinks: Iterable[Sink]) -> None:
+        for sink in sinks:
+            for gather in sink.access.gathers:
+                self._collect(gather.position)
+            self._collect(sink.value)
+
+    def _collect(self, x: Expression) -> None:
+        if x not in self.expressions:
+            for operand in x.operands:
+                self._collect(operand)
+            self.expressions[x] = None
+
+    def loads(self) -> list[Expression]:
+        return [x for x in self.expressions if x.name == "load" and x not in self.forwarded]
+
+    def accesses(self) -> list[Access]:
+        reads = [x.detail for x in self.expressions if type(x.detail) is Access and x not in self.forwarded]
+        return reads + [sink.access for sink in self.sinks]
+
+    def coalesced_extents(self) -> list[int]:
+        return [extent for extent, _ in coalesce(self.extents, range(len(self.extents)), self.accesses())]
+
+
+def coalesce(
+    extents: Sequence[int], order: Iterable[int], accesses: Sequence[Access]
+) -> list[tuple[int, int]]:
+    """Merge neighbouring loops that every access runs through as one. Gives extents and inner axes."""
+    merged: list[tuple[int, int]] = []
+    for axis in order:
+        extent = extents[axis]
+        if merged and all(a.strides[merged[-1][1]] == a.strides[axis] * extent for a in accesses):
+            extent *= merged.pop()[0]
+        merged.append((extent, axis))
+    return merged

@@ -1,0 +1,187 @@
+"""Elementary functions as polynomials, which run on whole vectors; calls of C's library would not.
+
+The coefficients are Taylor's, with enough terms that truncation is far below one unit in the last place.
+"""
+
+import math
+from collections.abc import Callable
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+
+from devicerules_gpu.targets.cpu.builder import Value
+
+_LN2 = Decimal("0.6931471805599453094172321214581765680755")
+_HALF_PI = Decimal("1.5707963267948966192313216916397514420986")
+
+
+class _Format(NamedTuple):
+    integer: np.dtype[np.integer]
+    mantissa: int
+    bias: int
+    exp_degree: int
+    log_terms: int
+
+
+_FORMATS = {"f": _Format(np.dtype("i4"), 23, 127, 7, 4), "d": _Format(np.dtype("i8"), 52, 1023, 13, 10)}
+
+
+def _split(constant: Decimal, bits: int) -> tuple[float, float]:
+    """A head so short that its multiples are exact, and the rest."""
+    head = math.floor(constant * 2**bits) / 2**bits
+    return head, float(constant - Decimal(head))
+
+
+def _fma(a: Value, b: Value | float, c: Value | float) -> Value:
+    return a.builder.intrinsic("fmuladd", a, a.like(b), a.like(c))
+
+
+def _horner(x: Value, coefficients: list[float]) -> Value:
+    result = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        result = _fma(result, x, coefficient)
+    return result
+
+
+def _clamp(x: Value, low: float, high: float) -> Value:
+    """NaN stays NaN."""
+    x = x.builder.select(x < low, low, x)
+    return x.builder.select(x > high, high, x)
+
+
+def _reduce(x: Value, period: Decimal, head_bits: int) -> tuple[Value, Value]:
+    """An integer k and a remainder r with x = k * period + r."""
+    form, b = _FORMATS[x.dtype.char], x.builder
+    magic = x.like(1.5 * 2**form.mantissa)  # adding it rounds to an integer, which the low bits then hold
+    shifted = _fma(x, float(1 / period), magic)
+    k, (head, rest) = shifted - magic, _split(period, head_bits)
+    return b.bitcast(shifted, form.integer) - b.bitcast(magic, form.integer), _fma(
+        k, -rest, _fma(k, -head, x)
+    )
+
+
+def _near_expm1(r: Value) -> Value:
+    """For |r| up to half of log(2)."""
+    degree = _FORMATS[r.dtype.char].exp_degree
+    return _fma(r * r, _horner(r, [1 / math.factorial(n) for n in range(2, degree + 1)]), r)
+
+
+def _exp_parts(x: Value) -> tuple[Value, Value]:
+    """k and p with exp(x) = 2^k (1 + p)."""
+    k, r = _reduce(x, _LN2, _FORMATS[x.dtype.char].mantissa - 11)
+    return k, _near_expm1(r)
+
+
+def _two_to(k: Value, like: Value) -> Value:
+    form = _FORMATS[like.dtype.char]
+    return k.builder.bitcast((k + form.bias) << form.mantissa, like.dtype)
+
+
+def _scaled(x: Value, k: Value) -> Value:
+    """x 2^k in two steps, so that it overflows and becomes subnormal as it should."""
+    half = k >> 1
+    return x * _two_to(half, x) * _two_to(k - half, x)
+
+
+def _exp_range(x: Value) -> tuple[float, float]:
+    form = _FORMATS[x.dtype.char]
+    return -(form.bias + form.mantissa + 2) * math.log(2), (form.bias + 2) * math.log(2)
+
+
+def exp(x: Value) -> Value:
+    k, p = _exp_parts(_clamp(x, *_exp_range(x)))
+    return _scaled(p + 1, k)
+
+
+def exp2(x: Value) -> Value:
+    """Exact for whole numbers."""
+    form = _FORMATS[x.dtype.char]
+    k, r = _reduce(_clamp(x, -form.bias - form.mantissa - 2, form.bias + 2), Decimal(1), 0)
+    return _scaled(_near_expm1(r * math.log(2)) + 1, k)
+
+
+def _moderate_expm1(k: Value, p: Value) -> Value:
+    scale = _two_to(k, p)
+    return _fma(scale, p, scale - 1)
+
+
+def expm1(x: Value) -> Value:
+    k, p = _exp_parts(_clamp(x, -50, _exp_range(x)[1]))
+    return x.builder.select(
+        x > 50, _scaled(p + 1, k), x.builder.select(x.equals(0), x, _moderate_expm1(k, p))
+    )
+
+
+def tanh(x: Value) -> Value:
+    b = x.builder
+    size = b.apply("abs", x)
+    grown = _moderate_expm1(*_exp_parts(b.select(size > 20, 20, size) * 2))
+    return b.intrinsic("copysign", grown / (grown + 2), x)
+
+
+def _normal_log(x: Value, halvings: Value | int = 0) -> Value:
+    """The logarithm of x / 2^halvings, for a positive x that is neither subnormal nor infinite."""
+    form, b = _FORMATS[x.dtype.char], x.builder
+    bits = b.bitcast(x, form.integer)
+    # x = 2^k (1 + f), with 1 + f between the square roots of a half and of two
+    k = (bits - b.bitcast(x.like(math.sqrt(0.5)), form.integer)) >> form.mantissa
+    f = b.bitcast(bits - (k << form.mantissa), x.dtype) - 1
+    k = b.cast(b.cast(k - halvings, np.dtype("i4")), x.dtype)
+    # log(1 + f) = 2 atanh(s), arranged so that the large terms are exact
+    s, half_square = f / (f + 2), f * f * 0.5
+    series = s * s * _horner(s * s, [2 / (2 * n + 3) for n in range(form.log_terms)])
+    head, rest = _split(_LN2, form.mantissa - 11)
+    return _fma(k, head, f - (half_square - _fma(s, half_square + series, k * rest)))
+
+
+def log(x: Value) -> Value:
+    form, b = _FORMATS[x.dtype.char], x.builder
+    result, small = b.variable(_normal_log(x)), x < float(np.finfo(x.dtype).tiny)
+    with b.rarely(b.any(small | ~(x < math.inf))):
+        halvings = b.select(small, b.constant(form.mantissa, form.integer, x.lanes), 0)
+        finite = _normal_log(b.select(small, x * 2.0**form.mantissa, x), halvings)
+        edge = b.select(x.equals(0), -math.inf, b.select(x < 0, math.nan, x))
+        result.set(b.select((x > 0) & (x < math.inf), finite, edge))
+    return result.get()
+
+
+def log1p(x: Value) -> Value:
+    b, rounded = x.builder, x + 1
+    lost = b.select((rounded > 0) & (rounded < math.inf), (x - (rounded - 1)) / rounded, 0)
+    return b.select(x.equals(0), x, log(rounded) + lost)
+
+
+def _sinusoid(name: str, quarter_turns: int) -> Callable[[Value], Value]:
+    def function(x: Value) -> Value:
+        b = x.builder
+        if x.dtype.char == "d":
+            return b.library(name, x)
+        turns, r = _reduce(b.cast(x, np.dtype("f8")), _HALF_PI, 32)
+        turns, r = b.cast(turns, np.dtype("i4")) + quarter_turns, b.cast(r, x.dtype)
+        square = r * r
+        sine = _fma(
+            r * square, _horner(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 5)]), r
+        )
+        cosine = _horner(square, [(-1) ** n / math.factorial(2 * n) for n in range(6)])
+        value = b.select((turns & 1).equals(0), sine, cosine)
+        value = b.select((turns & 2).equals(0), value, -value)
+        result = b.variable(value if quarter_turns else b.select(x.equals(0), x, value))
+        huge = b.apply("abs", x) > 1e6  # the remainder would lose digits
+        with b.rarely(b.any(huge)):
+            result.set(b.select(huge, b.library(name, x), result.get()))
+        return result.get()
+
+    return function
+
+
+POLYNOMIALS: dict[str, Callable[[Value], Value]] = {
+    "exp": exp,
+    "exp2": exp2,
+    "expm1": expm1,
+    "tanh": tanh,
+    "log": log,
+    "log1p": log1p,
+    "sin": _sinusoid("sin", 0),
+    "cos": _sinusoid("cos", 1),
+}

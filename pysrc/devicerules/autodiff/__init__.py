@@ -1,0 +1,1 @@
+"""The levels that differentiate: the tape and its walk back, and forward mode."""

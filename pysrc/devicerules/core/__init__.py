@@ -1,0 +1,1 @@
+"""Values, the operations on them, and the arrays that a transformed function sees."""

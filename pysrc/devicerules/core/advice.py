@@ -1,0 +1,46 @@
+"""The error for a conversion that would drop a gradient. It speaks of what the user called."""
+
+import sys
+
+from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.errors import TracerError, library_frames
+
+_TWINS = {
+    "special": ("special", "dr.special"),
+    "linalg": ("numpy.linalg", "xp.linalg"),
+    "fft": ("numpy.fft", "xp.fft"),
+}
+"""For a package of SciPy's: our module of the same functions, and how a user spells it."""
+
+_UNLESS_CONSTANT = "If no gradient is wanted, pass dr.stop_gradient(x)."
+
+
+def dropped_gradient(use: str, like: Spec) -> TracerError:
+    if (called := _scipy_call()) is None:
+        return TracerError(
+            f"{use} would drop the gradient of a traced array ({like}).",
+            "Use devicerules.numpy: it has xp.exp for math.exp, its functions take lists too, and "
+            f"xp.zeros(...) gives a buffer. {_UNLESS_CONSTANT}",
+        )
+    package, name = called
+    module, spelled = _TWINS.get(package, ("", ""))
+    has_twin = name in getattr(sys.modules.get(f"devicerules.{module}"), "__all__", ())
+    fix = f"Use {spelled}.{name}." if has_twin else "Write it with devicerules.numpy and dr.special."
+    return TracerError(
+        f"{name} of scipy.{package} converts its arguments to NumPy, which would drop the gradient of a "
+        f"traced array ({like}).",
+        f"{fix} {_UNLESS_CONSTANT}",
+    )
+
+
+def _scipy_call() -> tuple[str, str] | None:
+    """The package and the name of the function of SciPy's that the user's line has called, if it has."""
+    for frame in library_frames()[1:]:
+        library, package, *_ = f"{frame.f_globals['__name__']}.".split(".")
+        if library != "scipy":
+            continue
+        if name := getattr(frame.f_locals.get("f"), "__name__", None) if package == "_lib" else None:
+            return frame.f_locals["f"].__module__.split(".")[1], name  # a decorator's, not yet entered
+        if package != "_lib" and "<locals>" not in frame.f_code.co_qualname:
+            return package, frame.f_code.co_name
+    return None

@@ -1,0 +1,62 @@
+"""Squares of lengths, whose second derivatives are right at zero.
+
+`abs(x) ** 2` and `norm(x) ** 2` are polynomials, but the chain rule sees the kink of the length and gives
+their curvature there as 0. So where a second derivative can be taken, a length remembers its polynomial,
+through scaling and rearranging, and its square is differentiated as that.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from devicerules.core.primitive import NUMBERS, Differentiated, Rule, Value, detached, spec_of
+from devicerules.rules.vocabulary import REARRANGING, nesting, op
+
+
+class Radical(NamedTuple):
+    """`factor * sqrt(square)`."""
+
+    factor: Value
+    square: Value
+
+
+def measured(length: Value, square: Callable[[], Value]) -> Value:
+    """`length`, which is the root of `square()`."""
+    if nesting(length) > 1 and not _is_known_nonzero(detached(length)):
+        with np.errstate(all="ignore"):
+            length.radical = Radical(1, square())
+        length.level.follow_lengths()
+    return length
+
+
+def _is_known_nonzero(x: Value) -> bool:
+    return isinstance(x, (np.ndarray, np.generic)) and bool(x.all())
+
+
+def followed(rule: Rule, arguments: Sequence[Any], result: Value) -> Value:
+    """The rule's result, which is mended if it is a length's square, and marked if it is a length."""
+    name, operands = rule.name, arguments[: rule.arity(arguments)]
+    radicals = [getattr(x, "radical", None) for x in operands]
+    if not any(radicals) or not isinstance(result, Differentiated) or result.like.dtype.kind != "f":
+        return result
+    x, y, first, last = operands[0], operands[-1], radicals[0], radicals[-1]
+    with np.errstate(all="ignore"):
+        if name in ("square", "abs2", "multiply") and first and last and first.square is last.square:
+            polynomial = first.factor * (last.factor * last.square)
+            return op.where((x == 0) & (first.square == 0), polynomial, result)
+        if name in ("multiply", "divide") and first and not last:
+            result.radical = Radical(rule.apply(first.factor, y), first.square)
+        elif name == "multiply" and last and not first:
+            result.radical = Radical(x * last.factor, last.square)
+        elif name == "negative" and first:
+            result.radical = Radical(-first.factor, first.square)
+        elif (name in REARRANGING or name in ("cast", "copy")) and first:
+            result.radical = Radical(*(_alike(rule, part, arguments) for part in first))
+    return result
+
+
+def _alike(rule: Rule, part: Value, arguments: Sequence[Any]) -> Value:
+    if type(part) in NUMBERS:
+        return part
+    return rule.apply(op.broadcast(part, spec_of(arguments[0]).shape), *arguments[1:])

@@ -1,0 +1,214 @@
+"""Completes `op`: the generated rules, and the words that have no derivative."""
+
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import devicerules.rules.generated  # noqa: F401  (registers the rules)
+from devicerules.core.context import context
+from devicerules.core.primitive import COMPARISONS, NUMBERS, Differentiated, Rule, Traced, Value, op, spec_of
+from devicerules_gpu import shapes
+from devicerules_gpu.devices import device_of_type
+from devicerules_gpu.devices.base import SPECIAL, Spec, spec
+from devicerules_gpu.indexing import Index
+from devicerules_gpu.shapes import Axes, DType, Shape
+from devicerules_gpu.updates import POSITION
+
+__all__ = [
+    "IN_PLACE",
+    "REARRANGING",
+    "WRITES",
+    "Cleared",
+    "Fill",
+    "Placed",
+    "aligned",
+    "needs_single",
+    "op",
+    "nesting",
+    "widened",
+]
+
+for _name in ["logical_not", "invert", "isfinite", "isinf", "isnan"]:
+    op.define(Rule(_name, "elementwise", ("x",)))
+for _name in [*COMPARISONS.values(), "floor_divide", "bitwise_and", "bitwise_or", "bitwise_xor"]:
+    op.define(Rule(_name, "elementwise", ("x", "y")))
+for _name in ["any", "all"]:
+    op.define(Rule(_name, "general", ("x",), ("axes",)))
+for _name in ["argmax", "argmin", "argsort"]:
+    op.define(Rule(_name, "general", ("x",), ("axis",)))
+op.define(Rule("assignment", "general", ("cost",)), Rule("svdbasis", "general", ("a",), ("adjoint",)))
+for _rule in map(op.rules.__getitem__, SPECIAL):
+    _rule.value, _rule.fallback = None, _rule.value
+
+REARRANGING = frozenset({"transpose", "reshape", "broadcast", "diagonal", "flip", "getindex"})
+IN_PLACE = {"set_in_place": "setindex", "add_in_place": "addindex"}
+"""Twins of two updates that reuse their first operand's memory. The caller must own it."""
+WRITES = frozenset([*IN_PLACE, *IN_PLACE.values()])
+for _name, _twin in IN_PLACE.items():
+    _rule = op.rules[_twin]
+    op.define(Rule(_name, _rule.form, _rule.operands, _rule.statics, pullbacks=_rule.pullbacks))
+
+
+# Structured cotangents. A pullback may return one; the tape hands its parts to an accumulator.
+
+
+class Fill(NamedTuple):
+    value: Value
+
+
+class Placed(NamedTuple):
+    value: Value
+    at: Index
+
+
+class Cleared(NamedTuple):
+    value: Value
+    at: Index
+
+
+op.fill = lambda value, like: Fill(value)
+op.onindex = lambda value, index, like: Placed(value, index)
+op.ondiagonal = lambda value, offset, like: Placed(value, Index((("diagonal", offset),)))
+op.cleared = Cleared
+
+
+# New arrays
+
+
+def _make(name: str, like: Spec, *arguments: object) -> Value:
+    if context.graph is not None:
+        return context.graph.source(name, like, *arguments)
+    return getattr(like.device, name)(like.shape, like.dtype, *arguments)
+
+
+op.full = lambda number, like: _make("full", like, number)
+op.empty = lambda like: _make("empty", like)
+op.positions = lambda like: _make("positions", like)
+
+
+# Words that are often nothing at all, and then cost no launch and no record
+
+_apply = {name: rule.apply for name, rule in op.rules.items()}
+
+
+def dtype_of(x: Value) -> DType:
+    return x.dtype if type(x) is np.ndarray else spec_of(x).dtype
+
+
+def is_complex(x: Value) -> bool:
+    return type(x) is complex if type(x) in NUMBERS else dtype_of(x).kind == "c"
+
+
+def cast(x: Value, dtype: DType) -> Value:
+    if type(x) in NUMBERS:
+        return dtype.type(x).item()
+    present = dtype_of(x)
+    if present == dtype:
+        return x
+    if present.kind == "c" and dtype.kind not in "cb":
+        return cast(op.real(x), dtype)
+    return _apply["cast"](x, dtype)
+
+
+def where(condition: Value, x: Value, y: Value) -> Value:
+    return (x if condition else y) if type(condition) is bool else _apply["where"](condition, x, y)
+
+
+op.cast, op.where, op.iscomplex = cast, where, is_complex
+op.conj = lambda x: _apply["conj"](x) if is_complex(x) else x
+op.real = lambda x: _apply["real"](x) if is_complex(x) else x
+op.reshape = lambda x, shape: x if x.shape == shape else _apply["reshape"](x, shape)
+op.broadcast = lambda x, shape: x if x.shape == shape else _apply["broadcast"](x, shape)
+
+
+# Compositions that rules need
+
+
+def count(like: Spec, axes: Axes) -> int:
+    return like.size if axes is None else prod([like.shape[axis] for axis in axes])
+
+
+def adjoint(a: Value) -> Value:
+    if type(a) is np.ndarray and a.dtype.kind == "f":
+        return a.mT
+    rank = len(a.shape)
+    return op.conj(op.transpose(a, (*range(rank - 2), rank - 1, rank - 2)))
+
+
+def lastwrites(index: Index, like: Spec) -> Value:
+    """Which of the writes to `index` are the last to their element. It costs what the index costs."""
+    if not index.arrays or prod(points := index.points) <= 1:
+        return True
+    viewed, at = index.viewed(like.shape), Index((), index.arrays)
+    position = op.positions(spec(points, POSITION, like.device)) + 1
+    slots = op.empty(spec(viewed[: len(index.arrays)], POSITION, like.device))
+    won = op.getindex(op.set_in_place(slots, position, at), at) == position
+    return op.reshape(won, points + (1,) * (len(viewed) - len(index.arrays)))
+
+
+def previous(x: Value, axis: int) -> Value:
+    """Each element's predecessor along an axis, and 1 for the first."""
+    before, length = tuple(map(range, x.shape[:axis])), x.shape[axis]
+    earlier, later = (Index((("slice", (*before, span)),)) for span in (range(length - 1), range(1, length)))
+    return op.setindex(op.full(1, spec_of(x)), op.getindex(x, earlier), later)
+
+
+op.previous = previous
+op.count, op.adjoint, op.lastwrites, op.inverse = count, adjoint, lastwrites, shapes.inverse
+
+
+# Words for matrices, which are the last two axes
+
+
+def offsets(a: Value | Spec) -> Value:
+    """For each element, the diagonal that it lies on."""
+    device = (a if type(a) is Spec else spec_of(a)).device
+    *batch, rows, columns = a.shape
+    row, column = (
+        op.positions(spec((1,) * len(batch) + shape, POSITION, device)) for shape in ((rows, 1), (1, columns))
+    )
+    return column - row
+
+
+def _rows(a: Value, span: range) -> Index:
+    return Index((("slice", (*map(range, a.shape[:-2]), span)),))
+
+
+def stacked(upper: Value, lower: Value) -> Value:
+    split = upper.shape[-2]
+    places = (_rows(upper, range(split)), _rows(upper, range(split, split + lower.shape[-2])))
+    return op.concatenate(upper, lower, len(upper.shape) - 2, places)
+
+
+op.offsets, op.stacked = offsets, stacked
+op.upperblock = lambda a: op.getindex(a, _rows(a, range(a.shape[-2] - a.shape[-1])))
+op.lowerblock = lambda a: op.getindex(a, _rows(a, range(a.shape[-2] - a.shape[-1], a.shape[-2])))
+op.columnsums = lambda a: op.sum(a, (len(a.shape) - 2,))
+op.entrysum = lambda a: op.sum(a, (len(a.shape) - 2, len(a.shape) - 1))
+
+
+def nesting(x: Value) -> int:
+    """The highest order of derivative that the running transforms can take of `x`."""
+    return 1 + nesting(x.value) if isinstance(x, Differentiated) else 0
+
+
+def aligned(x: Value, rank: int) -> Value:
+    """`x` as the primitives take it: a scalar, or of this rank."""
+    shape: Shape = () if type(x) in NUMBERS else x.shape
+    return op.reshape(x, shapes.padded(shape, rank)) if 0 < len(shape) < rank else x
+
+
+def needs_single(rule: Rule) -> bool:
+    """Whether the rule's formulas have sums or intermediates, which half precision is too narrow for."""
+    if rule.form == "linear":
+        return rule.name in ("mean", "cumsum")
+    return rule.name not in ("add", "subtract", "multiply", "negative", "relu")
+
+
+def widened(x: Any) -> Any:
+    """A formula's argument, in single precision if it was in half."""
+    if type(x) is Spec:
+        return x.with_dtype("f") if x.dtype.char == "e" else x
+    is_array = isinstance(x, Traced) or device_of_type(type(x))
+    return op.cast(x, np.dtype("f")) if is_array and spec_of(x).dtype.char == "e" else x

@@ -1,0 +1,145 @@
+"""How a derivative calls the user's function: on tracers, with the arguments safe from other writers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from devicerules.core import locks, objects, orders, scope, sharing, trees
+from devicerules.core.context import context
+from devicerules.core.primitive import Differentiated, Value, carries_gradient, spec_of
+from devicerules.core.tracer import Tracer, is_array, is_written, kind_of, like_of, plain, read
+from devicerules.transforms import boundary, rebuilt
+from devicerules.transforms.boundary import Result
+from devicerules_gpu.devices import Device
+from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError
+
+
+def differentiated(arguments: tuple[Any, ...]) -> tuple[list[Any], trees.Structure]:
+    """Flatten them. An object or a mapping that holds floating arrays is a tree too."""
+    return objects.flatten(arguments, _is_floating)
+
+
+def _is_floating(x: Any) -> bool:
+    if isinstance(x, np.ndarray):
+        return x.dtype.kind in "fc"
+    return is_array(x) and not scope.is_scalar(x) and like_of(x).dtype.kind in "fc"
+
+
+class Entrance:
+    def __init__(self, device: Device, outlives_call: bool = False) -> None:
+        self.device, self.outlives_call = device, outlives_call
+        self._locks: list[locks.Lock] = []
+        self._given: list[Any] = []
+        self._tracers: list[Tracer] = []
+
+    def enter(self, leaf: Any, activate: Callable[[Value, Spec], Value] | None = None) -> Any:
+        """The leaf as the function sees it. If it is floating, `activate` gives it a derivative."""
+        if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "SUTMm":  # text and times
+            return leaf
+        if type(leaf) is np.ndarray and context.device is None:
+            value = self.held(plain(leaf))
+        elif scope.is_scalar(leaf):
+            if not activate or not isinstance(leaf, (float, complex, np.inexact)):
+                if activate and isinstance(leaf, np.generic) and leaf.dtype.isbuiltin == 2:  # as bfloat16
+                    raise ArgumentTypeError(f"A {leaf.dtype} scalar would get no gradient.", "Use float(x).")
+                return leaf
+            like = boundary.scalar_spec(leaf, self.device)
+            return kind_of(leaf)(activate(boundary.scalar(leaf, like), like))
+        elif is_array(leaf):
+            value = read(leaf) if isinstance(leaf, Tracer) or context.device else self.held(plain(leaf))
+            carries_gradient(value)  # raises if it has escaped from an earlier call
+        elif activate and objects.holds(leaf, _is_floating):
+            raise ArgumentTypeError(
+                f"A {type(leaf).__name__} is not a tree, so the arrays in it would get no gradient.",
+                "Convert it to a plain dict, list or tuple.",
+            )
+        else:
+            return leaf
+        like = spec_of(value)
+        if activate and like.dtype.kind in "fc":
+            value = activate(value, like)
+        tracer = orders.laid_like(kind_of(leaf)(value), leaf)
+        self._given.append(leaf)
+        self._tracers.append(tracer)
+        return tracer
+
+    def held(self, array: Value) -> Value:
+        """The array as it is now, until `release`."""
+        if type(array) is not np.ndarray:
+            device = spec_of(array).device
+            return device.copy(array) if self.outlives_call or device.shares_host_memory else array
+        if self.outlives_call or array.nbytes <= locks.SMALL:
+            return array.copy()
+        self._locks.append(locks.Lock(array))
+        return array
+
+    def call(
+        self, f: Callable[..., Any], entered: Any, given: Any, has_objects: bool, level: Any, tape: Any = None
+    ) -> tuple[list[Any], trees.Structure]:
+        """The leaves and the structure of the result. `entered` and `given` are pairs of args and kwargs."""
+        may_repeat = len(self._given) > 1 and len(set(map(id, self._given))) < len(self._given)
+        copies = list(rebuilt.copies(given, entered)) if has_objects or may_repeat else None
+        results = scope.call(_results_of, (f, *entered), {}, self.device, tape)
+        if any(map(is_written, self._tracers)):
+            self._refuse_shared()
+        if copies:
+            _pass_changes_on(copies, level)
+        return results
+
+    def _refuse_shared(self) -> None:
+        written = [k for k, x in enumerate(self._tracers) if is_written(x)]
+        if sharing.is_any_shared(written, self._given):
+            raise ArgumentError(
+                "The function writes to an argument that shares memory with another. "
+                "A derivative gives each its own copy, so the other would not see the write.",
+                "Pass a copy, or write to one.",
+            )
+
+    def release(self) -> None:
+        if self._locks and not all([lock.release() for lock in self._locks]):  # noqa: C419  (each must go)
+            raise TracerError(
+                "A large argument was overwritten while its derivative was being taken.", "Pass a copy of it."
+            )
+
+
+def _results_of(f: Callable[..., Any], args: Any, kwargs: Any) -> tuple[list[Any], trees.Structure]:
+    leaves, structure = objects.flatten(f(*args, **kwargs), boundary.is_tracer)
+    return [Result(read(x)) if isinstance(x, Tracer) else x for x in leaves], structure
+
+
+def _pass_changes_on(copies: list[rebuilt.Copy], level: Any) -> None:
+    """An object has state, such as a count or a cache, so what is assigned or written to it must last."""
+    if any(each.has_changed for each in rebuilt.repeated(copies)):
+        raise ArgumentError(
+            "The function assigns to a container that it was given twice. "
+            "A derivative gives each its own copy, so the other would not see the change.",
+            "Pass a copy, or assign to one.",
+        )
+    originals = {id(each.copy): each.original for each in copies}
+
+    def left(x: Any) -> Any:
+        if not isinstance(x, Tracer):
+            return x
+        value = read(x)
+        return boundary.handed_out(
+            value.value if isinstance(value, Differentiated) and value.level is level else value
+        )
+
+    def restored(tree: Any) -> Any:
+        if id(tree) in originals or not objects.holds(tree, boundary.is_tracer):
+            return originals.get(id(tree), tree)
+        leaves, structure = objects.flatten(tree, boundary.is_tracer, skip=originals)
+        return structure.unflatten([originals[id(x)] if id(x) in originals else left(x) for x in leaves])
+
+    for each in copies:
+        if each.is_in_object and each.has_changed:
+            each.copy_back(restored)
+        elif (
+            each.is_in_object
+            and isinstance(each.copy, Tracer)
+            and is_array(each.original)
+            and is_written(each.copy)
+        ):
+            each.original[...] = left(each.copy)

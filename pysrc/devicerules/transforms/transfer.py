@@ -1,0 +1,93 @@
+"""Moving arrays between devices and to the host. Nothing else in the library does."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from devicerules.core import scope, trees
+from devicerules.core.context import context
+from devicerules.core.primitive import Value, carries_gradient, detached, spec_of
+from devicerules.core.tracer import Tracer, concrete, is_array, like_of, plain, read, wrap_array
+from devicerules.transforms import foreign
+from devicerules_gpu import devices
+from devicerules_gpu.devices import Device
+from devicerules_gpu.devices.base import Spec, spec
+from devicerules_gpu.errors import ArgumentError, DeviceError, TracerError
+
+
+def to_device(tree: Any, name: str) -> Any:
+    """The tree with its arrays on the device `name`: "cpu", "cuda", "mlx", "strict" or "strict-metal".
+
+    Dtypes are kept, or the error says why they cannot be. An array that is there already is not copied.
+    """
+    target = devices.named(name)
+
+    def moved(leaf: Any) -> Any:
+        if not is_array(leaf) or (like := like_of(leaf)).device is target:
+            return leaf
+        if (nearest := target.nearest(like.dtype)) != like.dtype:
+            raise DeviceError(
+                f"The {name} device has no {like.dtype}.", f"Cast first: x.astype(np.{nearest})."
+            )
+        array = concrete(leaf, "to_device") if isinstance(leaf, Tracer) else plain(leaf)
+        return target.upload(like.device.download(array))
+
+    return trees.map_leaves(moved, tree)
+
+
+def host_callback(function: Callable[..., Any], *args: Any, like: Any = None) -> Any:
+    """Call `function` on NumPy copies of `args`, and bring its result back to their device.
+
+    It works inside `compile`, where `like` must describe the result: a tree of anything with a shape and a
+    dtype. Without `like`, a compiled callback may only return None. No gradient passes through, so a
+    floating result needs arguments that carry none.
+    """
+    leaves, structure = trees.flatten(args)
+    device = scope.device_of(leaves)
+    places = [k for k, leaf in enumerate(leaves) if is_array(leaf) and not scope.is_scalar(leaf)]
+    values = [read(leaves[k]) for k in places]
+    differentiated = any(map(carries_gradient, values))
+    constants = [None if k in places else leaf for k, leaf in enumerate(leaves)]
+    described, expected = trees.flatten(like)
+    specs = [_described(leaf, device) for leaf in described]
+
+    def on_host(*arrays: Value) -> Any:
+        filled = list(constants)
+        for k, array in zip(places, arrays):
+            filled[k] = np.array(spec_of(array).device.download(array))
+        with scope.suspended():
+            return trees.flatten(function(*structure.unflatten(filled)))
+
+    def as_described(*arrays: Value) -> list[Value]:
+        results, found = on_host(*arrays)
+        if found != expected or [np.shape(x) for x in results] != [x.shape for x in specs]:
+            raise ArgumentError(
+                f"host_callback: the function returned shapes {found.unflatten(map(np.shape, results))}, "
+                f"but like= describes {expected.unflatten([x.shape for x in specs])}.",
+                "Under compile, like= must give the result's structure, shapes and dtypes.",
+            )
+        return [device.upload(np.asarray(x, wanted.dtype)) for x, wanted in zip(results, specs)]
+
+    given, values = values, [detached(value) for value in values]
+    if context.graph is not None:
+        results = context.graph.callback(as_described, values, specs)
+    elif like is not None:
+        results = as_described(*values)
+    else:
+        returned, expected = on_host(*values)
+        results = [device.upload(x.astype(device.nearest(x.dtype))) for x in map(np.asarray, returned)]
+    if differentiated and any(spec_of(x).dtype.kind in "fc" for x in results):
+        raise TracerError(
+            "host_callback: its floating result depends on a traced array, whose gradient would be lost.",
+            "If none is wanted, pass dr.stop_gradient(x).",
+        )
+    return expected.unflatten(map(wrap_array, foreign.without_derivative("host_callback", given, results)))
+
+
+def _described(leaf: Any, device: Device) -> Spec:
+    if is_array(leaf):
+        return spec(like_of(leaf).shape, device.nearest(like_of(leaf).dtype), device)
+    if not hasattr(leaf, "dtype"):
+        leaf = np.asarray(leaf)
+    return spec(tuple(leaf.shape), device.nearest(np.dtype(leaf.dtype)), device)
