@@ -196,3 +196,12 @@ def test_slices_of_a_flattened_array_cost_what_they_hold(flattened, order, monke
 
     a = np.ones((100, 50), order=order)
     assert bytes_touched(monkeypatch, lambda: dr.grad(loss)(a)) < 10 * a.nbytes
+
+
+def test_an_argument_in_another_order_leaves_the_next_ones_alone(mode):
+    def loss(w, b, rate):
+        return xp.sum(w * w) + rate * xp.sum(b * b)
+
+    w, b = np.arange(6.0).reshape(2, 3).T, np.array([1.0, 2])
+    found = mode(lambda *args: dr.gradient(loss, *args))(w, b, 3.0)
+    assert [np.asarray(x).tolist() for x in found] == [(2 * w).tolist(), [6, 12], 5]

@@ -79,7 +79,7 @@ def test_whole_programs(julia, asked, f):
 def test_operators_and_checkpoints_are_live_too(julia, asked):
     with julia.live():
         found = dr.grad(dr.checkpoint(lambda x: xp.sin(x * 2.0)))(np.float32(0.5))
-    assert (found.dtype, asked) == (np.float32, ["op.multiply", "op.sin"] * 2)
+    assert (found.dtype, asked) == (np.float32, ["op.multiply", "op.sin"])
     assert_close(found, 2 * np.cos(1))
 
 

@@ -234,6 +234,27 @@ def test_a_container_with_two_names_is_not_assigned_to():
     assert state["w"] is X
 
 
+def test_an_argument_is_not_changed_through_another_name():
+    x, state = X.copy(), {"w": 1}
+    for f, argument in [
+        (lambda a: (xp.sum(a), x.fill(10))[0], x),
+        (lambda a: (a.fill(10), x.sum())[1], x),
+        (lambda given: (state.update(w=2), given["w"])[1], state),
+    ]:
+        with pytest.raises(dr.Error, match=r"another name|shares memory"):
+            dr.compile(f)(argument)
+
+
+def test_what_is_returned_twice_is_one_array():
+    first, second = dr.compile(lambda x: (y := 2 * x, y))(X)
+    assert first is second
+
+
+def test_a_generator_that_is_seeded_inside_needs_no_new_trace():
+    f = dr.compile(lambda x: x + np.random.default_rng(0).random(3))
+    assert f(X).tolist() == f(X).tolist() == (X + np.random.default_rng(0).random(3)).tolist()
+
+
 @pytest.mark.parametrize("size", [3, 100_000])
 def test_a_callback_cannot_change_what_the_plan_has_begun_to_use(size):
     w = np.ones(size)

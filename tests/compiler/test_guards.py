@@ -9,6 +9,7 @@ import ctypes
 import dataclasses
 import enum
 import functools
+import logging
 import operator
 import os
 import sys
@@ -429,6 +430,111 @@ def vectorised_function():
     state = types.SimpleNamespace(rate=1.0)
     rates = np.vectorize(lambda k: k * state.rate)
     return lambda x: x * rates([1, 2, 3]), lambda step: setattr(state, "rate", step + 1.0)
+
+
+@followed
+def pairs_in_a_list():
+    layers = [(np.ones(3), np.zeros(3)), (np.ones(3), np.ones(3))]
+
+    def f(x):
+        for w, b in layers:
+            x = xp.tanh(x * w + b)
+        return x
+
+    return f, lambda step: np.add(layers[1][step % 2], 0.1, out=layers[1][step % 2])
+
+
+@followed
+def items_of_a_list():
+    params = [np.ones(3), np.zeros(3)]
+    return lambda x: x * params[0] + params[1], lambda step: params.__setitem__(step % 2, params[0] + step)
+
+
+@followed
+def local_name_and_a_reshape():
+    layer = Layer()
+
+    def f(x):
+        w = layer.w
+        return x[:, None] * w.reshape(1, -1)
+
+    return f, lambda step: setattr(layer, "w", layer.w + step)
+
+
+@followed
+def computed_key():
+    params = {"w0": np.ones(3), "w1": np.ones(3)}
+    return lambda x: sum(x * params[f"w{k}"] for k in range(2)), lambda step: params["w1"].fill(step + 1)
+
+
+@followed
+def bound_by_partial_or_by_default():
+    w, b = np.ones(3), np.ones(3)
+    f = functools.partial(lambda w, x, b=b: x * w + b, w)
+    return f, lambda step: (w.fill(step), b.fill(-step))
+
+
+@followed
+def attribute_that_shares_a_name_with_a_function():
+    layer = Layer()
+    layer.mean = 0
+
+    def change(step):
+        layer.mean, layer.w = step, layer.w + step
+
+    return lambda x: xp.mean(x * layer.w), change
+
+
+@retraced
+def branch_on_a_turn_that_is_plain():
+    floor = np.ones(3)
+
+    def f(x):
+        for each in (x, 0.0):
+            above = each > floor
+        return 2 * x if above.any() else x
+
+    return f, lambda step: floor.fill(-step)
+
+
+@retraced
+def local_name_that_plain_code_reads():
+    params = [np.ones(3), np.ones(3)]
+
+    def f(x):
+        first, second = params
+        return x * first * second.sum()
+
+    return f, lambda step: params[1].fill(step + 1)
+
+
+@retraced
+def comparison_of_namespaces():
+    state, usual = types.SimpleNamespace(rate=1), types.SimpleNamespace(rate=1)
+    return lambda x: x if state == usual else 2 * x, lambda step: setattr(state, "rate", step + 1)
+
+
+@retraced
+def global_that_hides_a_built_in():
+    variables = {}
+    return eval("lambda x: abs(x)", variables), lambda step: variables.update(abs=lambda x: step * x)
+
+
+@retraced
+def level_of_a_logger():
+    logger = logging.Logger("guarded")
+    return lambda x: x * logger.getEffectiveLevel(), logger.setLevel
+
+
+@retraced
+def attribute_that_a_wrapper_reads():
+    class Counted(Layer):
+        def apply(*arguments):
+            return arguments[1] * arguments[0].rate
+
+    layer = Counted()
+    layer.rate = 1.0
+    return lambda x: layer.apply(x), lambda step: setattr(layer, "rate", step + 1.0)
 
 
 @retraced

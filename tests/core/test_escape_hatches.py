@@ -1,5 +1,6 @@
 """host_callback, checkpoint and debug."""
 
+import functools
 import gc
 import tracemalloc
 
@@ -8,7 +9,7 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-from support import assert_close, finite_differences, host, moved, normal
+from support import assert_close, check_against_numpy, finite_differences, host, moved, normal
 
 
 def test_a_callback_picks_indices_in_mid_step(device, mode):
@@ -100,20 +101,18 @@ def test_checkpoint_saves_memory():
     assert peak_bytes(lambda: deep(dr.checkpoint)(x)) < peak_bytes(lambda: deep(lambda f: f)(x)) / 4
 
 
-def test_checkpoint_notices_a_function_that_does_not_repeat():
-    rng = np.random.default_rng(0)
-
+def test_checkpoint_gives_what_its_function_did_the_first_time(mode):
     def late_binding(x):
         def scaled(y):
             return y * k
 
         for k in (2.0, 3.0):  # noqa: B007
-            x = dr.checkpoint(lambda y: scaled(y))(x * 0)
+            x = dr.checkpoint(lambda y: scaled(y))(x)
         return xp.sum(x)
 
     def overwriting(x):
         m = xp.ones(2)
-        y = dr.checkpoint(lambda y: y * m)(x * 0)
+        y = dr.checkpoint(lambda y: y * m)(x)
         m[0] = 5
         return xp.sum(y) + xp.sum(m)
 
@@ -122,15 +121,58 @@ def test_checkpoint_notices_a_function_that_does_not_repeat():
         dr.checkpoint(lambda y: out.__setitem__(..., y * y))(x)
         return xp.sum(out)
 
-    for loss in (
-        late_binding,
-        overwriting,
-        writing,
-        dr.checkpoint(lambda x: xp.sum(x * rng.random())),
-        dr.checkpoint(lambda x: x.__imul__(2)[0]),
-    ):
-        with pytest.raises(dr.Error, match="checkpoint"):
-            dr.grad(loss)(np.ones(2))
+    in_place = dr.checkpoint(lambda x: x.__imul__(2)[0])
+    for loss, expected in [
+        (late_binding, [6, 6]),
+        (overwriting, [1, 1]),
+        (writing, [2, 2]),
+        (in_place, [2, 0]),
+    ]:
+        assert mode(dr.grad(loss))(np.ones(2)).tolist() == expected
+
+
+def test_checkpoint_runs_its_function_once():
+    rng, calls = np.random.default_rng(0), []
+
+    @dr.checkpoint
+    def block(x):
+        calls.append(rng.random())
+        return xp.sum(xp.sin(x * calls[-1]))
+
+    x = normal(3)
+    _, pullback = dr.vjp(block, x)
+    (drawn,) = calls
+    for _ in range(2):
+        assert_close(pullback(1.0)[0], drawn * np.cos(drawn * x))
+    assert calls == [drawn]
+
+
+def test_checkpoint_in_a_loop_that_reads_what_it_fills(device, mode):
+    def f(xp, x):
+        out = xp.zeros((4, 3))
+
+        def step(i):
+            local = xp.cos(x)
+            local[0] = out[i - 1, 1] * local[2]
+            local[1] *= local[0]
+            out[i] = xp.tanh(out[i - 1] * x + local)
+
+        for i in range(1, 4):
+            dr.checkpoint(step)(i)
+        return out
+
+    check_against_numpy(f, normal(3), device=device, mode=mode)
+
+
+def test_nested_checkpoints_save_more():
+    def block(x):
+        return xp.sin(xp.sin(xp.sin(x)))
+
+    def deep(inner):
+        outer = dr.checkpoint(lambda x: functools.reduce(lambda x, _: inner(block)(x), range(12), x))
+        return lambda: dr.grad(lambda x: xp.sum(outer(x)))(np.ones(20_000))
+
+    assert peak_bytes(deep(dr.checkpoint)) < peak_bytes(deep(lambda f: f)) / 1.5
 
 
 def test_checkpoint_keeps_the_loop_variable_that_it_saw(mode):

@@ -104,3 +104,26 @@ def test_an_object_that_holds_itself_is_refused():
     model.parent = model
     with pytest.raises(dr.Error, match="contains itself"):
         dr.grad(Model.loss)(model, X)
+
+
+@pytest.mark.parametrize(
+    "bound", [lambda m: m.loss, lambda m: [lambda x: x * m.w], lambda m: functools.partial(Model.loss, m)]
+)
+def test_a_function_that_is_bound_to_the_original_is_refused(bound):
+    model = Model(X)
+    model.forward = bound(model)
+    with pytest.raises(dr.Error, match="'forward' holds a function"):
+        dr.grad(Model.loss)(model, X)
+
+
+def test_an_object_with_a_finaliser_is_not_copied():
+    closed = []
+    model = type("Closing", (Model,), {"__del__": lambda self: closed.append(self.name)})(X)
+    with pytest.raises(dr.Error, match="not a tree"):
+        dr.grad(Model.loss)(model, X)
+    assert not closed
+
+
+def test_an_object_moves_to_a_device(device):
+    there = dr.to_device(Slotted(X.astype(np.float32)), device)
+    assert type(there.w) is type(moved(X, device))

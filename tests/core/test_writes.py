@@ -104,10 +104,13 @@ def test_a_checkpoint_runs_again_with_the_same_noise(mode):
 
 
 @pytest.mark.parametrize("change", [lambda kept, y: kept[0].append(y), lambda kept, y: kept[1].update(y=y)])
-def test_a_checkpoint_that_changes_a_container_is_refused(change):
-    block = dr.checkpoint(lambda x, kept: change(kept, x * x) or x)
-    with pytest.raises(dr.Error, match="checkpoint: the function changed a"):
-        dr.grad(lambda x: xp.sum(block(x, ([], {}))))(X)
+def test_a_checkpoint_may_hand_out_values_in_a_container(change):
+    def loss(x):
+        kept = [], {}
+        y = dr.checkpoint(lambda x, kept: change(kept, x * x * 1) or 2 * x)(x, kept)
+        return xp.sum(y) + xp.sum(sum([*kept[0], *kept[1].values()]))
+
+    assert_close(dr.grad(loss)(X), 2 + 2 * X)
 
 
 def write_to_the_argument(block):

@@ -22,7 +22,7 @@ from devicerules.core.primitive import Rule
 from devicerules.core.tracer import is_array, read, wrap
 from devicerules.rules.vocabulary import IN_PLACE, op
 from devicerules.testing.rule_samples import SAMPLES
-from devicerules_gpu.devices.numerics import NAMES
+from devicerules_gpu.devices.base import NUMERICAL
 from support import host, nearest
 from sweep.points import REGIONS, point
 from sweep.references import REFERENCES
@@ -34,7 +34,7 @@ ONE_IN = 24
 DEVICES = ["cpu", "strict", "mlx", "cuda"]
 MODES = ["reverse", "forward"]
 RULES = [name for name, rule in op.rules.items() if name not in IN_PLACE and rule.pullbacks]
-NEVER_IN_HALF = NAMES - {"cumprod"} | set(
+NEVER_IN_HALF = NUMERICAL - {"cumprod"} | set(
     """expit logit xlogy softmax log_softmax logsumexp direction sech2 asin_slope atanh_slope cosine
     pinv""".split()
 )

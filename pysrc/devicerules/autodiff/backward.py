@@ -45,7 +45,7 @@ class Backward:
     def run(self, until: int) -> None:
         """Walk back until only `until` records are left."""
         records, cotangents = self.records, self.cotangents
-        for _ in range(len(records) - until):
+        while len(records) > until:
             slot, (like, rule, edges) = records.popitem()
             delta = cotangents.pop(slot, None)
             if delta is None:

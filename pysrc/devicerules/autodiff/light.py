@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from devicerules.autodiff.tape import Tape, Variable
-from devicerules.core.context import context
 from devicerules.core.orders import following
 from devicerules.core.primitive import ARITHMETIC, Differentiated, Rule, Value
 from devicerules.core.tracer import Tracer, View
@@ -74,7 +73,7 @@ def arithmetic(name: str, general: Function, reflected: bool) -> Function:
         b: Any = y._value if type(y) is Tracer else _viewed(y)
         if type(b) is Variable and b.level is tape and (b.like is like or b.like is like.scalar):
             other = b.value
-        elif (type(y) is float or type(y) is int) and not context.outside:
+        elif type(y) is float or type(y) is int:
             b, other = None, float(y)
         else:
             return general(x, y)

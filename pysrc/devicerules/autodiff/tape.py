@@ -49,7 +49,9 @@ class Tape:
         self.next_slot: Callable[[], int] = itertools.count().__next__  # atomic, should f use threads
         self.records: dict[int, Record] = {}
         self.open = True
-        self.checkpoints = self.has_lengths = False
+        self.has_lengths = False
+        self.stretch: Any = None
+        """Inside a checkpoint: what notes each operation, in place of its record."""
         self.lines: dict[int, Line] | None = {} if context.debugging else None
         self.recorder = context.recorder
         self.quick = self.lines is None and self.recorder is None
@@ -86,6 +88,8 @@ class Tape:
         result = rule.apply(*values)
         if not rule.differentiable or (like := spec_of(result)).dtype.kind not in "fc":
             return result
+        if self.stretch and (forgotten := self.stretch.forgotten(self, rule, arguments, result, like)):
+            return followed(rule, arguments, forgotten) if self.has_lengths else forgotten
         edges, light = [], rule.elementwise and like.light and self.quick
         for position in active:
             k = 0 if rule.variadic else position

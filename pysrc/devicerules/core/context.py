@@ -15,12 +15,6 @@ class Context(threading.local):
     """The graph that `compile` is tracing into."""
     recorder: Any = None
     """Under `julia.live()`: runs and records a tape's operations in its place."""
-    forgetting = False
-    """Inside a checkpoint, whose records will be thrown away."""
-    outside: Any = None
-    """Inside a checkpoint: what notes the plain arrays and the numbers that its function uses."""
-    unreadable = range(0)
-    """While a checkpoint runs again: the times of the writes since its first run."""
     debugging = False
     fusing = True
     """Whether eager mode may use the compiler's kernels."""

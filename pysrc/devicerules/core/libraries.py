@@ -1,10 +1,12 @@
 """Whose code a module is."""
 
+import os
 import sys
 from typing import Any
 
 _OURS = frozenset({"devicerules", "devicerules_gpu"})
-_STANDARD = _OURS | sys.stdlib_module_names | {"numpy", "scipy", "cupy", "cupyx", "optree", "llvmlite"}
+_PYTHON = os.path.dirname(os.__file__), os.path.join(sys.base_exec_prefix, sys.platlibdir)
+_LIBRARIES = _OURS | {"numpy", "scipy", "cupy", "cupyx", "optree", "llvmlite"}
 
 
 def is_ours(module: Any) -> bool:
@@ -13,4 +15,7 @@ def is_ours(module: Any) -> bool:
 
 def is_standard(module: Any) -> bool:
     """Whether it is ours, Python's or an array library's. No user changes the variables of those."""
-    return str(module).partition(".")[0] in _STANDARD or str(module).startswith("mlx.core")
+    package = str(module).partition(".")[0]
+    if package in sys.stdlib_module_names:  # unless a user's own has taken the name
+        return (getattr(sys.modules.get(package), "__file__", None) or _PYTHON[0]).startswith(_PYTHON)
+    return package in _LIBRARIES or str(module).startswith("mlx.core")

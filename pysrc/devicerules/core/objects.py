@@ -2,11 +2,12 @@
 
 import argparse
 import dataclasses
+import gc
 import threading
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Container
 from functools import cache, partial
-from types import MappingProxyType, SimpleNamespace
+from types import FunctionType, MappingProxyType, MethodType, SimpleNamespace
 from typing import Any
 
 import optree
@@ -47,7 +48,7 @@ can_open: Callable[[Any], bool] = cache(_can_open)
 def parts(x: Any) -> Parts:
     found: Parts = {}
     if isinstance(x, (dict, MappingProxyType)):
-        found = {(True, key): x[key] for key in x}
+        found = {(True, key): item for key, item in x.items()}
     elif isinstance(x, (list, tuple, deque, set, frozenset)):
         found = {(True, k): item for k, item in enumerate(x)}
     if (can_open(type(x)) or dataclasses.is_dataclass(type(x))) and getattr(x, "__dict__", None) is not x:
@@ -82,6 +83,15 @@ def holds(x: Any, wanted: Wanted, skip: Container[int] = ()) -> bool:
     return False
 
 
+def bound_to(function: Any) -> list[Any]:
+    """The objects that a method, a closure or a partial application keeps."""
+    if isinstance(function, partial):
+        return [*function.args, *function.keywords.values(), *bound_to(function.func)]
+    if isinstance(function, FunctionType):
+        return [*gc.get_referents(*function.__closure__ or ()), *(function.__defaults__ or ())]
+    return [function.__self__] if isinstance(function, MethodType) else []
+
+
 def flatten(tree: Any, wanted: Wanted, skip: Container[int] = ()) -> tuple[list[Any], trees.Structure]:
     """As `trees.flatten`, but into each object that holds something wanted, and into none in `skip`."""
     if not skip:
@@ -98,7 +108,7 @@ def flatten(tree: Any, wanted: Wanted, skip: Container[int] = ()) -> tuple[list[
         if dataclasses.is_dataclass(kind):
             _register(kind)
         elif can_open(kind):
-            if not holds(x, wanted, skip):
+            if hasattr(kind, "__del__") or not holds(x, wanted, skip):  # a copy must not release anything
                 return True
             _register(kind)
             constants.update([id(each) for each in parts(x).values() if _is_constant(each, wanted)])

@@ -50,9 +50,9 @@ def call(f: Callable[..., Any], args: Any, kwargs: Any, device: Device, tape: An
 @contextmanager
 def suspended() -> Iterator[None]:
     """Step outside every running transform."""
-    before = context.device, context.tape, context.graph, context.outside
-    context.device = context.tape = context.graph = context.outside = None
+    before = context.device, context.tape, context.graph
+    context.device = context.tape = context.graph = None
     try:
         yield
     finally:
-        context.device, context.tape, context.graph, context.outside = before
+        context.device, context.tape, context.graph = before

@@ -48,12 +48,7 @@ class Store:
 
     def current(self) -> Value:
         """The value, for an operation that keeps no reference to it."""
-        if self.version in context.unreadable:
-            raise TracerError(
-                "checkpoint: the function reads an array that was written to after its first run.",
-                "Pass the array as an argument.",
-            )
-        return _secured(self.value) if self.borrowed and (context.graph or context.outside) else self.value
+        return context.graph.capture(self.value) if self.borrowed and context.graph else self.value
 
     def replace(self, value: Value, private: bool) -> None:
         self.value, self.private = value, private
@@ -90,7 +85,7 @@ class Window(Store):
     def value(self) -> Value:
         if self._held:
             return self._cached[0]
-        always = context.forgetting or self.root.borrowed
+        always = self.root.borrowed
         store: Store = self
         stale: list[Window] = []
         while type(store) is Window and (always or store._cached[1] != store.version):
@@ -142,8 +137,7 @@ class Tracer:
             return _secured(store.value)
         _check_writes(self)
         store.private = False
-        # A checkpoint that runs again must come through here, to notice a write since its first run.
-        if type(store) is not Window and not _has_checkpoints():
+        if type(store) is not Window:
             self._value = store.value
         return store.current()
 
@@ -177,7 +171,7 @@ class View(Tracer):
 
     def _read(self) -> Value:
         store = self._store
-        if store.borrowed or context.forgetting:
+        if store.borrowed:
             return _selected(self._base, self._index)
         if self._version != store.version:
             if store.writes:
@@ -305,10 +299,6 @@ def read_undifferentiated(x: Any) -> Value:
 
 
 def _secured(array: Value) -> Value:
-    return context.outside.array(array, _taken) if context.outside else _taken(array)
-
-
-def _taken(array: Value) -> Value:
     if context.graph is not None:
         return context.graph.capture(array)
     return spec_of(array).device.snapshot(array) if context.device else array
@@ -357,7 +347,7 @@ def _selected(base: Tracer, index: Index) -> Value:
         value = op.getindex(value, index)
     else:
         value = _follow(value, steps)
-    if store.borrowed and not (context.graph or context.outside):
+    if store.borrowed and context.graph is None:
         return _secured(value)
     return op.copy(value) if store.private else value
 
@@ -369,14 +359,10 @@ def _reshapeable(store: Store, value: Value, steps: tuple[Step, ...]) -> Value:
         data = data.value
     if not hasattr(data, "strides") or data.flags.c_contiguous or Layout.of(data).follow(steps):
         return value
-    if type(store) is Window or store.borrowed or context.forgetting or _has_checkpoints():
+    if type(store) is Window or store.borrowed:
         return value
     store.value = op.copy(value)
     return store.value
-
-
-def _has_checkpoints() -> bool:
-    return bool(context.tape and context.tape.checkpoints)
 
 
 def _repeats(index: Index) -> bool:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from devicerules import compiler
 from devicerules.core import scope, trees
 from devicerules.core.tracer import is_array, like_of
 from devicerules.distributed._pickling import pickled
 from devicerules.transforms import reverse
+from devicerules.transforms.compiling.functions import compile
 from devicerules.transforms.transfer import to_device
 from devicerules_gpu.errors import Error, users_line
 
@@ -48,7 +48,7 @@ class Terms(NamedTuple):
 class _Objective:
     def __init__(self, recipe: bytes) -> None:
         loss, self.line, _ = pickle.loads(recipe)
-        self._compiled = compiler.compile(reverse.value_and_grad(loss))
+        self._compiled = compile(reverse.value_and_grad(loss))
         self._traced: set[Any] = set()
         self._tracing = threading.Lock()
 

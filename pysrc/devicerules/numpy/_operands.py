@@ -48,8 +48,6 @@ def operands(name: str, arguments: Sequence[Any], device: Device | None = None) 
             if like.device is not device and device is not None:
                 raise mixed_devices(name, [device, like.device])
             device = like.device
-        if type(value) in NUMBERS and context.outside:
-            context.outside.number(value)
         values.append(value)
         kinds.append(kind)
     return Operands(values, tuple(kinds), device or context.device or CPU)
@@ -70,12 +68,9 @@ def home(x: Any) -> Device:
 
 
 def upload(host: np.ndarray, device: Device) -> Value:
-    def take(host: np.ndarray) -> Value:
-        value = np.array(host) if device is CPU else device.upload(host)
-        return value if context.graph is None else context.graph.constant(value)
-
     host = host.astype(device.nearest(host.dtype), copy=False)
-    return context.outside.array(host, take) if context.outside else take(host)
+    value = np.array(host) if device is CPU else device.upload(host)
+    return value if context.graph is None else context.graph.constant(value)
 
 
 def from_nested(name: str, nested: Any, device: Device, dtype: Any = None) -> Value:

@@ -1,6 +1,6 @@
 """How a derivative calls the user's function: on tracers, with the arguments safe from other writers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -60,10 +60,15 @@ class Entrance:
         like = spec_of(value)
         if activate and like.dtype.kind in "fc":
             value = activate(value, like)
-        tracer = orders.laid_like(kind_of(leaf)(value), leaf)
         self._given.append(leaf)
-        self._tracers.append(tracer)
-        return tracer
+        self._tracers.append(kind_of(leaf)(value))
+        return self._tracers[-1]
+
+    @staticmethod
+    def laid_out(entered: list[Any], leaves: list[Any]) -> Iterator[Any]:
+        """In the leaves' orders in memory. That may record, so it waits until all have their derivatives."""
+        for x, leaf in zip(entered, leaves):
+            yield x if x is leaf else orders.laid_like(x, leaf)
 
     def held(self, array: Value) -> Value:
         """The array as it is now, until `release`."""
@@ -81,6 +86,8 @@ class Entrance:
         """The leaves and the structure of the result. `entered` and `given` are pairs of args and kwargs."""
         may_repeat = len(self._given) > 1 and len(set(map(id, self._given))) < len(self._given)
         copies = list(rebuilt.copies(given, entered)) if has_objects or may_repeat else None
+        if has_objects:
+            _refuse_bound_functions(copies or [])
         results = scope.call(_results_of, (f, *entered), {}, self.device, tape)
         if any(map(is_written, self._tracers)):
             self._refuse_shared()
@@ -107,6 +114,24 @@ class Entrance:
 def _results_of(f: Callable[..., Any], args: Any, kwargs: Any) -> tuple[list[Any], trees.Structure]:
     leaves, structure = objects.flatten(f(*args, **kwargs), boundary.is_tracer)
     return [Result(read(x)) if isinstance(x, Tracer) else x for x in leaves], structure
+
+
+def _refuse_bound_functions(copies: list[rebuilt.Copy]) -> None:
+    """The function gets a copy of each object, which a method of the original would go around."""
+    originals = {id(each.original) for each in copies if each.is_in_object and each.parts}
+    stand_ins = {id(each.copy) for each in copies}
+
+    def is_bound(x: Any) -> bool:
+        return callable(x) and any(id(held) in originals for held in objects.bound_to(x))
+
+    for each in copies:
+        for (_, name), part in each.parts.items() if each.is_in_object else ():
+            if objects.holds(part, is_bound, skip=stand_ins):
+                raise ArgumentTypeError(
+                    f"A {type(each.original).__name__}'s {name!r} holds a function bound to the object, "
+                    "so what that function uses would get no gradient.",
+                    "Make it a method, and call it through self.",
+                )
 
 
 def _pass_changes_on(copies: list[rebuilt.Copy], level: Any) -> None:

@@ -44,7 +44,7 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
         return entrance.enter(leaf, activate)
 
     try:
-        args = structure.unflatten(list(map(entered, leaves, directions)))
+        args = structure.unflatten(entrance.laid_out(list(map(entered, leaves, directions)), leaves))
         if not floating:
             raise boundary.nothing_floating(leaves)
         results, shape = entrance.call(f, (args, {}), (primals, {}), objects.is_opened(structure), level)

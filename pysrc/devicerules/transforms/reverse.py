@@ -53,8 +53,8 @@ class Recording:
             if not self.inputs:
                 raise boundary.nothing_floating(self.leaves)
             if rest is not None:
-                args, kwargs = rest.unflatten([entrance.enter(leaf) for leaf in others])
-            for k, tree in zip(chosen, self.structure.unflatten(entered)):
+                args, kwargs = rest.unflatten(entrance.laid_out(list(map(entrance.enter, others)), others))
+            for k, tree in zip(chosen, self.structure.unflatten(entrance.laid_out(entered, self.leaves))):
                 args[k] = tree
             has_objects = objects.is_opened(self.structure)
             return entrance.call(f, (args, kwargs), originals, has_objects, self.tape, self.tape)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.core import scope, trees
+from devicerules.core import objects, scope, trees
 from devicerules.core.context import context
 from devicerules.core.primitive import Value, carries_gradient, detached, spec_of
 from devicerules.core.tracer import Tracer, concrete, is_array, like_of, plain, read, wrap_array
@@ -33,7 +33,7 @@ def to_device(tree: Any, name: str) -> Any:
         array = concrete(leaf, "to_device") if isinstance(leaf, Tracer) else plain(leaf)
         return target.upload(like.device.download(array))
 
-    return trees.map_leaves(moved, tree)
+    return objects.map_leaves(moved, tree, lambda x: is_array(x) and like_of(x).device is not target)
 
 
 def host_callback(function: Callable[..., Any], *args: Any, like: Any = None) -> Any:

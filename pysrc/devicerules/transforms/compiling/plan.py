@@ -29,12 +29,13 @@ class Plan:
         self.calls_back_early, self._run = trace.calls_back_early, run
         self.signature = trace.signature() if trace.calls_back_early else None
         self._reachable = trace.reachable() if self.assigned else set()
+        self._compared = trace.compared() if self.written else []
         self._changed = {id(change.holder) for change in trace.effects.traced}
 
     def result(self, leaves: list[Any], arrays: list[Value], captured: list[Value]) -> Any:
         """With `assigned` or `repeats`, a pair: the result, and the values to give to `setters`."""
         if self.written:
-            _check_writable(self.written, [*leaves, *captured])
+            _check_writable(self.written, [*leaves, *captured, *self._compared])
         arrays += captured
         if self.device is CPU:
             outputs = self._run(arrays)

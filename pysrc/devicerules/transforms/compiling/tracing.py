@@ -13,6 +13,7 @@ from devicerules.compiler.targets import Computation
 from devicerules.core import objects, orders, scope, trees
 from devicerules.core.context import context
 from devicerules.core.primitive import Value, mixed_devices
+from devicerules.core.sharing import is_any_shared
 from devicerules.core.tracer import (
     Number,
     Store,
@@ -24,14 +25,14 @@ from devicerules.core.tracer import (
     plain,
     read_undifferentiated,
 )
-from devicerules.transforms.boundary import scalar_spec
+from devicerules.transforms.boundary import is_tracer, scalar_spec
 from devicerules.transforms.compiling import callbacks
 from devicerules.transforms.compiling.guards import checks
 from devicerules.transforms.compiling.guards.effects import Effects
 from devicerules.transforms.compiling.guards.uses import Uses
 from devicerules.transforms.compiling.guards.watch import Watch
 from devicerules.transforms.compiling.keys import is_plain_value, key_of
-from devicerules_gpu.devices import CPU, Device
+from devicerules_gpu.devices import CPU, Device, device_of_type
 from devicerules_gpu.errors import ArgumentError
 
 Maker = Callable[[list[Value], list[Any]], Any]
@@ -64,6 +65,7 @@ class Trace:
         try:
             with self.device.beside(leaves):
                 scope.call(self._record, (f, structure, arguments), {}, self.device)
+            self._refuse_second_names((args, kwargs), leaves)
             nodes = graph.needed_for(self._outputs)
             self.captured = graph.captured
         finally:
@@ -80,6 +82,22 @@ class Trace:
     def reachable(self) -> set[int]:
         """The ids of the objects that the function can get at, other than through its arguments' trees."""
         return {id(thing.value) for thing in self._uses.reached()}
+
+    def compared(self) -> list[Any]:
+        """The arrays that plain code may have read."""
+        things = set(self._uses.reached()) - self._uses.live
+        return [thing.value for thing in things if device_of_type(type(thing.value))]
+
+    def _refuse_second_names(self, arguments: Any, leaves: list[Any]) -> None:
+        """A change by another name does not reach the trace's stand-ins for the arguments."""
+        changed = self.effects.changed
+        containers = {id(container) for _, container, _ in trees.containers(arguments)} if changed else set()
+        arrays = [x for x in changed if device_of_type(type(x))]
+        if containers.intersection(map(id, changed)) or any(is_any_shared([0], [x, *leaves]) for x in arrays):
+            raise ArgumentError(
+                "compile: the function changes one of its arguments through another name.",
+                "Use it through the argument alone.",
+            )
 
     def signature(self) -> tuple[Any, ...]:
         """Two traces with the same one compute the same from their inputs, if their callbacks agree."""
@@ -122,12 +140,14 @@ class Trace:
         stored = [*assigned.values(), *[change.value for change in self.effects.traced]]
         # What was there before the call stays the very same object, unless it is a tuple.
         old = {k for k, thing in self._watch.state.things.items() if not isinstance(thing.value, tuple)}
-        results, self.structure = objects.flatten((result, stored) if stored else result, is_array, old)
+        results, self.structure = objects.flatten((result, stored) if stored else result, is_tracer, old)
         self.written = [k for k, x in enumerate(arguments) if isinstance(x, Tracer) and is_written(x)]
         self._outputs += [self._node(arguments[k]) for k in self.written]
         given = {id(x): k for k, x in enumerate(arguments) if not isinstance(x, Tracer)}
         given |= {id(arguments[k]): k for k in self.written}
-        self.results = [self._maker(x, given, old) for x in results]
+        makers = {id(x): x for x in results}  # what is returned twice is one object
+        makers = {k: self._maker(x, given, old) for k, x in makers.items()}
+        self.results = [makers[id(x)] for x in results]
 
     def _node(self, x: Any) -> Node:
         return context.graph.lifted(read_undifferentiated(x))

@@ -14,6 +14,9 @@ Name = tuple[Any, Any]
 ANY_ITEM: Name = ("any item", None)
 LENGTH: Name = ("attribute", "__len__")
 NONE_TEST: Name = ("is", None)
+ARGUMENT: Name = ("argument", None)
+"""How a default, or what `partial` has bound, is reached: it is only passed to a user's function."""
+VIEWING = {ANY_ITEM, *(("attribute", x) for x in "T mT reshape ravel transpose swapaxes squeeze".split())}
 
 _SCOPES = {"GLOBAL": "global", "NAME": "global", "DEREF": "cell", "ATTR": "attribute", "METHOD": "attribute"}
 _IDLE = frozenset({"NOP", "EXTENDED_ARG", "KW_NAMES", "RESUME"})
@@ -21,7 +24,7 @@ _PUSHING = ("LOAD_CONST", "LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_CLOSUR
 _OPERATIONS = frozenset({"BINARY_OP", "BINARY_SUBSCR", "COMPARE_OP", "CALL", "CALL_KW", "STORE_SUBSCR"})
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _REFLECTION = {
-    *(("global", x) for x in "getattr hasattr setattr delattr vars dir eval exec globals".split()),
+    *(("global", x) for x in "getattr hasattr setattr delattr vars dir eval exec globals locals".split()),
     *(("attribute", x) for x in "__dict__ __getattribute__ __setattr__ format format_map".split()),
     *((scope, x) for scope in ("global", "attribute") for x in ("attrgetter", "methodcaller")),
 }
@@ -42,7 +45,9 @@ class Use(NamedTuple):
     load: Site
     steps: tuple[Name, ...]
     taker: Site | None
-    """None if the value goes anywhere else, such as into a variable or a list."""
+    """None if the value goes anywhere else, such as into a list."""
+    into: tuple[Name, ...] = ()
+    """The variables that it goes into instead."""
 
 
 class Reading:
@@ -58,7 +63,13 @@ class Reading:
         """Whether it asks for an attribute that may be absent."""
         self._instructions = [x for x in dis.get_instructions(code) if x.opname not in _IDLE]
         self._offsets = [x.offset for x in self._instructions]
-        self._loops = [(x.argval, x.offset) for x in self._instructions if _jumps_back(x)]
+        loops = [(x.argval, x.offset) for x in self._instructions if _jumps_back(x)]
+        self.looped: dict[int, Site] = {
+            x.offset: Site(code, k)
+            for k, x in enumerate(self._instructions)
+            if x.opname in _OPERATIONS and any(start <= x.offset <= end for start, end in loops)
+        }
+        """The sites that may run more than once in a call, by their offsets."""
         for k, x in enumerate(self._instructions):
             if x.opname == "IMPORT_NAME":
                 self.imports.append("." * self._instructions[k - 2].argval + x.argval)
@@ -73,9 +84,6 @@ class Reading:
 
     def site_at(self, offset: int) -> Site:
         return Site(self.code, bisect_right(self._offsets, offset) - 1)
-
-    def is_in_loop(self, site: Site) -> bool:
-        return any(start <= self._offsets[site.position] <= end for start, end in self._loops)
 
     def _names(self, k: int) -> tuple[list[Name], list[Name]]:
         """Those that an instruction loads, and those that it assigns or deletes."""
@@ -120,13 +128,15 @@ class Reading:
 
     def _followed(self, start: int, above: int) -> Use:
         """Go on until an instruction takes the value off the stack. `above` counts what lies on it."""
-        load, steps = Site(self.code, start * 2 + above), list[Name]()
+        load, steps, is_method = Site(self.code, start * 2 + above), list[Name](), False
         for k in range(start + 1, len(self._instructions)):
             x, before = self._instructions[k], self._instructions[k - 1]
             name = x.opname
             tests_none = name == "IS_OP" and before.opname == "LOAD_CONST" and before.argval is None
             if (above == 0 and name.endswith("_NONE")) or (above == 1 and tests_none):
                 return Use(load, (*steps, NONE_TEST), None)
+            if above == 0 and (stored := self._stored(k)):
+                return Use(load, (*steps, *stored[0]), None, stored[1])
             if x.opcode in _JUMPS or name in ("COPY", "SWAP") or name.startswith(("STORE_FAST", "RETURN")):
                 break
             if name == "PRECALL":  # in 3.11; it is the call after it that takes the arguments
@@ -134,8 +144,13 @@ class Reading:
             effect = -1 - x.argval if before.opname == "PRECALL" else dis.stack_effect(x.opcode, x.arg)
             if above == 0 and name in ("LOAD_ATTR", "LOAD_METHOD"):
                 steps.append(("attribute", x.argval))
-                if effect:  # a method
+                if effect and steps[-1] not in VIEWING:  # another method
                     break
+                above, is_method = effect, bool(effect)
+            elif above == 0 and name == "STORE_ATTR":
+                return Use(load, (*steps, ("attribute", x.argval)), None)
+            elif is_method and name.startswith("CALL") and above + effect == 0:
+                above, is_method = 0, False
             elif (name, above) in (("BINARY_SUBSCR", 1), ("BINARY_SLICE", 2), ("STORE_SUBSCR", 1)):
                 steps.append((above == 1 and self._constant_item(k)) or ANY_ITEM)
                 above = 0
@@ -148,6 +163,24 @@ class Reading:
             else:
                 return Use(load, tuple(steps), Site(self.code, k) if name in _OPERATIONS else None)
         return Use(load, tuple(steps), None)
+
+    def _stored(self, k: int) -> tuple[list[Name], tuple[Name, ...]] | None:
+        """The steps and the variables, if the instructions from here store a value or its items."""
+        steps, count, rest = [], 1, self._instructions[k : k + 32]
+        if [x.opname for x in rest[:2]] == ["GET_ITER", "FOR_ITER"]:
+            steps, rest = [ANY_ITEM], rest[2:]
+        if rest[0].opname == "UNPACK_SEQUENCE":
+            steps, count, rest = [*steps, ANY_ITEM], rest[0].argval, rest[1:]
+        names: list[Name] = []
+        for x in rest[:count]:
+            if len(names) < count and x.opname.startswith("STORE_FAST"):
+                variables = x.argval if type(x.argval) is tuple else (x.argval,)
+                names += [(self.code, name) for name in variables[: x.opname.count("STORE")]]
+            elif len(names) < count and x.opname == "STORE_DEREF":
+                names.append(("cell", x.argval))
+            elif len(names) < count:
+                return None
+        return (steps, tuple(names[:count])) if len(names) >= count else None
 
     def _is_len(self, k: int) -> bool:
         return (self._instructions[k].opname, self._instructions[k].argval) == ("LOAD_GLOBAL", "len")

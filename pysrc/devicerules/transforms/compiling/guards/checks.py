@@ -55,6 +55,9 @@ class _Writer:
         if thing.items is not None and uses.is_keyed(thing):
             keys = [name[1] for use in uses.of(thing) or () for name in use.steps[:1] if name[0] == "item"]
             found += [Slot.of(slots.ITEM, value, key, f"{path}[{key!r}]", ("item", key)) for key in set(keys)]
+        elif type(value) is list and self._replaceable.intersection(map(id, items := thing.items or [])):
+            self.lines.append((f"len({self.constant(value)}) == {len(items)}", path))
+            found += [Slot(slots.ITEM, value, k, f"{path}[{k}]", None, x) for k, x in enumerate(items)]
         elif thing.items is not None and not uses.is_log(thing):
             container = self.constant(value)
             self.lines.append(
@@ -64,6 +67,11 @@ class _Writer:
                     else f"not {container}",
                     path,
                 )
+            )
+        absent = [x.key for x in found if x.before is MISSING and x.name == ("global", x.key)]
+        if absent:  # they are Python's built-ins, which a new global would hide
+            self.lines.append(
+                (f"{self.constant(value.keys().isdisjoint)}({self.constant(absent)})", absent[0])
             )
         for slot in found:
             only_assigned = (id(slot.holder), slot.key) in self._assigned and slot.name not in uses.loads
@@ -83,8 +91,7 @@ class _Writer:
     def _check_slot(self, slot: Slot) -> None:
         holder, before = self.constant(slot.holder), slot.before
         if before is MISSING:
-            is_builtin = slot.name and slot.name[0] == "global" and slot.name not in self.uses.stores
-            if not is_builtin:
+            if slot.name != ("global", slot.key):
                 self.lines.append((f"{self.constant(slot.now)}() is {self.constant(MISSING)}", slot.path))
             return
         source = slot.kind.source.format(holder=holder, key=self.constant(slot.key), name=slot.key)

@@ -33,11 +33,12 @@ _BUFFERS = (
     ctypes.Array.__mro__[1],
 )  # the last for all of ctypes
 _MOST_BYTES = 1 << 30  # of an array that is kept for comparing
+WRITING = "writes to {}"
 
 
 class Contents(NamedTuple):
     unchanged: Callable[[], bool]
-    change: str = "writes to {}"
+    change: str = WRITING
     """What a function does that changes them."""
     guarded: bool = True
     """Whether a function that leaves them as they are may still depend on them."""
@@ -49,27 +50,27 @@ def of(x: Any) -> Contents | None:
     if device_of_type(kind):
         if x.nbytes > _MOST_BYTES:
             return Contents(lambda: False, "computes with {}, which is too large to compare")
-        holds_objects = isinstance(x, np.ndarray) and x.dtype.hasobject
+        holds_objects = issubclass(kind, np.ndarray) and x.dtype.hasobject
         return Contents(locks.comparison(x), parts=x.ravel().tolist() if holds_objects else ())
     if kind.__module__.startswith("cupy.random"):
         return Contents(lambda: False, "draws from {}")
-    if isinstance(x, (*_GENERATORS, random.Random)) and not isinstance(x, random.SystemRandom):
+    if issubclass(kind, (*_GENERATORS, random.Random)) and not issubclass(kind, random.SystemRandom):
         return _drawn(partial(pickle.dumps, x))
     if kind.__module__.startswith("torch") and kind.__name__ == "Generator":
         return _drawn(lambda: x.get_state().numpy().tobytes())
-    if isinstance(x, io.IOBase):  # one that is only written to has no bearing on a result
+    if issubclass(kind, io.IOBase):  # one that is only written to has no bearing on a result
         return Contents(lambda: False, "reads from {}") if _is_input(x) else None
-    if isinstance(x, (Iterator, queue.SimpleQueue)) and is_standard(kind.__module__):
+    if issubclass(kind, (Iterator, queue.SimpleQueue)) and is_standard(kind.__module__):
         return Contents(lambda: False, "takes items from {}")
-    if isinstance(x, ContextVar):
+    if issubclass(kind, ContextVar):
         value = x.get(None)
         return Contents(lambda: x.get(None) is value, parts=[value])
-    if isinstance(x, Tracer):  # one that an earlier gradient left behind
-        return _read_by(lambda: x._store.version if x._store else 0)
-    if isinstance(x, _BUFFERS):
-        return _read_by(partial(bytes, x))
+    if issubclass(kind, Tracer):  # one that an earlier gradient left behind
+        return read_by(lambda: x._store.version if x._store else 0)
+    if issubclass(kind, _BUFFERS):
+        return read_by(partial(bytes, x))
     if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):
-        return _read_by(lambda: pickle.dumps(x.numpy(force=True)))
+        return read_by(lambda: pickle.dumps(x.numpy(force=True)))
     if _is_opaque(x):
         return Contents(lambda: False, "uses {}, whose state lies in compiled code")
     return None
@@ -110,10 +111,10 @@ def _is_input(file: io.IOBase) -> bool:
     return not file.closed and file.readable() and file not in (sys.stdout, sys.stderr)
 
 
-def _read_by(read: Callable[[], Any]) -> Contents:
+def read_by(read: Callable[[], Any]) -> Contents:
     before = read()
     return Contents(lambda: read() == before)
 
 
 def _drawn(read: Callable[[], Any]) -> Contents:
-    return _read_by(read)._replace(change="draws from {}", guarded=False)
+    return read_by(read)._replace(change="draws from {}", guarded=False)

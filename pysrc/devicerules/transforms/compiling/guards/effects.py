@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from devicerules.core import objects
 from devicerules.core.tracer import Tracer
 from devicerules.transforms.compiling.guards import slots
+from devicerules.transforms.compiling.guards.contents import WRITING, Contents
 from devicerules.transforms.compiling.guards.slots import MISSING, Slot
 from devicerules.transforms.compiling.guards.state import BOOKKEEPING, Thing
 from devicerules.transforms.compiling.guards.uses import Uses
@@ -33,20 +34,25 @@ class Effects:
         """What the function does that a plan cannot do again."""
         self.recurs = bool(self.obstacle)
         """Whether it is sure to do so at each call, unlike one that fills a cache."""
+        self.changed: list[Any] = []
+        """The arrays and the containers that plain code has changed."""
         state, reached = uses.state, set(uses.reached())
-        watched = list(uses.watch.generators.items())
+        watched: list[tuple[str, Contents, Any]] = [(*pair, None) for pair in uses.watch.generators.items()]
         for thing in (*state.scopes.values(), *state.things.values()):
             if thing.contents and thing in reached and thing not in uses.live:
-                watched.append((f"`{thing.path}`", thing.contents))
+                watched.append((f"`{thing.path}`", thing.contents, thing.value))
             is_log = uses.is_log(thing)
             for change in _changes(thing, is_log):
                 if objects.holds(change.value, lambda x: isinstance(x, Tracer), skip=state.things):
                     self.traced.append(change)
-                elif not is_log and not self.recurs:
+                    continue
+                self.changed += [] if is_log else [thing.value]
+                if not is_log and not self.recurs:
                     self.obstacle = f"changes `{change.path}`"
                     self.recurs = bool(change.slot and type(change.slot.before) in (int, float))
-        for path, contents in watched:
+        for path, contents, value in watched:
             if not contents.unchanged():
+                self.changed += [value] if contents.change == WRITING else []
                 self.obstacle, self.recurs = contents.change.format(path), True
 
     def undo(self) -> None:

@@ -8,11 +8,12 @@ import sys
 import threading
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, is_dataclass
+from functools import partial
 from operator import attrgetter, methodcaller
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,11 +21,12 @@ import numpy as np
 from devicerules.core import objects, trees
 from devicerules.core.libraries import is_ours, is_standard
 from devicerules.transforms.compiling.guards import contents, slots
-from devicerules.transforms.compiling.guards.bytecode import Name, Reading
+from devicerules.transforms.compiling.guards.bytecode import ANY_ITEM, ARGUMENT, Name, Reading
 from devicerules.transforms.compiling.guards.contents import Contents
 from devicerules.transforms.compiling.guards.slots import MISSING, Slot
 from devicerules.transforms.compiling.keys import is_plain_value
 from devicerules.transforms.transformed import Transformed
+from devicerules_gpu.devices import device_of_type
 
 CONTAINERS = (dict, list, set, deque)
 BOOKKEEPING = frozenset(
@@ -61,6 +63,7 @@ class State:
         """Of the user's functions that have started."""
         self.scopes: dict[int, Thing] = {}
         """Their modules' variables."""
+        self.has_arrays = False
         self.probes = False
         """Whether any of them asks for an attribute that may be absent."""
         self._attributes: set[str] = set()
@@ -74,6 +77,10 @@ class State:
     def add(self, value: Any, path: str = "") -> None:
         self._meet(value, path, None, None)
         self._follow()
+
+    def add_answer(self, question: Callable[[], Any], path: str) -> None:
+        """A library has told the function something that it keeps where no name leads."""
+        self.things[id(question)] = Thing(question, path, [(None, None)], contents=contents.read_by(question))
 
     def start(self, reading: Reading, variables: dict[str, Any]) -> None:
         """Take in what a function names, before it runs."""
@@ -162,13 +169,14 @@ class State:
                     self._follow_attributes(thing)
             else:
                 thing.contents = contents.of(value)
+                self.has_arrays |= device_of_type(kind) is not None
                 if kind in (attrgetter, methodcaller) or value is getattr or value is vars:
                     self._reflect()
                 if kind is Transformed:
                     self._meet(value.recipe[1], thing.path, thing, None)
                 elif is_ours(kind.__module__):
                     self._meet(getattr(value, "__wrapped__", None), thing.path, thing, None)
-                elif not isinstance(value, _SINKS):
+                elif not issubclass(kind, _SINKS):
                     for part, path, name in self._parts(thing):
                         self._meet(part, path, thing, name)
                     self._follow_attributes(thing)
@@ -183,10 +191,14 @@ class State:
                 yield key, path, None
                 yield item, f"{path}[{key!r}]" if is_plain_value(key) else f"{path}[...]", ("item", key)
         elif isinstance(value, (tuple, frozenset, *CONTAINERS)):
-            yield from [(item, f"{path}[{k}]", None) for k, item in enumerate(value)]
+            name = ANY_ITEM if type(value) in (list, tuple) else None
+            yield from [(item, f"{path}[{k}]", name) for k, item in enumerate(value)]
         elif isinstance(value, MethodType):
             yield value.__func__, path, None
-            yield value.__self__, "", None
+            yield value.__self__, "", ARGUMENT if _is_users(value.__func__) else None
+        elif type(value) is partial and _is_users(value.func):
+            yield value.func, path, None
+            yield from [(x, path, ARGUMENT) for x in (value.args, value.keywords)]
         elif isinstance(value, weakref.ref):
             yield value(), path, None
         elif thing.contents:
@@ -198,7 +210,7 @@ class State:
 
     def _follow_function(self, thing: Thing) -> None:
         function = thing.value
-        if not is_standard(function.__globals__.get("__name__")):
+        if _is_users(function):
             self._follow_attributes(thing)
             if function.__code__ in self.readings:
                 self._watch_function(thing)
@@ -219,7 +231,7 @@ class State:
             self._watch(self.things[id(cell)], slots.MEMBER, "cell_contents", name, ("cell", name))
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
             if getattr(function, name) is not None:
-                self._watch(thing, slots.MEMBER, name, f"{function.__name__}.{name}", None)
+                self._watch(thing, slots.MEMBER, name, f"{function.__name__}.{name}", ARGUMENT)
 
     def _follow_attributes(self, thing: Thing) -> None:
         value = thing.value
@@ -234,17 +246,22 @@ class State:
         value, members = thing.value, trees.members(type(thing.value))
         present = slots.attributes_of(value)
         thing.is_open |= self._reflects
-        if thing.is_open or isinstance(value, type):  # Python itself calls some of a class's methods
+        # Python itself calls some of a class's methods, and compares or prints all of a namespace.
+        if thing.is_open or isinstance(value, (type, SimpleNamespace)):
             names = [*names, *members, *[k for k, x in present.items() if type(x) is not ModuleType]]
         kind = slots.CLASS if isinstance(value, type) else slots.ATTRIBUTE
         for name in names:
-            if name in members or (name in present and name not in BOOKKEEPING):
+            if name in members or (name in (thing.attributes or ()) and name not in BOOKKEEPING):
                 path = f"{thing.path}.{name}"
                 self._watch(thing, slots.MEMBER if name in members else kind, name, path, ("attribute", name))
 
 
 def _name_of(value: Any) -> str:
     return value.__name__ if type(value) is FunctionType else type(value).__name__
+
+
+def _is_users(function: Any) -> bool:
+    return type(function) is FunctionType and not is_standard(function.__globals__.get("__name__"))
 
 
 def _is_library(value: Any) -> bool:

@@ -1,19 +1,20 @@
 """How a finished trace used each thing, and so how little its guard may check."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import cached_property
-from types import FunctionType
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Any
 
 from devicerules.core.libraries import is_standard
 from devicerules.transforms.compiling.guards.bytecode import (
     ANY_ITEM,
+    ARGUMENT,
     LENGTH,
     NONE_TEST,
+    VIEWING,
     Name,
     Site,
     Use,
-    reading,
 )
 from devicerules.transforms.compiling.guards.state import Thing
 from devicerules.transforms.compiling.guards.watch import Watch
@@ -24,8 +25,8 @@ _DESCRIBING = {
     LENGTH,
     *(("attribute", x) for x in "shape dtype ndim size itemsize nbytes".split()),
 }
-_VIEWING = {ANY_ITEM, ("attribute", "T"), ("attribute", "mT")}
 _APPENDING = {("attribute", "append"), ("attribute", "extend")}
+_MOST_STEPS = 8
 
 
 class Uses:
@@ -38,19 +39,31 @@ class Uses:
             for name, uses in each.uses.items():
                 self.loads[name] += uses
         self._of: dict[Thing, list[Use] | None] = {}
+        self._steps: dict[Thing, set[Name]] = {}
 
     def matters(self, holder: Thing, name: Name | None) -> bool:
         """Whether the function may have used what `holder` has under this name."""
-        if name is None or holder.is_open or name in self.loads or name in self.stores:
+        if name in (None, ANY_ITEM, ARGUMENT) or holder.is_open:
             return True
-        if name[0] == "item":
+        kind, key = name or ANY_ITEM
+        if kind == "attribute" and not isinstance(holder.value, (type, ModuleType, FunctionType)):
+            if ANY_ITEM not in (steps := self._first_steps(holder)):
+                return name in steps
+            if type(holder.value) is SimpleNamespace and any(map(self._is_operand, self.of(holder) or ())):
+                return True
+        if name in self.loads or name in self.stores:
+            return True
+        if kind == "item":
             return not self.is_keyed(holder)
-        if isinstance(holder.value, type) and name[1].startswith("__"):  # Python calls it, unnamed
-            method = holder.slots[name[1]].before
+        if isinstance(holder.value, type) and key.startswith("__"):  # Python calls it, unnamed
+            method = holder.slots[key].before
             if type(method) is FunctionType and not is_standard(method.__globals__.get("__name__")):
                 return method.__code__ in self.state.readings
             return callable(method)
         return False
+
+    def _is_operand(self, use: Use) -> bool:
+        return not use.steps and use.taker is not None and not self._is_sure(use.taker, 1)
 
     def reached(self) -> list[Thing]:
         """The things that the function may have used, each after a holder of it."""
@@ -71,19 +84,51 @@ class Uses:
         """Every use of the thing, or None if it may have gone where no name follows it."""
         if thing not in self._of:
             self._of[thing] = None  # should it hold itself
-            names = set(self.watch.aliases.get(thing, ()))
+            if thing in self.watch.gathered:
+                return None
+            found = [use for name in self.watch.aliases.get(thing, ()) for use in self.loads.get(name, ())]
             for holder, name in thing.ways:
-                if name is None or holder is None or holder.is_open:
+                if (uses := self._through(holder, name)) is None:
                     return None
-                if name[0] == "item" and not self.is_keyed(holder):
-                    return None
-                names.add(name)
-            self._of[thing] = [use for name in names for use in self.loads.get(name, ())]
+                found += uses
+            self._of[thing] = self._past_variables(found)
         return self._of[thing]
+
+    def _through(self, holder: Thing | None, name: Name | None) -> list[Use] | None:
+        """The uses of what a holder has under a name."""
+        if holder is None or name is None or holder.is_open:
+            return None
+        if name == ARGUMENT or _holds_arguments(holder):
+            return []
+        if name[0] != "item" and name != ANY_ITEM:
+            return self.loads.get(name, [])
+        if type(holder.value) not in (dict, list, tuple) or (uses := self.of(holder)) is None:
+            return None
+        found = []
+        for use in uses:
+            first = use.steps[0] if use.steps else None
+            if first in (name, ANY_ITEM) or (name == ANY_ITEM and first and first[0] == "item"):
+                found.append(use._replace(steps=use.steps[1:]))
+            elif not (first[0] == "item" or first in _DESCRIBING if first else self._passes(use, holder)):
+                return None
+        return found
+
+    def _past_variables(self, uses: list[Use]) -> list[Use] | None:
+        """A use that ends in a variable goes on with each use of that variable."""
+        found, seen = [], set(uses)
+        for use in uses:
+            if len(use.steps) > _MOST_STEPS:  # as in `w = w[1:]`
+                return None
+            found += [] if use.into else [use]
+            later = [x for name in use.into for x in self.loads.get(name, ())]
+            uses += (new := {x._replace(steps=use.steps + x.steps) for x in later} - seen)
+            seen |= new
+        return found
 
     def is_keyed(self, thing: Thing) -> bool:
         """Whether this is a dict whose items are used only by constant keys."""
-        return type(thing.value) is dict and all(kind == "item" for kind, _ in self._first_steps(thing))
+        is_dict = type(thing.value) is dict and not _holds_arguments(thing)
+        return is_dict and all(kind == "item" for kind, _ in self._first_steps(thing))
 
     def is_log(self, thing: Thing) -> bool:
         """Whether this is a container that is only appended to."""
@@ -93,25 +138,23 @@ class Uses:
             and _APPENDING.issuperset(self._first_steps(thing))
         )
 
-    def _first_steps(self, thing: Thing) -> Iterator[Name]:
-        if (uses := self.of(thing)) is None:
-            yield ANY_ITEM
-        for use in uses or ():
-            if use.steps:
-                yield from {use.steps[0]} - {NONE_TEST}
-            elif not use.taker or not self._always_took(use.taker, thing):
-                yield ANY_ITEM
+    def _first_steps(self, thing: Thing) -> set[Name]:
+        """The attributes and the items that are used. ANY_ITEM among them means that anything may be."""
+        if thing not in self._steps:
+            uses = self.of(thing)
+            firsts = [x.steps[0] if x.steps else ANY_ITEM for x in uses or () if not self._passes(x, thing)]
+            self._steps[thing] = {ANY_ITEM} if uses is None else set(firsts) - {NONE_TEST}
+        return self._steps[thing]
 
-    def _always_took(self, site: Site, thing: Thing) -> bool:
-        """Whether the site passed the thing to a user's function, whose uses of it are then known."""
-        return any(thing in taken for taken in self.watch.received.get(site, {}).values()) and self._is_sure(
-            site, 1
-        )
+    def _passes(self, use: Use, thing: Thing) -> bool:
+        """Whether this only passes the thing to a user's function, whose uses of it are then known."""
+        runs = self.watch.received.get(use.taker, {}) if use.taker and not use.steps else {}
+        return any(thing in taken for taken in runs.values()) and self._is_sure(use.taker, 1)
 
-    def _is_sure(self, site: Site, count: int) -> bool:
+    def _is_sure(self, site: Any, count: int) -> bool:
         """Whether, each time that it ran, the site gave `count` things to the graph or a user's function."""
         runs = self.watch.received.get(site, {})
-        return len(runs) == self.watch.starts[site.code] and all(len(x) >= count for x in runs.values())
+        return len(runs) == self.watch.runs(site) and all(len(x) >= count for x in runs.values())
 
     @cached_property
     def live(self) -> set[Thing]:
@@ -129,16 +172,18 @@ class Uses:
             site = use.taker
             if not site or array not in received or not all(map(_views, use.steps)):
                 return False
-            # In a loop, some turn may have had plain operands alone.
-            doubtful = self.watch.has_temporaries and reading(site.code).is_in_loop(site)
-            return not doubtful and self._is_sure(site, len(taken[site]))
+            return self._is_sure(site, len(taken[site]))
 
         known = {x: uses for x in arrays if (uses := self.of(x)) is not None}
         return {x for x, uses in known.items() if all(is_harmless(use, x) for use in uses)}
 
 
+def _holds_arguments(thing: Thing) -> bool:
+    return type(thing.value) in (tuple, dict) and {name for _, name in thing.ways} == {ARGUMENT}
+
+
 def _views(step: Name) -> bool:
-    return step in _VIEWING or step[0] == "item"
+    return step in VIEWING or step[0] == "item"
 
 
 def _describes(use: Use) -> bool:

@@ -2,7 +2,10 @@
 
 import datetime
 import gc
+import inspect
+import logging
 import os
+import random
 import sys
 import time
 from collections import Counter, defaultdict
@@ -22,12 +25,16 @@ from devicerules_gpu.devices import device_of_type
 
 _CLOCKS = "time time_ns perf_counter perf_counter_ns monotonic monotonic_ns process_time localtime gmtime"
 _OUTSIDE: dict[Any, str] = {getattr(time, name): "reads the clock" for name in _CLOCKS.split()}
-_OUTSIDE |= dict.fromkeys([datetime.datetime.now, datetime.date.today], "reads the clock")
-_OUTSIDE |= dict.fromkeys([open, os.open, os.stat, os.listdir, os.scandir], "uses the file system")
+_OUTSIDE |= dict.fromkeys(
+    [datetime.datetime.now, datetime.datetime.utcnow, datetime.date.today], "reads the clock"
+)
+_OUTSIDE |= dict.fromkeys(
+    [open, os.open, os.stat, os.listdir, os.scandir, np.fromfile], "uses the file system"
+)
 _OUTSIDE |= {os.urandom: "draws from an unseeded generator", input: "reads input"}
 """Built-in functions whose result no guard could foretell."""
 _OUTSIDE_MODULES = dict.fromkeys(
-    "asyncio concurrent multiprocessing queue socket subprocess threading".split(),
+    "asyncio concurrent multiprocessing queue socket subprocess".split(),
     "works with another thread or process",
 )
 _BYSTANDERS = frozenset({"importlib", "_frozen_importlib", "linecache", "logging", "warnings"})
@@ -43,11 +50,13 @@ class Watch:
         """What the function did that reaches beyond the process's own variables."""
         self.aliases: dict[Thing, set[Name]] = defaultdict(set)
         """The parameters that each thing was passed as."""
+        self.gathered: set[Thing] = set()
+        """The things that were passed as `*args`, where no name follows them."""
         self.starts: Counter[CodeType] = Counter()
         self.received: dict[Site, dict[int, set[Thing]]] = defaultdict(lambda: defaultdict(set))
-        """For each start of a site's function, what the site gave to the graph or to a user's function."""
-        self.has_temporaries = False
-        """Whether the graph got any array or NumPy scalar that plain code had made."""
+        """For each run of a site, what it gave to the graph or to a user's function."""
+        self.turns: Counter[Site] = Counter()
+        """How often each site in a loop has run. It is empty if a debugger keeps us from counting."""
         self._serials: dict[int, int] = {}  # by the ids of the user's frames
         self._importing: FrameType | None = None
 
@@ -62,6 +71,8 @@ class Watch:
             if sys.getprofile() is not hook:
                 self.outside = "starts or stops a profiler"
             getattr(before, "enable", lambda: sys.setprofile(before))()  # cProfile's is no function
+            if sys.gettrace() is _no_tracing:
+                sys.settrace(None)
             if was_collecting:
                 gc.enable()
             self.state.add_imports()
@@ -71,8 +82,7 @@ class Watch:
         frame: FrameType | None = sys._getframe(1)
         while frame and frame.f_code not in self.starts:
             frame = frame.f_back
-        self._receive(frame, owners := self.owners(array))
-        self.has_temporaries |= not owners
+        self._receive(frame, self.owners(array))
 
     def owners(self, x: Any) -> list[Thing]:
         """The thing that `x` is, or else the arrays that it is a view of."""
@@ -119,6 +129,12 @@ class Watch:
             self._started(frame)
         elif module.startswith("cupy.random"):
             self._reached_outside(frame, "draws from cupy.random")
+        elif frame.f_code is random.Random.seed.__code__ and frame.f_locals["a"] is None:
+            self._reached_outside(frame, _OUTSIDE[os.urandom])
+        elif module == "threading" and frame.f_code.co_name in ("start", "join", "wait"):
+            self._reached_outside(frame, _OUTSIDE_MODULES["queue"])
+        elif frame.f_code in _LEVELS and id(frame.f_back) in self._serials:
+            self.state.add_answer(frame.f_locals["self"].getEffectiveLevel, "the level of a logger")
         elif frame.f_code is _ENVIRONMENT:
             self.state.add(os.environ, "os.environ")
             self.state.open([os.environ], only_trees=False)
@@ -132,6 +148,7 @@ class Watch:
             self.state.start(reading(code), frame.f_globals)
         self.starts[code] += 1
         self._serials[id(frame)] = self.starts[code]
+        self._count_turns(frame)
         variables = frame.f_locals
         for name in _parameters(code):
             owners = self.owners(variables.get(name))
@@ -140,16 +157,36 @@ class Watch:
                     {(code, name), ("cell", name)} if name in code.co_cellvars else {(code, name)}
                 )
             self._receive(frame.f_back, owners)
+        if code.co_flags & inspect.CO_VARARGS:
+            rest = variables.get(code.co_varnames[len(_parameters(code))])
+            self.gathered.update(*map(self.owners, rest if type(rest) is tuple else ()))
 
     def _receive(self, frame: FrameType | None, things: list[Thing]) -> None:
         if things and frame and id(frame) in self._serials:
             site = reading(frame.f_code).site_at(frame.f_lasti)
-            self.received[site][self._serials[id(frame)]].update(things)
+            self.received[site][self.turns[site] or self._serials[id(frame)]].update(things)
+
+    def runs(self, site: Site) -> int | None:
+        """At most how often the site has run, if that is known."""
+        return self.turns.get(site) if site in reading(site.code).looped.values() else self.starts[site.code]
+
+    def _count_turns(self, frame: FrameType) -> None:
+        """Tracing slows every call, so it starts only once a loop may take a plain array."""
+        if not self.state.has_arrays or not (sites := reading(frame.f_code).looped):
+            return
+        if sys.gettrace() not in (None, _no_tracing):
+            return
+
+        def count(frame: FrameType, event: str, argument: Any) -> Any:
+            if event == "opcode" and frame.f_lasti in sites:
+                self.turns[sites[frame.f_lasti]] += 1
+            return count
+
+        frame.f_trace, frame.f_trace_opcodes, frame.f_trace_lines = count, True, False
+        sys.settrace(_no_tracing)
 
     def _handed_over(self, frame: FrameType, only_trees: bool) -> None:
-        given = list(frame.f_locals.values())
-        self.state.open(given, only_trees)
-        self.has_temporaries |= any(isinstance(x, np.generic) for x in given)
+        self.state.open(list(frame.f_locals.values()), only_trees)
 
     def _reached_outside(self, frame: FrameType | None, what: str) -> None:
         while frame and id(frame) not in self._serials:
@@ -160,7 +197,12 @@ class Watch:
         self.outside = self.outside or what
 
 
+_LEVELS = logging.Logger.isEnabledFor.__code__, logging.Logger.getEffectiveLevel.__code__
 _ENVIRONMENT = type(os.environ).__getitem__.__code__
+
+
+def _no_tracing(frame: FrameType, event: str, argument: Any) -> None:
+    """Python calls a frame's own trace function only while the thread has one too."""
 
 
 @cache
