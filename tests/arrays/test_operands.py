@@ -61,6 +61,11 @@ def test_an_update_whose_results_are_each_cast(update):
         assert_as_alone(body, ["compiled"], **ARGUMENTS)
 
 
+def test_vecdot_of_booleans(mode):
+    flags = np.array([True, False])
+    assert mode(lambda x: xp.vecdot(x, x))(flags).dtype == np.vecdot(flags, flags).dtype
+
+
 def test_membership():
     assert_as_alone("2.0 in x, 5 in x[None], 3 in x[None]", ["reverse"], **ARGUMENTS)
 

@@ -45,7 +45,7 @@ class Tape:
     """Records refer to each other by slot number, so a tape has no cycles and frees without recursion."""
 
     def __init__(self) -> None:
-        self.depth = next_depth()
+        self.depth: float = next_depth()
         self.next_slot: Callable[[], int] = itertools.count().__next__  # atomic, should f use threads
         self.records: dict[int, Record] = {}
         self.open = True

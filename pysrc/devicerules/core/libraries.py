@@ -18,4 +18,4 @@ def is_standard(module: Any) -> bool:
     package = str(module).partition(".")[0]
     if package in sys.stdlib_module_names:  # unless a user's own has taken the name
         return (getattr(sys.modules.get(package), "__file__", None) or _PYTHON[0]).startswith(_PYTHON)
-    return package in _LIBRARIES or str(module).startswith("mlx.core")
+    return package in _LIBRARIES or str(module).startswith(("mlx.core", "namedtuple_"))

@@ -121,7 +121,9 @@ def flatten(tree: Any, wanted: Wanted, skip: Container[int] = ()) -> tuple[list[
 
 
 def _is_constant(x: Any, wanted: Wanted) -> bool:
-    return x is not None and not holds(x, lambda each: wanted(each) or isinstance(each, float))
+    if x is None or (type(x) is dict and not x):  # in a gradient, a class's own code may need it as it is
+        return False
+    return not holds(x, lambda each: wanted(each) or isinstance(each, float))
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any, wanted: Wanted) -> Any:

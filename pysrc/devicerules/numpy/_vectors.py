@@ -14,7 +14,7 @@ def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1) -> Any:
     require(
         a.shape[-1] == b.shape[-1], f"vecdot: shapes {xp.shape(x1)} and {xp.shape(x2)} differ on axis {axis}."
     )
-    return xp.einsum("...i,...i->...", xp.conj(a), b, out=out)
+    return xp.einsum("...i,...i->...", a.conj(), b, out=out)
 
 
 def matvec(x1: Any, x2: Any, /, out: Any = None) -> Any:

@@ -17,7 +17,7 @@ from devicerules.transforms.boundary import Result
 from devicerules.transforms.entrance import Entrance, differentiated
 from devicerules.transforms.transformed import transformed
 from devicerules_gpu.devices.base import Spec
-from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, Error
 
 
 class Recording:
@@ -58,6 +58,10 @@ class Recording:
                 args[k] = tree
             has_objects = objects.is_opened(self.structure)
             return entrance.call(f, (args, kwargs), originals, has_objects, self.tape, self.tape)
+        except Error as error:
+            if len(chosen) > 1 and any(objects.can_open(type(given[k])) for k in chosen):
+                error.add_note("An object's arrays are differentiated too. To leave one out, capture it.")
+            raise
         finally:
             self.records = self.tape.close()
             entrance.release()

@@ -107,7 +107,8 @@ class Value:
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, has_avx512: bool = False) -> None:
+        self.has_avx512 = has_avx512
         self.lines: list[str] = []
         self.variables: list[str] = []
         self.declarations: dict[str, None] = {}

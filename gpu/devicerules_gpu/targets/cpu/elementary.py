@@ -79,7 +79,13 @@ def _two_to(k: Value, like: Value) -> Value:
 
 
 def _scaled(x: Value, k: Value) -> Value:
-    """x 2^k in two steps, so that it overflows and becomes subnormal as it should."""
+    """x 2^k, which overflows and becomes subnormal as it should. That takes two steps, or one instruction."""
+    b = x.builder
+    if b.has_avx512 and x.lanes * x.dtype.itemsize == 64:
+        name = f"llvm.x86.avx512.mask.scalef.p{'s' if x.dtype.char == 'f' else 'd'}.512"
+        every_lane, usual_rounding = (f"i{x.lanes}", "-1"), ("i32", "4")
+        scaled = b.call(name, x.type, [x, b.cast(k, x.dtype), x, every_lane, usual_rounding])
+        return Value(b, scaled, x.dtype, x.lanes)
     half = k >> 1
     return x * _two_to(half, x) * _two_to(k - half, x)
 

@@ -40,7 +40,7 @@ def render(kernel: Kernel, first_private: int, vectors: Vectors) -> str:
 
 class _Renderer:
     def __init__(self, kernel: Kernel, first_private: int, vectors: Vectors) -> None:
-        self.kernel, self.vectors, self.b = kernel, vectors, Builder()
+        self.kernel, self.vectors, self.b = kernel, vectors, Builder(has_avx512=vectors.masked)
         self.inner = len(kernel.extents) - 1
         self.counters: list[Value] = []
         self.values: dict[int, Value] = {}

@@ -45,7 +45,10 @@ class Plan:
         if self.written:
             for k, new in zip(self.written, outputs):
                 leaves[k][...] = new
-        return self.structure.unflatten([result(outputs, leaves) for result in self.results])
+        results = []
+        for make in self.results:  # before Python 3.12, a comprehension costs a call
+            results.append(make(outputs, leaves))
+        return self.structure.unflatten(results)
 
     def setters(self, arguments: Any) -> list[Callable[[Any], None]]:
         """The trace saw copies of the arguments' containers, so none that changes may have a second name."""

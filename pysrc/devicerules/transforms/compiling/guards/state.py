@@ -173,7 +173,8 @@ class State:
                 if kind in (attrgetter, methodcaller) or value is getattr or value is vars:
                     self._reflect()
                 if kind is Transformed:
-                    self._meet(value.recipe[1], thing.path, thing, None)
+                    for given in value.recipe[1]:
+                        self._meet(given, "", thing, None)
                 elif is_ours(kind.__module__):
                     self._meet(getattr(value, "__wrapped__", None), thing.path, thing, None)
                 elif not issubclass(kind, _SINKS):
