@@ -5,7 +5,7 @@
 include("load.jl")
 
 using DeviceRules
-using DeviceRulesCore: python_module, python_samples, registry, wrapped
+using DeviceRulesCore: python_module, python_samples, registry, underived_blocks, wrapped
 
 const PACKAGE = joinpath(dirname(@__DIR__), "pysrc", "devicerules")
 const GENERATED = joinpath(PACKAGE, "rules", "generated")
@@ -28,9 +28,10 @@ end
 function generated()
     (; rules, samples) = registry(DeviceRules)
     families = sort(unique(family.(rules)))
-    source(name) = python_module(filter(rule -> family(rule) == name, rules), "rules/src/$name.jl")
+    source(name) = python_module(filter(rule -> family(rule) == name, rules), "rules/src/$name.jl"; builtin = true)
     files = Dict(joinpath(GENERATED, "$name.py") => source(name) for name in families)
-    files[joinpath(GENERATED, "__init__.py")] = package_init(families)
+    files[joinpath(GENERATED, "__init__.py")] = package_init(sort([families; "underived"]))
+    files[joinpath(GENERATED, "underived.py")] = python_module(underived_blocks(), "jl/src/language/table.jl")
     files[joinpath(PACKAGE, "testing", "rule_samples.py")] = python_samples(samples, "rules/src")
     return files
 end

@@ -1,7 +1,7 @@
 """The opaque index that rules pass around: a path of views, then integer arrays on the leading axes."""
 
 import operator
-from functools import lru_cache
+from functools import lru_cache, reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -43,9 +43,7 @@ class Index(NamedTuple):
 
     def viewed(self, shape: Shape) -> Shape:
         """The shape that the steps lead to."""
-        for step in self.steps:
-            shape = shape_after(shape, step)
-        return shape
+        return viewed(shape, self.steps)
 
     def selected(self, shape: Shape) -> Shape:
         """The shape of what the whole index selects."""
@@ -84,7 +82,7 @@ def _merged(first: Step, second: Step) -> Step | None:
 
 def _within(span: range, item: int | range | None) -> int | range:
     if isinstance(item, range):
-        return span[_as_slice(item)] or range(0)
+        return span[as_slices((item,))[0]] or range(0)
     return span if item is None else span[item]
 
 
@@ -122,6 +120,37 @@ def resolve(shape: Shape, key: tuple[Any, ...]) -> Key:
     return tuple(resolved)
 
 
+def basic(shape: Shape, key: Any) -> tuple[Index, Shape, bool] | None:
+    """For a key of Python's integers, slices and None alone: its index, the shape that it selects, and
+    whether NumPy gives a scalar for it. None for any other key, or a bad one."""
+    if type(key) is int and shape and -shape[0] <= key < shape[0]:
+        return Index.of_row(key % shape[0]), shape[1:], len(shape) == 1
+    resolved: list[int | range | None] = []
+    kept, axis, is_whole = [], 0, True
+    for item in key if type(key) is tuple else (key,):
+        if item is None:
+            kept.append(1)
+        elif axis == len(shape) or type(item) not in (int, slice):
+            return None
+        elif type(item) is int:
+            if not -shape[axis] <= item < shape[axis]:
+                return None
+            item, axis, is_whole = item % shape[axis], axis + 1, False
+        elif {type(item.start), type(item.stop), type(item.step)} <= _BOUNDS and item.step != 0:
+            kept.append(len(item := range(shape[axis])[item]))
+            axis, is_whole = axis + 1, is_whole and item == range(shape[axis])
+        else:
+            return None
+        resolved.append(item)
+    selected = (*kept, *shape[axis:])
+    # A key that only adds axes is a reshape, whose gradient needs no buffer.
+    step = ("reshape", selected) if is_whole else ("slice", tuple(resolved))
+    return tuple.__new__(Index, ((step,), (), None)), selected, not selected
+
+
+_BOUNDS = frozenset({int, type(None)})
+
+
 def _span(length: int, item: slice) -> range:
     try:
         return range(length)[item]
@@ -136,13 +165,16 @@ def _span(length: int, item: slice) -> range:
         raise ArgumentError("indexing: the step of a slice cannot be zero.") from None
 
 
+@lru_cache(maxsize=1 << 12)
 def as_slices(key: Key) -> tuple[Any, ...]:
     """The key as array libraries take it."""
-    return tuple([_as_slice(item) if type(item) is range else item for item in key])
-
-
-def _as_slice(span: range) -> slice:
-    return slice(span.start, span.stop if span.stop >= 0 else None, span.step) if span else slice(0, 0)
+    items: list[Any] = list(key)
+    for k, span in enumerate(key):
+        if type(span) is range:
+            items[k] = (
+                slice(span.start, span.stop if span.stop >= 0 else None, span.step) if span else slice(0, 0)
+            )
+    return tuple(items)
 
 
 def diagonal_span(rows: int, columns: int, offset: int) -> tuple[int, int, int]:
@@ -150,6 +182,11 @@ def diagonal_span(rows: int, columns: int, offset: int) -> tuple[int, int, int]:
     row, column = max(-offset, 0), max(offset, 0)
     length = min(rows - row, columns - column)
     return (row, column, length) if length > 0 else (0, 0, 0)
+
+
+@lru_cache(maxsize=1 << 12)
+def viewed(shape: Shape, steps: tuple[Step, ...]) -> Shape:
+    return reduce(shape_after, steps, shape)
 
 
 def shape_after(shape: Shape, step: Step) -> Shape:

@@ -56,3 +56,8 @@ def row_major(shape: Shape) -> tuple[int, ...]:
         strides.append(step)
         step *= n
     return tuple(reversed(strides))
+
+
+def batch(a: Shape, b: Shape) -> Shape:
+    """The axes before two batches of matrices."""
+    return broadcast("matmul", [a[:-2], b[:-2]])

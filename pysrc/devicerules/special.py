@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.autodiff.quick import remembered
 from devicerules.core.primitive import Formula, spec_of
 from devicerules.core.tracer import wrap
 from devicerules.numpy._hooks import SCIPY_UFUNCS
@@ -44,36 +45,43 @@ def _of_reals(name: str, *arguments: Any, out: Any = None) -> Any:
         return deliver(wrap(op.cast(getattr(op, name)(*values), dtype)), out)
 
 
+@remembered
 def expit(x: Any, /, out: Any = None) -> Any:
     """The logistic function, `1 / (1 + exp(-x))`."""
     return _of_reals("expit", x, out=out)
 
 
+@remembered
 def logit(x: Any, /, out: Any = None) -> Any:
     """The inverse of `expit`."""
     return _of_reals("logit", x, out=out)
 
 
+@remembered
 def erf(x: Any, /, out: Any = None) -> Any:
     """The error function."""
     return _of_reals("erf", x, out=out)
 
 
+@remembered
 def erfc(x: Any, /, out: Any = None) -> Any:
     """`1 - erf(x)`, accurate where that is tiny."""
     return _of_reals("erfc", x, out=out)
 
 
+@remembered
 def gammaln(x: Any, /, out: Any = None) -> Any:
     """The logarithm of the gamma function's absolute value."""
     return _of_reals("gammaln", x, out=out)
 
 
+@remembered
 def digamma(x: Any, /, out: Any = None) -> Any:
     """The derivative of `gammaln`."""
     return _of_reals("digamma", x, out=out)
 
 
+@remembered
 def xlogy(x: Any, y: Any, /, out: Any = None) -> Any:
     """`x * log(y)`, and 0 where `x` is 0. Where both are 0, so is the gradient."""
     return _of_reals("xlogy", x, y, out=out)
@@ -90,6 +98,7 @@ def _real_and_wide(name: str, a: Any) -> tuple[Any, np.dtype[Any]]:
     return op.cast(x, np.promote_types(dtype, np.float32)), dtype
 
 
+@remembered
 def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """`log(sum(exp(a)))` without overflow. If all of `a` is -inf, so is the result, and its gradient is 0."""
     x, dtype = _real_and_wide("logsumexp", a)
@@ -109,11 +118,13 @@ def _normalised(name: str, word: Formula, a: Any, axis: Any) -> Any:
     return wrap(op.cast(word(x, axes if x.shape else None) if spec_of(x).size else op.copy(x), dtype))
 
 
+@remembered
 def softmax(x: Any, axis: Any = None) -> Any:
     """`exp(x) / sum(exp(x))` without overflow. As in SciPy, the default is over all elements."""
     return _normalised("softmax", op.softmax, x, axis)
 
 
+@remembered
 def log_softmax(x: Any, axis: Any = None) -> Any:
     """`log(softmax(x))`, accurate where the softmax underflows."""
     return _normalised("log_softmax", op.log_softmax, x, axis)

@@ -5,7 +5,7 @@ import devicerules as dr
 import devicerules.numpy as xp
 from devicerules.core.tracer import Tracer, read
 from devicerules.julia import session
-from devicerules.rules.vocabulary import IN_PLACE, op
+from devicerules.rules.vocabulary import op
 from devicerules.testing.rule_samples import SAMPLES
 from support import assert_close, check_against_numpy, normal
 
@@ -21,7 +21,7 @@ def asked(julia, monkeypatch):
 
 
 def test_every_rule_has_a_sample():
-    rules = {name for name, rule in op.rules.items() if rule.pullbacks and name not in IN_PLACE}
+    rules = {name for name, rule in op.rules.items() if rule.pullbacks and rule.original is rule}
     assert rules == {name for name, _, _ in SAMPLES}
 
 

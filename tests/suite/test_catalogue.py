@@ -7,7 +7,7 @@ import pytest
 import scipy.special
 
 import devicerules.rules.generated
-from devicerules.core.primitive import Rule
+from devicerules.core.primitive import Operation
 from devicerules.testing import Adapter, Verdict
 from devicerules.testing.adapter import Namespace
 from devicerules.testing.cases import CASES, samples
@@ -51,7 +51,9 @@ def test_every_rule_has_a_case():
     families = [
         module for module in vars(devicerules.rules.generated).values() if isinstance(module, type(np))
     ]
-    rules = {rule.name for family in families for rule in vars(family).values() if isinstance(rule, Rule)}
+    rules = {
+        rule.name for family in families for rule in vars(family).values() if isinstance(rule, Operation)
+    }
     assert len(rules) > 50
     assert {f"{name}-1" for name in rules} <= CASES.keys()
 

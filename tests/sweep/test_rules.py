@@ -18,9 +18,9 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules.core.primitive import Rule
+from devicerules.core.primitive import Operation
 from devicerules.core.tracer import is_array, read, wrap
-from devicerules.rules.vocabulary import IN_PLACE, op
+from devicerules.rules.vocabulary import op
 from devicerules.testing.rule_samples import SAMPLES
 from devicerules_gpu.devices.base import NUMERICAL
 from support import host, nearest
@@ -33,10 +33,14 @@ SCALE = int(os.environ.get("DEVICERULES_TEST_SCALE", 1))
 ONE_IN = 24
 DEVICES = ["cpu", "strict", "mlx", "cuda"]
 MODES = ["reverse", "forward"]
-RULES = [name for name, rule in op.rules.items() if name not in IN_PLACE and rule.pullbacks]
-NEVER_IN_HALF = NUMERICAL - {"cumprod"} | set(
-    """expit logit xlogy softmax log_softmax logsumexp direction sech2 asin_slope atanh_slope cosine
+RULES = [name for name, rule in op.rules.items() if rule.original is rule and rule.pullbacks]
+NEVER_IN_HALF = (
+    NUMERICAL - {"cumprod"}
+    | {name for name, rule in op.rules.items() if rule.whole}
+    | set(
+        """expit logit xlogy softmax log_softmax logsumexp direction sech2 asin_slope atanh_slope cosine
     pinv""".split()
+    )
 )
 """Their callers refuse half precision, or widen it first."""
 OVERFLOWING_EARLY = {"power", "cosine"}
@@ -103,7 +107,7 @@ def test_compiled(name, dtype, place):
 )
 def test_the_sweep_finds_a_textbook_formula(name, slope, monkeypatch):
     monkeypatch.setitem(
-        op.rules, name, Rule(name, "elementwise", ("x",), pullbacks=(lambda Δ, x: Δ * slope(x),))
+        op.rules, name, Operation(name, "elementwise", ("x",), pullbacks=(lambda Δ, x: Δ * slope(x),))
     )
     assert any(fault.startswith("reverse") for fault in sweep(name, np.dtype(np.float32), "cpu"))
 

@@ -1,45 +1,48 @@
 """Sums the cotangents of one array, on its device, keeping the cheap ones symbolic for as long as it can."""
 
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.devices.cpu import CPU
 from devicerules_gpu.indexing import WHOLE, Index
 
 Value = Any
 
 
-class Total(NamedTuple):
-    value: Value
-    """Broadcasts to the array's shape; a smaller one is a fill."""
-    mask: Value | None
-    """Where it is false the cotangent is exactly zero, whatever `value` holds."""
-    owned: bool
-    """Whether `value` is a whole buffer that nothing else refers to."""
+Total = tuple[Value, Value | None, bool]
+"""A value that broadcasts to the array's shape; a mask, outside which it stands for exactly zero; and whether
+it is a whole buffer that nothing else refers to."""
+
+_PLAIN = frozenset({np.ndarray, np.float32, np.float64, np.bool_, type(None)})
 
 
 class Accumulator:
     """`ops` holds the primitives. They may be traced, which is what makes higher orders work."""
 
-    def __init__(self, ops: Any, like: Spec) -> None:
+    def __init__(self, ops: Any, like: Spec, so_far: Value = None) -> None:
         self.ops, self.like, self._half = ops, like, like.dtype.char == "e"
-        self.so_far: Value = None
+        self.so_far = so_far
         self._owned = False
+        self._plain = not self._half and like.device is CPU and type(so_far) in _PLAIN
+        """Whether all are NumPy's arrays so far, which need no dispatch."""
         self._mask: Value = None  # still to be applied to the value
         self._waiting: list[tuple[Value, Index]] = []  # for a dense cotangent to be added into
         self._waiting_size = 0
         # Which elements anything has reached, in case the total is masked.
-        self._everywhere = self._inherited = False
+        self._everywhere, self._inherited = so_far is not None, False
         self._reach: Value = None
         self._regions: list[tuple[Value, Index]] = []
+        self._has_masked_region = False
         self.holes: list[Index] = []
         """What later writes overwrote, as long as the sum is only what they passed back."""
 
     def add(self, value: Value, mask: Value = None, owned: bool = False) -> None:
         """Add a dense cotangent or a fill, which counts only where `mask` is true."""
         self.holes = []
+        self._plain = self._plain and type(value) in _PLAIN and type(mask) in _PLAIN
         if mask is None:
             self._everywhere = True
         elif not self._everywhere and self._reach is not mask:
@@ -48,17 +51,24 @@ class Accumulator:
             self.so_far, self._mask, self._owned = value, mask, owned
             return
         if mask is not self._mask:
-            self._apply_mask()
+            if self._mask is not None:
+                self._apply_mask()
             if mask is not None:
-                value, owned = self.ops.where(mask, value, 0), False
-        self._widen()
-        if self._owned:
-            self.so_far = self.ops.add_in_place(self.so_far, value, WHOLE)
-        elif owned and not self._half:
-            self.so_far, self._owned = self.ops.add_in_place(value, self.so_far, WHOLE), True
-        else:
+                value, owned = (
+                    (np if self._plain and self.like.light else self.ops).where(mask, value, 0),
+                    False,
+                )
+        if self._half:
+            self._widen()
+        elif owned and not self._owned:
+            self.so_far, value, self._owned = value, self.so_far, True
+        if not self._owned:
             self.so_far = self.so_far + value
             self._owned = self.so_far.shape == self.like.shape
+        elif self._plain:
+            self.so_far += value
+        else:
+            self.so_far = self.ops.add_in_place(self.so_far, value, WHOLE)
 
     def latest(self, count: int) -> list[Value]:
         """The sum so far, and the last `count` parts that wait to join it."""
@@ -73,17 +83,28 @@ class Accumulator:
 
     def inherit(self, value: Value, mask: Value, owned: bool, holes: list[Index]) -> None:
         """Add the cotangent of this array's next version, as a write to it passes it back."""
-        alone = self.so_far is None and not self._waiting
-        self.add(value, mask, owned)
-        self._inherited, self.holes = True, holes if alone else []
+        if self.so_far is None and not self._waiting and mask is None:  # as in a loop of writes
+            self.so_far, self._owned, self._everywhere, self.holes = value, owned, True, holes
+            self._plain = self._plain and type(value) in _PLAIN
+        else:
+            alone = self.so_far is None and not self._waiting
+            self.add(value, mask, owned)
+            self.holes = holes if alone else []
+        self._inherited = True
 
-    def place(self, value: Value, index: Index, mask: Value = None) -> None:
+    def place(self, value: Value, mask: Value, index: Index) -> None:
         """Add a cotangent of the slice, diagonal or rows that `index` selects."""
         if mask is not None:
             value = self.ops.where(mask, value, 0)
-        self.holes = []
+        self.holes, self._plain = [], self._plain and type(value) in _PLAIN
+        if index.arrays and self._plain and value.size >= CPU.fuses_from:  # a kernel scatters faster
+            self._plain = False
         if not self._everywhere:
             self._regions.append((None if index.arrays else mask, index))
+            self._has_masked_region |= mask is not None and not index.arrays
+        if self._plain and self._owned and self._mask is None and self._everywhere:
+            self.so_far = CPU.add_in_place(self.so_far, value, index)
+            return
         self._waiting.append((value, index))
         self._waiting_size += prod(value.shape)
         if self._waiting_size > self.like.size:
@@ -96,9 +117,9 @@ class Accumulator:
             self._everywhere |= self._inherited
         if self._half:
             self.so_far = self.ops.cast(self.so_far, self.like.dtype)
-        return Total(
-            self.so_far, None if self._everywhere and self._mask is None else self._reached(), self._owned
-        )
+        if self._everywhere and self._mask is None:
+            return self.so_far, None, self._owned
+        return self.so_far, self._reached() if self._regions else self._reach, self._owned
 
     def dense(self) -> Value:
         """The total as an array of its own, for the user."""
@@ -108,35 +129,35 @@ class Accumulator:
         return self.ops.cast(self.so_far, self.like.dtype)
 
     def _apply_mask(self) -> None:
-        if self._mask is not None:
-            self.so_far, self._mask = self.ops.where(self._mask, self.so_far, 0), None
-            self._owned = self.so_far.shape == self.like.shape
+        where = (np if self._plain and self.like.light else self.ops).where
+        self.so_far, self._mask = where(self._mask, self.so_far, 0), None
+        self._owned = self.so_far.shape == self.like.shape
 
     def _widen(self) -> None:
-        if self._half:
-            self.so_far = self.ops.cast(self.so_far, np.dtype(np.float32))
+        self.so_far = self.ops.cast(self.so_far, np.dtype(np.float32))
 
     def _own(self) -> None:
         """Make the value a whole buffer of our own, with no mask left to apply."""
-        self._apply_mask()
+        if self._mask is not None:
+            self._apply_mask()
         if self.so_far is None:
             self.so_far = self.ops.full(0, self.like)
+            self._plain = self._plain and type(self.so_far) in _PLAIN
         elif not self._owned:
             self.so_far = self.ops.copy(self.ops.broadcast(self.so_far, self.like.shape))
         self._owned = True
 
     def _flush(self) -> None:
         self._own()
-        if len(self._waiting) > 1 or self._waiting[0][1].arrays:
+        if self._half and (len(self._waiting) > 1 or self._waiting[0][1].arrays):
             self._widen()
+        ops = CPU if self._plain and type(self.so_far) is np.ndarray else self.ops
         for value, index in self._waiting:
-            self.so_far = self.ops.add_in_place(self.so_far, value, index)
+            self.so_far = ops.add_in_place(self.so_far, value, index)
         self._waiting, self._waiting_size = [], 0
 
     def _reached(self) -> Value:
-        if not self._regions:
-            return self._reach
-        if self._reach is None and all(mask is None for mask, _ in self._regions):
+        if self._reach is None and not self._has_masked_region:
             return None
         ops = self.ops
         reached = ops.full(False, self.like.with_dtype(bool))

@@ -22,8 +22,8 @@ SPECIAL = frozenset({"erf", "erfc", "gammaln", "digamma", "hurwitz"})
 """Elementwise. Their rules also state a value, which serves where a device's library has none."""
 
 NUMERICAL = SPECIAL | frozenset(
-    """inv solve solve_lower solve_upper det adjugate slogdet cholesky qr eigvalsh eigvecsh eigvals eigvecs
-    svdvals svdvecs fft adjugate_slope eigvecsh_upper svdvecs_adjoint svdbasis cumprod recurrence""".split()
+    """inv solve solve_lower solve_upper det adjugate slogdet cholesky qr eigvalsh eigh eigh_upper eig
+    svdvals svd svd_adjoint svdbasis fft adjugate_slope cumprod recurrence""".split()
 )
 """The primitives that `numerics/` takes from a numerical library."""
 
@@ -109,7 +109,7 @@ class Device:
         """The type that a traced array may pose as, to the code that this frame is running."""
         return type(self.empty((0,), np.dtype(bool)))
 
-    def stopped(self, x: Array) -> Array:
+    def stop_gradient(self, x: Array) -> Array:
         """`x`, with no derivative to the library's own transforms, if it has any."""
         return x
 
@@ -248,6 +248,9 @@ class Device:
     def getindex(self, x: Array, index: Index) -> Array:
         x = self.view(x, index.steps)
         return self.take(x, index.arrays) if index.arrays else x
+
+    def getcopy(self, x: Array, index: Index) -> Array:
+        return self.copy(self.getindex(x, index))
 
     def update(self, kind: str, x: Array, value: Array, index: Index) -> Array:
         """`x` with `value` set, added, ... at `index`. It may reuse the memory of `x`."""

@@ -1,13 +1,15 @@
 """NumPy's arrays."""
 
+from functools import partial
 from math import prod
+from operator import eq, mul
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from devicerules_gpu.devices.base import Device
-from devicerules_gpu.indexing import Index
+from devicerules_gpu.indexing import Index, as_slices
 from devicerules_gpu.shapes import Array, Axes, DType, Shape
 from devicerules_gpu.updates import COMBINERS
 
@@ -32,8 +34,7 @@ class Cpu(Device):
         x[...] = number
         return x
 
-    def copy(self, x: Array) -> Array:
-        return np.array(x, order="C")
+    copy = staticmethod(partial(np.array, order="C"))
 
     def snapshot(self, x: Array) -> Array:
         if x.nbytes < 4096 or x.itemsize > 8:
@@ -54,6 +55,10 @@ class Cpu(Device):
     def broadcast(self, x: Array, shape: Shape) -> Array:
         if isinstance(x, np.floating):  # `broadcast_to` takes ten times as long
             return np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
+        if type(x) is np.ndarray and x.flags.c_contiguous and x.ndim == len(shape) and x.size:
+            view = np.ndarray(shape, x.dtype, x, 0, tuple(map(mul, x.strides, map(eq, x.shape, shape))))
+            view.setflags(write=False)
+            return view
         return super().broadcast(x, shape)
 
     def diagonal(self, x: Array, offset: int) -> Array:
@@ -73,11 +78,24 @@ class Cpu(Device):
         total = self.sum(x, axes)
         return total / (x.size // total.size)
 
+    def max(self, x: Array, axes: Axes) -> Array:
+        return self.lib.maximum.reduce(x, axes, None, None, axes is not None)
+
+    def min(self, x: Array, axes: Axes) -> Array:
+        return self.lib.minimum.reduce(x, axes, None, None, axes is not None)
+
     def trace(self, x: Array) -> Array:
         return self.sum(x.diagonal(), None)
 
     def getindex(self, x: Array, index: Index) -> Array:
-        return super().getindex(x, index) if (row := index.row) is None else x[row, ...]
+        if index.row is not None:
+            return x[index.row, ...]
+        for kind, argument in index.steps:
+            x = x[(*as_slices(argument), ...)] if kind == "slice" else getattr(self, kind)(x, argument)
+        return self.take(x, index.arrays) if index.arrays else x
+
+    def getcopy(self, x: Array, index: Index) -> Array:
+        return np.array(self.getindex(x, index) if index.row is None else x[index.row], order="C")
 
     def matmul(self, a: Array, b: Array) -> Array:
         return (a if a.flags.forc else _for_blas(a)) @ (b if b.flags.forc else _for_blas(b))
@@ -104,12 +122,26 @@ class Cpu(Device):
         return x
 
     def update(self, kind: str, x: Array, value: Array, index: Index) -> Array:
-        if (row := index.row) is None or kind not in ("set", "add"):
-            return super().update(kind, np.asarray(x), value, index)
-        if kind == "set":
-            x[row] = value
+        x = np.asarray(x, order="C")  # the reshapes of a path are views of row-major memory
+        target = self.getindex(x, Index(index.steps) if index.arrays else index)
+        if index.arrays:
+            self.put(kind, target, value, index.arrays)
+        elif kind == "set":
+            target[...] = value
         else:
-            x[row] += value
+            getattr(np, COMBINERS[kind])(target, value, out=target)
+        return x
+
+    def set_in_place(self, x: Array, value: Array, index: Index) -> Array:
+        if index.row is None:
+            return self.update("set", x, value, index)
+        x[index.row] = value
+        return x
+
+    def add_in_place(self, x: Array, value: Array, index: Index) -> Array:
+        if index.row is None:
+            return self.update("add", x, value, index)
+        x[index.row] += value
         return x
 
 
@@ -125,7 +157,8 @@ def _combine_at(ufunc: Any, x: Array, value: Array, arrays: tuple[Array, ...]) -
     """`ufunc.at`, whose fast loop needs one flat index and flat values of the target's dtype."""
     points = np.broadcast_shapes(*[array.shape for array in arrays]) if arrays[1:] else arrays[0].shape
     row = x.shape[len(arrays) :]
-    value = np.broadcast_to(np.asarray(value, x.dtype), points + row)
+    if (value := np.asarray(value, x.dtype)).shape != points + row:
+        value = np.broadcast_to(value, points + row)
     if value.size < 64 or len(arrays) > 1 or not x.flags.c_contiguous:
         ufunc.at(x, arrays, value)
         return

@@ -145,7 +145,7 @@ class Mlx(Guarded, MlxFunctions, MlxTransforms):
 
     def cast(self, x: Array, dtype: DType) -> Array:
         # MLX's own transforms would pass a gradient through an integer.
-        return (x if dtype.kind in "fc" else self.stopped(x)).astype(_TO_MLX[dtype])
+        return (x if dtype.kind in "fc" else self.stop_gradient(x)).astype(_TO_MLX[dtype])
 
     def owns(self, x: Array) -> bool:
         return True  # no update can harm another array
@@ -181,7 +181,7 @@ class Mlx(Guarded, MlxFunctions, MlxTransforms):
 
     def guard(self, shape: Shape, arrays: tuple[Array, ...]) -> tuple[Array, tuple[Array, ...]]:
         # MLX's own transforms raise on an index that depends on what they differentiate.
-        return super().guard(shape, tuple(map(self.stopped, arrays)))
+        return super().guard(shape, tuple(map(self.stop_gradient, arrays)))
 
     def _set(self, x: Array, value: Array, arrays: tuple[Array, ...], valid: Array) -> Array:
         if not (mx.issubdtype(x.dtype, mx.inexact) and self.is_transforming()):

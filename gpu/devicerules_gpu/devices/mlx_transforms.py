@@ -78,7 +78,7 @@ class MlxTransforms(LazyDevice):
             finally:
                 mx.disable_compile()
 
-    def stopped(self, x: Array) -> Array:
+    def stop_gradient(self, x: Array) -> Array:
         return mx.stop_gradient(x)
 
     def with_derivatives(

@@ -128,7 +128,7 @@ function parse_signature!(p::Parser, head)
         refuse(p, "an elementwise rule has no statics; make `$(statics[1])` an operand")
     end
     slots = "v"^length(args) * "s"^length(statics)
-    kind = p.form === :elementwise ? :elementwise : :array
+    kind = p.form === :elementwise ? :elementwise : :composite
     native = isbuiltin(p.mod) ? get(NATIVE, (p.spelling, length(slots)), nothing) : nothing
     p.self = something(native, Word(p.spelling, slots, kind, !isbuiltin(p.mod)))
     return native !== nothing

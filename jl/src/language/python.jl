@@ -72,14 +72,24 @@ function discarding(term::Node)
     return isliteral(taken, 0) ? call(:masked, otherwise, call(:logical_not, condition)) : term
 end
 
-"The top-level statements for one rule: its functions, then the `Rule`."
-function python_blocks(rule::Rule)
+quoted(names) = python_tuple(["\"$name\"" for name in names])
+
+"What the table says of an operation that devices implement, as keyword arguments."
+function table_fields(name::Symbol, statics)
+    fields = String[]
+    haskey(COMBINERS, name) && push!(fields, "combiner=\"$(COMBINERS[name])\"")
+    haskey(SHAPES, name) && push!(fields, "shape=lambda $(join([:a, :b, statics...], ", ")): $(SHAPES[name])")
+    haskey(DTYPES, name) && push!(fields, "dtype=\"$(DTYPES[name])\"")
+    return fields
+end
+
+"The top-level statements for one rule: its functions, then the `Rule`, under the name `variable`."
+function python_blocks(rule::Rule, variable = rule.name; builtin::Bool)
     blocks = String[]
-    quoted(names) = python_tuple(["\"$name\"" for name in names])
     function define(formulas, suffix)
         names = map(formulas, rule.operands) do formula, operand
             formula === nothing && return "None"
-            name = "_$(rule.name)_$operand$suffix"
+            name = "_$(lstrip(string(variable), '_'))_$operand$suffix"
             result = rule.form === :elementwise ? discarding(formula.result) : formula.result
             push!(blocks, python_function(name, python.(formula.reads, "_like"), result, formula.locals, "_like"))
             return name
@@ -89,14 +99,39 @@ function python_blocks(rule::Rule)
     fields = ["\"$(rule.name)\"", "\"$(rule.form)\"", "operands=$(quoted(rule.operands))"]
     isempty(rule.statics) || push!(fields, "statics=$(quoted(rule.statics))")
     if rule.value !== nothing
-        (; result, locals) = rule.value
+        (; result, locals) = factorising_once(rule.value, rule.operands[1])
         push!(blocks, python_function("_$(rule.name)", [rule.operands; rule.statics], result, locals, ""))
         push!(fields, "value=_$(rule.name)")
     end
     push!(fields, "pullbacks=$(define(rule.pullbacks, ""))")
     rule.form === :general && push!(fields, "pushforwards=$(define(rule.pushforwards, "_forward"))")
     rule.variadic && push!(fields, "variadic=True")
-    return push!(blocks, wrapped("$(rule.name) = Rule", fields))
+    push!(fields, "kind=\"$(kind_of(rule))\"")
+    builtin && append!(fields, table_fields(rule.name, rule.statics))
+    return push!(blocks, wrapped("$variable = Rule", fields))
+end
+
+"The operations whose results are among these rules."
+function joint_blocks(rules::Vector{Rule})
+    blocks, by_name = String[], Dict(rule.name => rule for rule in rules)
+    for (name, words) in JOINT
+        all(word -> haskey(by_name, word), words) || continue
+        parts = ["_$(name)_$word" for word in words]
+        for (k, word) in enumerate(words)
+            append!(blocks, python_blocks(as_part(by_name[word], k, words), parts[k]; builtin = true))
+        end
+        fields = ["\"$name\"", "\"general\"", "operands=(\"a\",)", "kind=\"matrix\"", "parts=$(python_tuple(parts))"]
+        push!(blocks, wrapped("$name = Rule", fields))
+    end
+    return blocks
+end
+
+function underived_blocks()
+    return [
+        wrapped("$(name)_ = Rule", [
+            "\"$name\""; "\"constant\""; "operands=$(quoted(operands))"; "statics=$(quoted(statics))";
+            "kind=\"$kind\""; table_fields(name, statics)])
+        for ((kind, operands, statics), names) in UNDERIVED for name in names]
 end
 
 """
@@ -104,18 +139,26 @@ end
 
 The source of a Python module that defines `rules`. `origin` names their file in its header.
 """
-function python_module(rules::Vector{Rule}, origin::AbstractString)
-    body, defined = "", Set{String}()
-    for rule in rules, block in python_blocks(rule)
+function python_module(rules::Vector{Rule}, origin::AbstractString; builtin::Bool = false)
+    blocks, defined = String[], Set{String}()
+    for rule in rules, block in python_blocks(rule; builtin)
         name = match(r"^(?:def )?(\w+)", block)[1]
         name in defined && throw(RuleError(rule.source, "two rules both need the Python name `$name`"))
         push!(defined, name)
-        body *= "\n\n$block\n"
+        push!(blocks, block)
     end
+    return python_module(builtin ? [blocks; joint_blocks(rules)] : blocks, origin)
+end
+
+function python_module(blocks::Vector{String}, origin::AbstractString)
+    body = join("\n\n$block\n" for block in blocks)
     uses(name) = occursin(Regex("\\b$name\\b"), body)
-    constants, imports = filter(uses, ["inf", "nan"]), filter(uses, ["Rule", "Value", "op", "spec_of"])
+    constants, imports = filter(uses, ["inf", "nan"]), filter(uses, ["Value", "op", "spec_of"])
     header = "# Generated from $(escape_string(origin)), do not edit.\n"
     isempty(constants) || (header *= "\nfrom math import $(join(constants, ", "))\n")
-    isempty(imports) || (header *= "\nfrom devicerules.core.primitive import $(join(imports, ", "))\n")
+    # `Rule` is a name that users' rules cannot take.
+    isempty(blocks) || (header *= "\nfrom devicerules.core.primitive import Operation as Rule\n")
+    isempty(imports) || (header *= "from devicerules.core.primitive import $(join(imports, ", "))\n")
+    occursin(": (*batch(a, b)", body) && (header *= "from devicerules_gpu.shapes import batch\n")
     return header * (startswith(body, "\n\ndef ") ? body : chop(body; head = 1, tail = 0))
 end

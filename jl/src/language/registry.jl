@@ -5,7 +5,7 @@ definition(f) = nothing
 
 function Word(rule::Rule, own::Bool)
     slots = "v"^length(rule.operands) * "s"^length(rule.statics)
-    return Word(rule.name, slots, rule.form === :elementwise ? :elementwise : :array, own)
+    return Word(rule.name, slots, rule.form === :elementwise ? :elementwise : :composite, own)
 end
 
 # DeviceRules extends the vocabulary. Any other module gets functions of its own.

@@ -3,8 +3,8 @@
 
 """
 `slots` has a letter per argument: `v` is a value, `s` a static, and `l` an operand of which only the
-shape, element type and device are read. `kind` is `:elementwise`, `:array` or `:cotangent`. An `own` word
-is a user's earlier rule, and so is not in `op`.
+shape, element type and device are read. `kind` says how a result's elements follow from the operands', which
+is all that most of Python's passes need to know. An `own` word is a user's earlier rule, and so is not in `op`.
 """
 struct Word
     name::Symbol
@@ -41,24 +41,28 @@ native!(:elementwise, "vl", :full)
 native!(:elementwise, "vs", :cast)
 native!(:elementwise, "l", :eltype => :dtype)
 
-native!(:array, "v", :copy, :adjoint, :tr => :trace)
-native!(:array, "vv", :matmul)
-native!(:array, "vs",
-    :sum, :mean, :prod, :maximum => :max, :minimum => :min, :cumsum, :cumprod, :previous, :reverse => :flip,
-    :permutedims => :transpose, :reshape, :broadcast, :diag => :diagonal, :getindex)
-native!(:array, "vvs", :setindex, :addindex, :mulindex, :recurrence)
-native!(:array, "vvss", :maxindex, :minindex)
-native!(:array, "vss", :concatenate)
-native!(:array, "l", :size => :shape)
-native!(:array, "ls", :count)
-native!(:array, "s", :invperm => :inverse)
-native!(:array, "sl", :lastwrites)
+native!(:reduction, "vs", :sum, :mean, :prod, :maximum => :max, :minimum => :min)
+native!(:along_axis, "vs", :cumsum, :cumprod, :fft)
+native!(:along_axis, "vvs", :recurrence)
+native!(:along_axis, "vss", :concatenate)
+native!(:view, "vs", :reverse => :flip, :permutedims => :transpose, :reshape, :broadcast, :diag => :diagonal)
+native!(:copy, "v", :copy)
+native!(:gather, "vs", :getindex)
+native!(:update, "vvs", :setindex, :addindex, :mulindex)
+native!(:update, "vvss", :maxindex, :minindex)
+native!(:matrix, "v",
+    :tr => :trace, :inv, :det, :adjugate, :slogdet, :cholesky, :qr, :eigvalsh, :eigvecsh, :eigvecsh_upper,
+    :eigvals, :eigvecs, :svdvals, :svdvecs, :svdvecs_adjoint)
+native!(:matrix, "vv", :matmul, :solve, :solve_lower, :solve_upper, :adjugate_slope)
 
-native!(:array, "v",
-    :inv, :det, :adjugate, :slogdet, :cholesky, :qr, :eigvalsh, :eigvecsh, :eigvals, :eigvecs, :svdvals, :svdvecs,
-    :eigvecsh_upper, :svdvecs_adjoint, :offsets, :columnsums, :entrysum, :upperblock, :lowerblock)
-native!(:array, "vv", :solve, :solve_lower, :solve_upper, :adjugate_slope, :stacked)
-native!(:array, "vs", :fft)
+# Each language composes these of the words above.
+native!(:composite, "v", :adjoint, :offsets, :columnsums, :entrysum, :upperblock, :lowerblock)
+native!(:composite, "vv", :stacked)
+native!(:composite, "vs", :previous)
+native!(:composite, "l", :size => :shape)
+native!(:composite, "ls", :count)
+native!(:composite, "s", :invperm => :inverse)
+native!(:composite, "sl", :lastwrites)
 
 native!(:cotangent, "vl", :fill)
 native!(:cotangent, "vsl", :ondiagonal, :onindex)

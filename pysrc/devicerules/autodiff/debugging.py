@@ -1,18 +1,21 @@
 """`debug()`: checks each primitive as it runs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 
+from devicerules.autodiff.backward import Pull
+from devicerules.autodiff.pulls import pull_for
 from devicerules.core import primitive
 from devicerules.core.context import context
-from devicerules.core.primitive import NUMBERS, Formula, Rule, Value, detached, spec_of
+from devicerules.core.primitive import NUMBERS, Formula, Operation, Value, detached, spec_of
 from devicerules.rules.masks import settled
 from devicerules.rules.vocabulary import Cleared, Fill, Placed
 from devicerules_gpu.devices import Device
-from devicerules_gpu.errors import Line, NaNError
+from devicerules_gpu.errors import NaNError, users_line
 from devicerules_gpu.indexing import Index
 
 
@@ -42,15 +45,17 @@ def _checking(on: bool) -> Iterator[None]:
 def _has_nan(x: Value) -> bool:
     if type(x) in NUMBERS:
         return x != x
+    if type(x) is tuple:
+        return any(map(_has_nan, x))
     like = spec_of(x)
     return like.dtype.kind in "fc" and bool(np.isnan(like.device.download(x)).any())
 
 
-def _checked(rule: Rule, device: Device, compute: Formula) -> Formula:
+def _checked(operation: Operation, device: Device, compute: Formula) -> Formula:
     def check(*arguments: Any) -> Value:
-        if not context.debugging:
+        if not context.debugging or operation is primitive.table.stop_gradient:
             return compute(*arguments)
-        operands = arguments[: rule.arity(arguments)]
+        operands = arguments[: operation.arity(arguments)]
         for index in arguments:
             if type(index) is Index:
                 device.check_range(index.viewed(operands[0].shape), index.arrays)
@@ -60,7 +65,7 @@ def _checked(rule: Rule, device: Device, compute: Formula) -> Formula:
         if _has_nan(result):
             shapes = " and ".join(str(getattr(x, "shape", ())) for x in operands)
             raise NaNError(
-                f"{primitive.public_name(rule.name)} gave NaN, on input of shape {shapes}.",
+                f"{primitive.public_name(operation)} gave NaN, on input of shape {shapes}.",
                 "Its input held NaN already." if inherited else "Keep its input inside its domain.",
             )
         return result
@@ -68,24 +73,19 @@ def _checked(rule: Rule, device: Device, compute: Formula) -> Formula:
     return check
 
 
-@contextmanager
-def pulling(name: str, line: Line) -> Iterator[Callable[[Formula], Formula]]:
-    """For one record of the backward pass: a wrapper that checks what its pullbacks let through."""
+def watched_pull(operation: Operation, pullbacks: tuple[Formula, ...], first: int) -> Pull:
+    """The pull of a record that is being made now, which checks what its pullbacks let through."""
+    line = users_line()
 
-    def watch(pullback: Formula) -> Formula:
-        def checked(*arguments: Any) -> Value:
-            result = pullback(*arguments)
-            if _has_nan(
-                detached(settled(result.value if type(result) in (Fill, Placed, Cleared) else result))
-            ):
-                raise NaNError(
-                    f"The gradient of {primitive.public_name(name)} gave NaN.",
-                    "Its derivative is infinite or undefined there; xp.where can leave those elements out.",
-                    line,
-                )
-            return result
+    def watched(pullback: Formula, *arguments: Any) -> Value:
+        result = pullback(*arguments)
+        if _has_nan(detached(settled(result.value if type(result) in (Fill, Placed, Cleared) else result))):
+            raise NaNError(
+                f"The gradient of {primitive.public_name(operation)} gave NaN.",
+                "Its derivative is infinite or undefined there; xp.where can leave those elements out.",
+                line,
+            )
+        return result
 
-        return checked
-
-    with _checking(False):
-        yield watch
+    pull = pull_for.__wrapped__(operation, tuple([partial(watched, each) for each in pullbacks]), first)
+    return wraps(pull)(_checking(False)(pull))

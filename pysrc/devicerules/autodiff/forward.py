@@ -5,10 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.core.primitive import NUMBERS, Differentiated, Rule, Value, ended, next_depth, spec_of
+from devicerules.core.primitive import (
+    NUMBERS,
+    Differentiated,
+    Kind,
+    Operation,
+    Value,
+    ended,
+    next_depth,
+    spec_of,
+)
 from devicerules.rules.lengths import followed
 from devicerules.rules.masks import settled
-from devicerules.rules.vocabulary import IN_PLACE, WRITES, needs_single, op, widened
+from devicerules.rules.vocabulary import needs_single, op, widened
+from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.errors import NoRuleError
 
 
@@ -22,56 +32,72 @@ class Dual(Differentiated):
 
 class Forward:
     def __init__(self) -> None:
-        self.depth, self.open = next_depth(), True
+        self.depth: float = next_depth()
+        self.open = True
         self.has_lengths = False
 
     def follow_lengths(self) -> None:
         self.has_lengths = True
 
-    def apply(self, rule: Rule, arguments: Sequence[Any]) -> Value:
-        result = self._dual(rule, arguments)
-        return followed(rule, arguments, result) if self.has_lengths else result
-
-    def _dual(self, rule: Rule, arguments: Sequence[Any]) -> Value:
+    def apply(self, operation: Operation, arguments: Sequence[Any]) -> Value:
         if not self.open:
             raise ended("jvp")
+        if operation.kind is Kind.CONTROL:
+            return arguments[-1].differentiated(arguments[-1], self, arguments[:-1])
+        if operation.whole:
+            return self.apply(operation.whole[0], arguments)[operation.whole[1]]
         tangents = {k: x.tangent for k, x in enumerate(arguments) if type(x) is Dual and x.level is self}
         values = [x.value if k in tangents else x for k, x in enumerate(arguments)]
-        result = rule.apply(*values)
-        tangents = {k: t for k, t in tangents.items() if rule.has_derivative(k)}
-        if not tangents or (like := spec_of(result)).dtype.kind not in "fc":
+        result = operation.apply(*values)
+        if operation.parts:
+            pairs = zip(operation.parts, result)
+            return tuple([self._dual(part, values, tangents, value, result) for part, value in pairs])
+        tangents = {k: t for k, t in tangents.items() if operation.pullback(k)}
+        if not tangents or spec_of(result).dtype.kind not in "fc":
             return result
-        if rule.form == "linear":
-            if rule.name in IN_PLACE and 0 in tangents and not arguments[0].owns_tangent:
-                rule = op.rules[IN_PLACE[rule.name]]
-            return Dual(result, _linear(rule, values, tangents), self, owns_tangent=rule.name in WRITES)
+        if operation.form != "linear":
+            dual = self._dual(operation, values, tangents, result, result)
+        else:
+            is_shared = operation.is_write and 0 in tangents and not arguments[0].owns_tangent
+            tangent = _linear(operation.original if is_shared else operation, values, tangents)
+            dual = Dual(result, tangent, self, owns_tangent=operation.is_write)
+        return followed(operation, arguments, dual) if self.has_lengths else dual
+
+    def _dual(
+        self, operation: Operation, values: list[Any], tangents: dict[int, Value], value: Value, results: Any
+    ) -> Value:
+        like = spec_of(value)
         with np.errstate(all="ignore"):  # a later `where` may discard a NaN
-            total = _summed(rule, values, tangents, result)
+            total = _summed(operation, operation.with_whole_index(values), tangents, results, like)
         return (
-            result
+            value
             if total is None
-            else Dual(result, op.broadcast(op.cast(total, like.dtype), like.shape), self)
+            else Dual(value, op.broadcast(op.cast(total, like.dtype), like.shape), self)
         )
 
 
-def _linear(rule: Rule, values: list[Any], tangents: dict[int, Value]) -> Value:
+def _linear(operation: Operation, values: list[Any], tangents: dict[int, Value]) -> Value:
     """The operation itself, on the tangents."""
     arguments = list(values)
-    for k in range(rule.arity(values)):
+    for k in range(operation.arity(values)):
         if k in tangents:
             arguments[k] = tangents[k]
-        elif rule.has_derivative(k):
+        elif operation.pullback(k):
             arguments[k] = 0 if type(values[k]) in NUMBERS else op.full(0, spec_of(values[k]))
-    return rule.apply(*arguments)
+    return operation.apply(*arguments)
 
 
-def _summed(rule: Rule, values: list[Any], tangents: dict[int, Value], result: Value) -> Value:
-    formulas = rule.pullbacks if rule.elementwise else rule.pushforwards
-    total, in_single = None, spec_of(result).dtype.char == "e" and needs_single(rule)
+def _summed(
+    operation: Operation, values: Sequence[Any], tangents: dict[int, Value], result: Any, like: Spec
+) -> Value:
+    formulas = operation.pullbacks if operation.has_partials else operation.pushforwards
+    total, in_single = None, like.dtype.char == "e" and needs_single(operation)
     for k, tangent in tangents.items():
-        if not formulas or (formula := formulas[0 if rule.variadic else k]) is None:
-            raise NoRuleError(f"{rule.name} has no forward rule.", "Use reverse mode: dr.vjp or dr.grad.")
-        arguments = (tangent, *rule.saver(formula)(values, result, k))
+        if not formulas or (formula := formulas[0 if operation.variadic else k]) is None:
+            raise NoRuleError(
+                f"{operation.name} has no forward rule.", "Use reverse mode: dr.vjp or dr.grad."
+            )
+        arguments = (tangent, *operation.saver(formula)(values, result, k))
         term = settled(formula(*map(widened, arguments) if in_single else arguments))
         if type(term) not in NUMBERS:
             total = term if total is None else total + term

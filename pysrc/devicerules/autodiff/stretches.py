@@ -1,15 +1,12 @@
 """A stretch of a tape that saves nothing. It notes its operations, and the walk back records them anew."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from devicerules.autodiff.backward import Backward
+from devicerules.autodiff.backward import Backward, Record
 from devicerules.autodiff.tape import Tape, Variable
 from devicerules.core.context import context
-from devicerules.core.primitive import Rule, Value
-from devicerules.rules.vocabulary import IN_PLACE
+from devicerules.core.primitive import Operation, Value, spec_of
 from devicerules_gpu.devices.base import Spec
 
 
@@ -19,7 +16,7 @@ class _Made(NamedTuple):
     slot: int
 
 
-class _Outside(NamedTuple):
+class _Given(NamedTuple):
     """A variable from before the stretch, without its tape, which must not be kept alive."""
 
     value: Value
@@ -28,23 +25,10 @@ class _Outside(NamedTuple):
 
 
 class _Note(NamedTuple):
-    rule: Rule
+    operation: Operation
     arguments: list[Any]
     inner: tuple[object, ...]
     """The stretches that it lies in, within this one."""
-
-
-@contextmanager
-def forgetting(tape: Tape) -> Iterator[None]:
-    outer, was_quick = tape.stretch, tape.quick
-    tape.stretch, tape.quick = outer or Stretch(tape.depth), False
-    before = tape.stretch.inner
-    tape.stretch.inner += (object(),) if outer else ()
-    try:
-        yield
-    finally:
-        tape.stretch.inner = before
-        tape.stretch, tape.quick = outer, was_quick and not tape.has_lengths
 
 
 class Stretch:
@@ -52,58 +36,47 @@ class Stretch:
         self._depth, self._notes = depth, dict[int, _Note]()
         self.inner: tuple[object, ...] = ()
 
-    def forgotten(
-        self, tape: Tape, rule: Rule, arguments: Sequence[Any], result: Value, like: Spec
-    ) -> Variable | None:
-        """The result, or None if the operation needs a record of the usual kind."""
-        noted = [
-            _Made(x.slot) if type(x) is Variable and x.level is tape and x.slot in self._notes else x
-            for x in arguments
-        ]
+    def forgotten(self, tape: Tape, operation: Operation, arguments: Sequence[Any], result: Value) -> Value:
+        ours = {k: x for k, x in enumerate(arguments) if type(x) is Variable and x.level is tape}
+        if not any(map(operation.pullback, ours)) or (like := spec_of(result)).dtype.kind not in "fc":
+            return None
+        made = {k for k, x in ours.items() if x.slot in self._notes}
         # An array from outside may be overwritten later. Its reads and writes are linear, and save nothing.
-        inside = [type(x) is _Made for x in noted]
-        if rule.form == "linear" and not (inside[0] if rule.name in IN_PLACE else any(inside)):
+        is_in_place = operation.is_write and operation.original is not operation
+        if operation.form == "linear" and not (0 in made if is_in_place else made):
             return None
-        if tape.lines is not None or not any(
-            type(x) is Variable and x.level is tape and rule.has_derivative(k)
-            for k, x in enumerate(arguments)
-        ):
-            return None
+        noted = list(arguments)
+        for k, x in ours.items():
+            noted[k] = _Made(x.slot) if k in made else _Given(x.value, x.slot, x.like)
         variable = tape.variable(result, like)
-        tape.records[variable.slot] = like, partial(self._pull, variable.slot), ()
-        outside = [
-            _Outside(x.value, x.slot, x.like) if type(x) is Variable and x.level is tape else x for x in noted
-        ]
-        self._notes[variable.slot] = _Note(rule, outside, self.inner)
+        tape.records[variable.slot] = like, self._pull, (), (variable.slot,)
+        self._notes[variable.slot] = _Note(operation, noted, self.inner)
         return variable
 
-    def _pull(self, slot: int, backward: Backward, cotangent: Any) -> None:
+    def _pull(self, backward: Backward, cotangent: Any, record: Record) -> None:
         """Put true records in place of the stretch's, up to this one, and have the walk take it again."""
         if context.graph is not None:
             context.graph.forget_duplicates()
-        tape, made, stretches = Tape(), dict[int, Variable](), dict[object, Stretch]()
-        tape.depth, tape.quick = self._depth, False
+        (last,), tape, made, stretches = record[3], Tape(), dict[int, Variable](), dict[object, Stretch]()
+        tape.depth = self._depth
         last_use = {
             x.slot: at for at, note in self._notes.items() for x in note.arguments if type(x) is _Made
         }
-        for at, (rule, noted, inner) in self._notes.items():
-            if at > slot:
+
+        def restored(x: Any) -> Any:
+            if type(x) is _Given:
+                return Variable(x.value, tape, x.slot, x.like)
+            return made[x.slot] if type(x) is _Made else x
+
+        for slot, (operation, noted, inner) in self._notes.items():
+            tape.next_slot, tape.stretch = iter([slot]).__next__, None
+            if inner:
+                tape.stretch = stretch = stretches.setdefault(inner[0], Stretch(self._depth))
+                stretch.inner = inner[1:]
+            made[slot] = tape.apply(operation, list(map(restored, noted)))
+            if slot == last:
                 break
-            tape.next_slot = iter([at]).__next__
-            tape.stretch = stretches.setdefault(inner[0], Stretch(self._depth)) if inner else None
-            if tape.stretch:
-                tape.stretch.inner = inner[1:]
-            arguments = [
-                made[x.slot]
-                if type(x) is _Made
-                else Variable(x.value, tape, x.slot, x.like)
-                if type(x) is _Outside
-                else x
-                for x in noted
-            ]
-            made[at] = tape.apply(rule, arguments)
-            for x in noted:
-                if type(x) is _Made and last_use[x.slot] == at:
-                    made.pop(x.slot, None)
+            for used in {x.slot for x in noted if type(x) is _Made and last_use[x.slot] == slot}:
+                del made[used]
         backward.records.update(tape.close())
-        backward.cotangents[slot] = cotangent
+        backward.cotangents[last] = cotangent

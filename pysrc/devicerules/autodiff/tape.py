@@ -1,37 +1,17 @@
 """Reverse mode, going forward: a flat record of the operations that depend on the inputs."""
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
+from devicerules.autodiff import debugging
+from devicerules.autodiff.backward import STAGE, Backward, Pull, Record, settle
+from devicerules.autodiff.pulls import pull_for
 from devicerules.core.context import context
-from devicerules.core.primitive import Differentiated, Formula, Rule, Value, ended, next_depth, spec_of
+from devicerules.core.primitive import Differentiated, Kind, Operation, Value, ended, next_depth, op, spec_of
 from devicerules.rules.lengths import followed
-from devicerules_gpu.devices import device_of_type
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.devices.lazy import LazyDevice
-from devicerules_gpu.errors import Line, users_line
-
-Edge = tuple[int, Formula, tuple[Any, ...]]
-"""An operand's slot, its pullback, and what that pullback saved."""
-
-Record = tuple[Spec, Any, Sequence[Edge]]
-"""A result's spec, its rule and its edges. The rule is None if every edge is light: elementwise, from
-an operand of the result's own light spec or its scalar, so that a pullback's result needs only adding up."""
-
-
-STAGE = 256
-"""On a lazy device, both passes evaluate what they have after this many records."""
-
-
-def settle(device: LazyDevice, values: Iterable[Any]) -> None:
-    arrays = []
-    for x in values:
-        while isinstance(x, Differentiated):
-            x = x.value
-        if device_of_type(type(x)) is device:
-            arrays.append(x)
-    device.settle(arrays)
 
 
 class Variable(Differentiated):
@@ -41,6 +21,11 @@ class Variable(Differentiated):
         self.value, self.level, self.slot, self.like = value, level, slot, like
 
 
+class Forgetting(Protocol):
+    def forgotten(self, tape: "Tape", operation: Operation, arguments: Sequence[Any], result: Value) -> Value:
+        """The result as a variable, or None if the operation needs a record of the usual kind."""
+
+
 class Tape:
     """Records refer to each other by slot number, so a tape has no cycles and frees without recursion."""
 
@@ -48,14 +33,12 @@ class Tape:
         self.depth: float = next_depth()
         self.next_slot: Callable[[], int] = itertools.count().__next__  # atomic, should f use threads
         self.records: dict[int, Record] = {}
-        self.open = True
-        self.has_lengths = False
-        self.stretch: Any = None
+        self.open, self.has_lengths = True, False
+        self.is_debugged, self.recorder = context.debugging, context.recorder
+        self.stretch: Forgetting | None = None
         """Inside a checkpoint: what notes each operation, in place of its record."""
-        self.lines: dict[int, Line] | None = {} if context.debugging else None
-        self.recorder = context.recorder
-        self.quick = self.lines is None and self.recorder is None
-        """Whether operators may record light edges by themselves."""
+        self.quick = False
+        """Whether a recipe may stand in for `apply`."""
 
     def close(self) -> dict[int, Record]:
         """End the recording and give up the records, which an escaped tracer must not keep alive."""
@@ -65,39 +48,77 @@ class Tape:
     def follow_lengths(self) -> None:
         self.has_lengths, self.quick = True, False
 
-    def variable(self, value: Value, like: Spec, rule: Any = None, edges: Sequence[Edge] = ()) -> Variable:
+    def variable(
+        self, value: Value, like: Spec, pull: Pull | None = None, *rest: tuple[Any, ...]
+    ) -> Variable:
+        """A new slot. `rest` is that of its record: its operands' slots, and what is saved."""
         slot = self.next_slot()
-        self.records[slot] = (like, rule, edges)
-        if self.lines is not None:
-            self.lines[slot] = users_line()
+        self.records[slot] = (like, pull, *rest)
         if slot % STAGE == STAGE - 1 and isinstance(like.device, LazyDevice):
             recent = itertools.islice(reversed(self.records.values()), STAGE)
-            settle(like.device, [value, *(x for record in recent for edge in record[2] for x in edge[2])])
+            settle(like.device, [value, *(x for record in recent for kept in record[3:] for x in kept)])
         return Variable(value, self, slot, like)
 
-    def apply(self, rule: Rule, arguments: Sequence[Any]) -> Value:
+    def apply(self, operation: Operation, arguments: Sequence[Any]) -> Value:
         if not self.open:
             raise ended("a gradient")
-        values, active = list(arguments), []
-        for position, x in enumerate(arguments):
+        if operation.kind is Kind.CONTROL:
+            return arguments[-1].differentiated(arguments[-1], self, arguments[:-1])
+        values, active = list(arguments), {}
+        for k, x in enumerate(arguments):
             if type(x) is Variable and x.level is self:
-                values[position] = x.value
-                active.append(position)
-        if self.recorder and rule.pullbacks:
-            return self.recorder(self, rule, values, {k: arguments[k] for k in active})
-        result = rule.apply(*values)
-        if not rule.differentiable or (like := spec_of(result)).dtype.kind not in "fc":
-            return result
-        if self.stretch and (forgotten := self.stretch.forgotten(self, rule, arguments, result, like)):
-            return followed(rule, arguments, forgotten) if self.has_lengths else forgotten
-        edges, light = [], rule.elementwise and like.light and self.quick
-        for position in active:
-            k = 0 if rule.variadic else position
-            if (pullback := rule.pullbacks[k]) and (save := rule.savers[k]):
-                x = arguments[position]
-                edges.append((x.slot, pullback, save(values, result, position)))
-                light = light and (x.like is like or x.like is like.scalar)
-        if not edges:
-            return result
-        result = self.variable(result, like, None if light else rule, edges)
-        return followed(rule, arguments, result) if self.has_lengths else result
+                values[k], active[k] = x.value, x
+        if self.recorder and operation.parts:
+            return tuple([self.apply(op.rules[part.name], arguments) for part in operation.parts])
+        if self.recorder and operation.pullbacks:
+            return self.recorder(self, operation, values, active)
+        if operation.whole:
+            return self.apply(operation.whole[0], arguments)[operation.whole[1]]
+        result = operation.apply(*values)
+        if operation.parts:
+            return tuple(
+                [self._record(part, values, active, x, result) for part, x in zip(operation.parts, result)]
+            )
+        variable = self.stretch and self.stretch.forgotten(self, operation, arguments, result)
+        if variable is None:
+            variable = self._record(operation, values, active, result, result)
+        return followed(operation, arguments, variable) if self.has_lengths else variable
+
+    def _record(
+        self,
+        operation: Operation,
+        values: Sequence[Any],
+        active: dict[int, Variable],
+        value: Value,
+        results: Any,
+    ) -> Value:
+        if not operation.pullbacks or (like := spec_of(value)).dtype.kind not in "fc":
+            return value
+        values = operation.with_whole_index(values) if operation.has_index else values
+        positions, pullbacks, parents, saved = [], [], [], []
+        for k, x in active.items():
+            if pullback := operation.pullback(k):
+                positions.append(k)
+                pullbacks.append(pullback)
+                parents.append(x.slot)
+                saved.append(operation.saver(pullback)(values, results, k))
+        if not parents:
+            return value
+        choose = debugging.watched_pull if self.is_debugged else pull_for
+        return self.variable(
+            value, like, choose(operation, tuple(pullbacks), positions[0]), tuple(parents), *saved
+        )
+
+    def several(
+        self, results: Sequence[Value], walk: Callable[[Backward, dict[int, Value]], None]
+    ) -> list[Variable]:
+        """Results that are pulled back together. `walk` gets the cotangents that there are, by position."""
+        if not results:
+            return []
+        shared = self.variable(None, spec_of(results[0]), lambda backward, found, _: walk(backward, found))
+        return [self.variable(x, spec_of(x), _hand_over, (shared.slot,), (k,)) for k, x in enumerate(results)]
+
+
+def _hand_over(backward: Backward, cotangent: Any, record: Record) -> None:
+    _, _, (shared,), (position,) = record
+    backward.cotangents.setdefault(shared, {})[position] = backward.resolved(cotangent)

@@ -4,7 +4,7 @@ Two things are compiled, each on its own and as it comes: a primitive, and one p
 unbroadcasting and accumulation.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -12,20 +12,18 @@ from typing import Any
 import numpy as np
 
 from devicerules.compiler.fusion import has_kernel
-from devicerules.compiler.graph import Graph, Node
-from devicerules.compiler.inference import REDUCTIONS
+from devicerules.compiler.simplifying import Simplifier
 from devicerules.compiler.targets import Computation, runnable
 from devicerules.core import primitive
 from devicerules.core.context import context
-from devicerules.core.primitive import NUMBERS, Formula, Rule, Value, spec_of
+from devicerules.core.graph import Node
+from devicerules.core.primitive import NUMBERS, Formula, Kind, Operation, Value, spec_of, table
 from devicerules.core.tracer import is_array
-from devicerules.rules.vocabulary import IN_PLACE, WRITES
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.indexing import Index, Step
 from devicerules_gpu.ir.loops import CUDA_DTYPES, DTYPES
 from devicerules_gpu.targets.cpu.workspace import Workspaces
-from devicerules_gpu.updates import UPDATES
 
 _LARGE_PRODUCT = 1 << 18  # multiplications; from here on NumPy's BLAS would start threads of its own
 _CHEAP_COPY = 1 << 20  # elements; a GPU copies these in the time of a few launches
@@ -68,7 +66,7 @@ def _compact(x: Value) -> tuple[Value, tuple[Step, ...]]:
 def _compiled(
     function: Callable[..., Any], device: Device, descriptions: tuple[Any, ...]
 ) -> Callable[..., Any]:
-    graph = Graph(device)
+    graph = Simplifier(device)
 
     def traced(description: Any) -> Any:
         kind, first, second = description
@@ -82,11 +80,8 @@ def _compiled(
         return node
 
     arguments = list(map(traced, descriptions))
-    before, context.graph = context.graph, graph
-    try:
+    with graph.recording():
         result = function(*arguments)
-    finally:
-        context.graph = before
     single = type(result) is not tuple
     results = [result] if single else list(result)
     given = {id(x): k for k, x in enumerate(arguments) if type(x) is Node}
@@ -94,8 +89,10 @@ def _compiled(
     nodes = graph.needed_for(outputs)
     graph.close()
     dtypes = CUDA_DTYPES if device.runtime else DTYPES
-    whole = ("input", "matmul", "assignment")  # steps in their own right
-    if _has_kernels(device) and not all(node.name in whole or has_kernel(node, dtypes) for node in nodes):
+    whole = (table.input, table.matmul, table.assignment)  # steps in their own right
+    if _has_kernels(device) and not all(
+        node.operation in whole or has_kernel(node, dtypes) for node in nodes
+    ):
         return lambda arrays, arguments: _unfused(function, arguments)
     run = runnable(Computation(nodes, graph.inputs, outputs, device), _workspaces)
     # An argument that comes back unchanged is not copied.
@@ -119,20 +116,26 @@ def _unfused(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         context.fusing = before
 
 
-def _work(rule: Rule) -> Callable[..., int] | None:
+def _work(operation: Operation) -> Callable[..., int] | None:
     """A function that tells how many elements a call goes through, if kernels can serve this primitive."""
-    name = IN_PLACE.get(rule.name, rule.name)
-    if name == "matmul":
+    kind = operation.kind
+    if operation is table.matmul:
         return lambda a, b: max(a.size * b.shape[-1], b.size * a.shape[-2]) * CPU.fuses_from // _LARGE_PRODUCT
-    if name == "getindex":
+    if kind is Kind.GATHER:
         return lambda x, index: _scattered(x, index) if index.arrays else 0
-    if name in UPDATES:
+    if kind is Kind.UPDATE:
         return lambda x, value, index, *_: _scattered(x, index) if index.arrays else 0
-    if len(rule.operands) == 1 and (rule.elementwise or rule.value or name in REDUCTIONS or name == "mean"):
+    if operation in (table.cast, table.conj, table.sign):  # NumPy's own make one pass too
+        return None
+    if len(operation.operands) == 1 and kind in (Kind.ELEMENTWISE, Kind.REDUCTION, Kind.COMPOSITE):
         return lambda x, *_: x.size
-    if rule.elementwise or name == "where":
-        return _broadcast_size
-    return None
+    return _broadcast_size if kind is Kind.ELEMENTWISE else None
+
+
+def would_fuse(operation: Operation, arguments: Sequence[Any]) -> bool:
+    """Whether eager mode would give such a call to a kernel. Its operands are nodes."""
+    work = _work(operation)
+    return bool(work and work(*[x.like if type(x) is Node else x for x in arguments]) >= CPU.fuses_from)
 
 
 def _scattered(x: Value, index: Index) -> int:
@@ -149,38 +152,37 @@ def _broadcast_size(*operands: Value) -> int:
     return prod(shapes.broadcast("", [x.shape for x in operands if hasattr(x, "shape")]))
 
 
-def _accelerated_on_gpu(rule: Rule, device: Device, compute: Formula) -> Formula:
+def _accelerated_on_gpu(operation: Operation, device: Device, compute: Formula) -> Formula:
     """At any size, kernels take the primitives that would cost CuPy several launches or a host read."""
-    name = IN_PLACE.get(rule.name, rule.name)
-    if not (rule.value or name in ("assignment", "getindex", *UPDATES)):
+    if not (operation.value or operation.has_index or operation is table.assignment):
         return compute
 
     def suits(x: Value, *rest: Any) -> bool:
         index = next((each for each in rest if type(each) is Index), None)
         if index is None:
             return True
-        if name == "getindex":
+        if operation.kind is Kind.GATHER:
             return bool(index.arrays) and (x.flags.c_contiguous or x.size <= _CHEAP_COPY)
         return bool(index.arrays) and (x.size <= _CHEAP_COPY or _scattered(x, index) > 0)
 
     def run(*arguments: Any) -> Value:
         if not context.fusing or not suits(*arguments):
             return compute(*arguments)
-        result = fused(rule.apply, device, *arguments)
+        result = fused(operation.apply, device, *arguments)
         return device.copy(result) if result is arguments[0] else result
 
     return run
 
 
-def _accelerated(rule: Rule, device: Device, compute: Formula) -> Formula:
+def _accelerated(operation: Operation, device: Device, compute: Formula) -> Formula:
     if device.runtime:
-        return _accelerated_on_gpu(rule, device, compute)
-    if device is not CPU or (work := _work(rule)) is None:
+        return _accelerated_on_gpu(operation, device, compute)
+    if device is not CPU or (work := _work(operation)) is None:
         return compute
     large = CPU.fuses_from
 
     def run(*arguments: Any) -> Value:
-        result = fused(rule.apply, CPU, *arguments)
+        result = fused(operation.apply, CPU, *arguments)
         return result[()] if not result.shape else result.copy() if result is arguments[0] else result
 
     def suits(arguments: tuple[Any, ...]) -> bool:
@@ -190,15 +192,15 @@ def _accelerated(rule: Rule, device: Device, compute: Formula) -> Formula:
         return run(*arguments) if work(*arguments) >= large and suits(arguments) else compute(*arguments)
 
     # The commonest calls are turned away at a glance.
-    if rule.name == "getindex":
+    if operation.kind is Kind.GATHER:
         return lambda x, index: weighed(x, index) if index.arrays else compute(x, index)
-    if rule.name in WRITES:
+    if operation.is_write:
         return lambda x, v, index: weighed(x, v, index) if index.arrays else compute(x, v, index)
-    if rule.name == "matmul":
+    if operation is table.matmul:
         return lambda a, b: (
             weighed(a, b) if a.size * b.size >= _LARGE_PRODUCT * b.shape[-2] else compute(a, b)
         )
-    if len(rule.operands) == 1:
+    if len(operation.operands) == 1:
         return lambda x, *rest: weighed(x, *rest) if x.size >= large else compute(x, *rest)
     return weighed
 

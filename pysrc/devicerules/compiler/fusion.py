@@ -4,8 +4,8 @@ from collections import defaultdict
 from math import prod
 
 from devicerules.compiler import scalars
-from devicerules.compiler.graph import VIEWS, Node
-from devicerules.compiler.inference import REDUCTIONS
+from devicerules.core.graph import Node
+from devicerules.core.primitive import Kind, table
 from devicerules_gpu.ir.loops import DTYPES
 from devicerules_gpu.shapes import DType
 
@@ -22,23 +22,21 @@ _LOAD = 12
 
 def has_kernel(node: Node, dtypes: frozenset[DType] = DTYPES) -> bool:
     """Whether kernels can compute this node. Otherwise the device's own function does."""
-    if node.name == "callback" or node.like.dtype not in dtypes or node.name == "item":
+    if node.results is not None or any(x.like.dtype not in dtypes for x in (node, *node.parents)):
         return False
-    if any(x.like.dtype not in dtypes for x in node.parents):
-        return False
-    if node.elementwise:
+    if node.kind is Kind.ELEMENTWISE:
         return scalars.supports(node)
-    return node.name in _STRUCTURAL
+    return node.operation is table.concatenate or (
+        node.kind in _STRUCTURAL and node.operation is not table.input
+    )
 
 
-_STRUCTURAL = frozenset(
-    {"full", "empty", "positions", "gather", "update", "concatenate", *VIEWS, *REDUCTIONS}
-)
+_STRUCTURAL = frozenset({Kind.SOURCE, Kind.VIEW, Kind.GATHER, Kind.UPDATE, Kind.REDUCTION})
 
 
 def keeps_axes(node: Node) -> bool:
     """Whether a view maps axes to axes. Other reshapes need their operand in memory."""
-    if node.name != "reshape":
+    if node.operation is not table.reshape:
         return True
     return [n for n in node.shape if n != 1] == [n for n in node.operands[0].shape if n != 1]
 
@@ -56,7 +54,7 @@ class Fusion:
         self.copied: set[Node] = set()
         """Views that need memory of their own, because their base is overwritten while they are in use."""
         self.in_place: set[Node] = set()
-        self.unfused = {node for node in nodes if node.name not in VIEWS and not has_kernel(node, dtypes)}
+        self.unfused = {node for node in nodes if node.kind is not Kind.VIEW and not has_kernel(node, dtypes)}
         self._outputs = set(outputs)
         self._users: dict[Node, list[Node]] = defaultdict(list)
         for node in nodes:
@@ -67,24 +65,33 @@ class Fusion:
         self._store_what_is_costly(nodes)
 
     def _store_what_must_be(self, node: Node) -> None:
-        name = node.name
+        kind = node.kind
         if node in self.unfused:
-            self.stored.add(node)
+            self.stored.update(node.results or [node])
             for x in node.parents:
                 self._need_memory(x)
-        elif name == "gather" or (name == "reshape" and not keeps_axes(node)):
+        elif kind is Kind.GATHER or not keeps_axes(node):
             self._need_memory(node.operands[0])
-        elif name in ("update", "concatenate") or (name in REDUCTIONS and terms(node) > TINY):
+        elif (
+            kind is Kind.UPDATE
+            or node.operation is table.concatenate
+            or (kind is Kind.REDUCTION and terms(node) > TINY)
+        ):
             self.stored.add(node)
-        if name == "update":
+        if kind is Kind.UPDATE:
             base = node.operands[0]
-            overwritable = base.name in ("update", "matmul", "concatenate") and base not in self._outputs
-            if overwritable and all(x is not base for x in node.operands[1:]) and self._protect(base, node):
+            is_own = base.kind is Kind.UPDATE or base.operation in (table.matmul, table.concatenate)
+            if (
+                is_own
+                and base not in self._outputs
+                and all(x is not base for x in node.operands[1:])
+                and self._protect(base, node)
+            ):
                 self.in_place.add(node)
 
     def _need_memory(self, node: Node) -> None:
         """A strided view of something in memory will do, unless it is only a small part of that."""
-        while node.name in VIEWS and node.like.size * 2 >= node.operands[0].like.size:
+        while node.kind is Kind.VIEW and node.like.size * 2 >= node.operands[0].like.size:
             node = node.operands[0]
         self.stored.add(node)
 
@@ -94,7 +101,7 @@ class Fusion:
         if any(x.position >= write.position for x in readers):
             return False
         for reader in readers:
-            if reader.name not in VIEWS:
+            if reader.kind is not Kind.VIEW:
                 self.stored.add(reader)
             elif reader in self._outputs or not self._protect(reader, write):
                 self.stored.add(reader)
@@ -105,13 +112,11 @@ class Fusion:
         reads: dict[Node, int] = defaultdict(int)  # how many of its elements the users read in all
         spread: set[Node] = set()  # broadcast along a long axis, where each element would be computed often
         for node in reversed(nodes):
-            through = node.name in VIEWS and node not in self.stored
+            through = node.kind is Kind.VIEW and node not in self.stored
             for x in set(node.parents):
-                if x.name == "callback":
-                    continue
                 size = (
                     max(node.like.size, x.like.size)
-                    if node.elementwise or node.name == "gather"
+                    if node.kind is Kind.ELEMENTWISE or node.kind is Kind.GATHER
                     else x.like.size
                 )
                 reads[x] += reads[node] if through else size
@@ -119,20 +124,16 @@ class Fusion:
                     spread.add(x)
         inlined: dict[Node, frozenset[Node]] = {}
         for node in nodes:
-            if node in self.stored:
+            if node in self.stored or node in self.unfused:
                 continue
             parts = frozenset((node,)).union(*[inlined.get(x) or (x,) for x in node.parents])
-            if node.name in VIEWS and node.operands[0] not in inlined:
+            if node.kind is Kind.VIEW and node.operands[0] not in inlined:
                 continue  # a view of memory is memory
-            if (
-                node.name in VIEWS
-                and len(parts) > 2 * _MOST_NODES
-                or (
-                    node.parents
-                    and node.name not in VIEWS
-                    and self._too_costly(node, parts, inlined, reads, spread)
-                )
-            ):  # lowering recurses through each of them
+            if node.kind is Kind.VIEW:
+                is_costly = len(parts) > 2 * _MOST_NODES  # lowering recurses through each of them
+            else:
+                is_costly = bool(node.parents) and self._too_costly(node, parts, inlined, reads, spread)
+            if is_costly:
                 self.stored.add(node)
             else:
                 inlined[node] = parts
@@ -144,7 +145,7 @@ class Fusion:
         size = node.like.size
         if len(parts) > _MOST_NODES:
             return True
-        if node.name in REDUCTIONS and any(x.name in REDUCTIONS and x in inlined for x in parts):
+        if node.kind is Kind.REDUCTION and any(x.kind is Kind.REDUCTION and x in inlined for x in parts):
             return True  # unrolling within unrolling multiplies
         if reads[node] <= size:
             return False
@@ -158,13 +159,19 @@ class Fusion:
 
 def _loads_columns(node: Node, inlined: dict[Node, frozenset[Node]]) -> bool:
     """Whether this transposes a whole array in memory, so that each element takes a cache line."""
-    if node.name != "transpose" or node.statics[0][-1] == len(node.shape) - 1 or node.shape[-1] <= TINY:
+    if (
+        node.operation is not table.transpose
+        or node.statics[0][-1] == len(node.shape) - 1
+        or node.shape[-1] <= TINY
+    ):
         return False
-    loaded = [x for x in inlined.get(node, node.parents) if x not in inlined and x.name != "broadcast"]
+    loaded = [
+        x for x in inlined.get(node, node.parents) if x not in inlined and x.operation is not table.broadcast
+    ]
     return any(x.like.size >= node.like.size for x in loaded)
 
 
 def _cost(node: Node) -> int:
-    if node.elementwise:
-        return scalars.cost(node.name)
-    return 4 if node.name == "gather" or node.name in REDUCTIONS else 0
+    if node.kind is Kind.ELEMENTWISE:
+        return scalars.cost(node.operation)
+    return 4 if node.kind is Kind.GATHER or node.kind is Kind.REDUCTION else 0

@@ -6,12 +6,12 @@ from functools import reduce
 from math import prod
 from typing import Any
 
-from devicerules.compiler import inference, scalars
+from devicerules.compiler import scalars
 from devicerules.compiler.fusion import TINY, Fusion, keeps_axes
-from devicerules.compiler.graph import VIEWS, Node
-from devicerules.compiler.inference import REDUCTIONS
 from devicerules.compiler.replay import function_of
-from devicerules.core.primitive import Value
+from devicerules.core import inference
+from devicerules.core.graph import Node
+from devicerules.core.primitive import Kind, Value, table
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.indexing import Index, diagonal_span
@@ -57,7 +57,6 @@ class _Lowering:
     def __init__(self, fusion: Fusion, device: Device) -> None:
         self.fusion, self.device, self.e = fusion, device, Expressions()
         self.places: dict[Node, Place] = {}
-        self.items: dict[Node, list[Place]] = {}
         self.steps: list[Step] = []
         self._rank = 0  # of the loop being built
         self._known: dict[tuple[int, Point], Expression] = {}
@@ -65,22 +64,25 @@ class _Lowering:
     # Nodes in memory
 
     def visit(self, node: Node) -> None:
-        name, fusion = node.name, self.fusion
-        if name == "input":
+        fusion = self.fusion
+        if node.operation is table.input:
             return
-        if name in VIEWS and (source := self.places.get(node.operands[0])):
-            if (layout := getattr(source.layout, name)(node.statics[0])) is None:
+        if node.kind is Kind.VIEW and (source := self.places.get(node.operands[0])):
+            if (layout := getattr(source.layout, node.operation.name)(*node.statics)) is None:
                 source = self.evaluated(node.operands[0])
                 layout = source.layout.reshape(node.shape)
             self.places[node] = Place(source.buffer, layout)
             if node in fusion.copied:
                 self.places[node] = self.evaluated(node)
-        elif name == "item":
-            self.places[node] = self.items[node.operands[0]][node.statics[0]]
         elif node in fusion.unfused:
             self._call(node)
         elif node in fusion.stored:
-            build = getattr(self, f"_{'reduction' if name in REDUCTIONS else name}_in_memory", self.evaluated)
+            builds = {
+                Kind.REDUCTION: self._reduction,
+                Kind.UPDATE: self._update,
+                Kind.ALONG_AXIS: self._joined,
+            }
+            build = builds.get(node.kind, self.evaluated)
             self.places[node] = build(node)
 
     def evaluated(self, node: Node) -> Place:
@@ -88,28 +90,32 @@ class _Lowering:
         place = _dense(node.like)
         if node.like.dtype not in self.fusion.dtypes:
             self.steps.append(Call("copy", lambda x: [x], [self.places[node]], [place]))
-        elif node.name != "empty":
+        elif node.operation is not table.empty:
             self._loop("set", node, node.shape, place)
         return place
 
     def _call(self, node: Node) -> None:
         operands = [self.places[x] for x in node.parents]
-        if node.name == "callback":
-            results = self.items[node] = [_dense(like) for like in node.statics[1]]
-            self.steps.append(Call("callback", function_of(node, self.device), operands, results))
+        if node.results is not None:
+            self.places.update(results := {x: _dense(x.like) for x in node.results})
+            self.steps.append(
+                Call(node.operation.name, function_of(node, self.device), operands, [*results.values()])
+            )
             return
         in_place = node in self.fusion.in_place
         place = self.places[node] = operands[0] if in_place else _dense(node.like)
-        if node.name == "matmul" and node.like.dtype.char in "fd" and node.like.size:
+        if node.operation is table.matmul and node.like.dtype.char in "fd" and node.like.size:
             a, b = (
                 x if Product.accepts(x.layout) else self.evaluated(n) for x, n in zip(operands, node.operands)
             )
             self.steps.append(Product(a, b, place))
         else:
             function = function_of(node, self.device, in_place)
-            self.steps.append(Call(node.name, lambda *arrays: [function(*arrays)], operands, [place]))
+            self.steps.append(
+                Call(node.operation.name, lambda *arrays: [function(*arrays)], operands, [place])
+            )
 
-    def _reduction_in_memory(self, node: Node) -> Place:
+    def _reduction(self, node: Node) -> Place:
         source, place = node.operands[0], _dense(node.like)
         shape, rank = node.shape, len(node.shape)
         if (
@@ -118,20 +124,22 @@ class _Lowering:
             planes = Layout.dense((shape[-1], *shape[:-1])).transpose((*range(1, rank), 0))
             place = Place(place.buffer, planes)
         target = Place(place.buffer, place.layout.broadcast(source.shape))
-        self._loop(REDUCTIONS[node.name], source, source.shape, target, fresh=True)
+        self._loop(node.operation.combiner, source, source.shape, target, fresh=True)
         return place
 
-    def _concatenate_in_memory(self, node: Node) -> Place:
+    def _joined(self, node: Node) -> Place:
         place = _dense(node.like)
         for part, index in zip(node.operands, node.statics[1]):
             self._loop("set", part, part.shape, place.follow(index.steps))
         return place
 
-    def _update_in_memory(self, node: Node) -> Place:
-        (base, value, *indices), (kind, steps) = node.operands, node.statics
+    def _update(self, node: Node) -> Place:
+        (base, value, *indices), steps = node.operands, node.statics[0].steps
         place = self.places[base] if node in self.fusion.in_place else self.evaluated(base)
         selected = Index(steps, tuple(indices)).selected(base.shape)
-        self._loop(kind, value, selected, place.follow(steps), indices=indices, line=node.line)
+        self._loop(
+            node.operation.combiner, value, selected, place.follow(steps), indices=indices, line=node.line
+        )
         return place
 
     # Loops
@@ -209,48 +217,50 @@ class _Lowering:
         return value if value.dtype == dtype else self.e.cast(value, dtype)
 
     def _scalar(self, node: Node, point: Point) -> Expression:
-        e, name, dtype = self.e, node.name, node.like.dtype
-        if name == "full":
+        e, operation, dtype = self.e, node.operation, node.like.dtype
+        if operation is table.full:
             return e.number(node.statics[0], dtype)
         if (place := self.places.get(node)) is not None:
             return e.load(self._access(place, point))
-        if node.elementwise:
+        if node.kind is Kind.ELEMENTWISE:
             dtypes = (
-                [node.operands[0].like.dtype] if name == "cast" else inference.signature(name, node.operands)
+                [node.operands[0].like.dtype]
+                if operation is table.cast
+                else inference.signature(operation, node.operands)
             )
             operands = [self._operand(x, point, wanted) for x, wanted in zip(node.operands, dtypes)]
-            return scalars.expression(e, name, operands, dtype)
-        if name == "empty":
+            return scalars.expression(e, operation, operands, dtype)
+        if operation is table.empty:
             return e.number(0, dtype)
-        if name == "positions":
+        if operation is table.positions:
             counted = Place(None, Layout.dense(node.shape))  # type: ignore[arg-type]
             return e.cast(e.position(self._access(counted, point)), dtype)
         source = node.operands[0]
-        if name == "gather":
+        if node.kind is Kind.GATHER:
             return e.load(self._access(self.places[source], point, node.operands[1:], node.line))
-        if name in VIEWS:
+        if node.kind is Kind.VIEW:
             return self._operand(source, _source_point(node, point), dtype)
         axes = node.statics[0]  # a short reduction
         choices = [[(0, 0, k) for k in range(n)] if axes is None or axis in axes else [point[axis]]
                    for axis, n in enumerate(source.shape)]  # fmt: skip
         terms = [self._operand(source, at, dtype) for at in itertools.product(*choices)]
-        return reduce(lambda a, b: e.apply(COMBINERS[REDUCTIONS[name]], a, b), terms)
+        return reduce(lambda a, b: e.apply(COMBINERS[operation.combiner], a, b), terms)
 
 
 def _source_point(view: Node, point: Point) -> Point:
     """The point of a view's operand that the view has at `point`."""
     (argument,), shape = view.statics, view.operands[0].shape
-    if view.name == "transpose":
+    if view.operation is table.transpose:
         return tuple([point[argument.index(axis)] for axis in range(len(point))])
-    if view.name == "diagonal":
+    if view.operation is table.diagonal:
         row, column, _ = diagonal_span(shape[-2], shape[-1], argument)
         loop, step, start = point[-1]
         return (*point[:-1], (loop, step, start + row), (loop, step, start + column))
-    if view.name == "reshape":
+    if view.operation is table.reshape:
         assert keeps_axes(view)
         long = iter([at for n, at in zip(view.shape, point) if n != 1])
         return tuple([_ORIGIN if n == 1 else next(long) for n in shape])
-    if view.name == "broadcast":
+    if view.operation is table.broadcast:
         return point
     rest, found = iter(point), []
     for item in argument:

@@ -1,39 +1,25 @@
 """Runs a graph with a device's own primitives, one call for each node."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from devicerules.compiler.graph import VIEWS, Node
-from devicerules.core.primitive import Value
-from devicerules.rules.vocabulary import op
+from devicerules.core.graph import Node
+from devicerules.core.primitive import Kind, Value, table
 from devicerules_gpu.devices import Device
 from devicerules_gpu.errors import Error
-from devicerules_gpu.indexing import Index
 
 
 def function_of(node: Node, device: Device, in_place: bool = False) -> Callable[..., Value]:
-    """A function from the arrays of the node's parents to its own."""
-    name, statics, like = node.name, node.statics, node.like
-    compute: Callable[..., Value]
-    if name in ("full", "empty", "positions"):
-        return lambda: getattr(device, name)(like.shape, like.dtype, *statics)
-    if name == "callback":
+    """A function from the arrays of the node's parents to its own, or to those of all its results."""
+    operation, statics, like = node.operation, node.statics, node.like
+    if node.kind is Kind.SOURCE:
+        return lambda: getattr(device, operation.name)(like.shape, like.dtype, *statics)
+    if operation is table.callback:
         return statics[0]
-    if name == "item":
-        return lambda results: results[statics[0]]
-    if name == "gather":
-        return lambda x, *indices: device.take(x, indices)
-    if name == "update":
-
-        def compute(x: Value, value: Value, *rest: Any) -> Value:
-            *indices, kind, steps = rest
-            target = x if in_place else device.writable(x)
-            return device.update(kind, target, value, Index(steps, tuple(indices)))
-
-    else:
-        compute = getattr(device, name) if name in VIEWS else op.rules[name].native(device)
+    compute = partial(device.update, operation.combiner) if in_place else operation.native(device)
+    count = len(operation.operands) + 1 if in_place else None
     line = node.line
     numbers = [(k, x) for k, x in enumerate(node.operands) if type(x) is not Node]
 
@@ -42,11 +28,18 @@ def function_of(node: Node, device: Device, in_place: bool = False) -> Callable[
         for k, number in numbers:
             operands.insert(k, number)
         try:
-            return compute(*operands, *statics)
+            return compute(*operation.with_whole_index((*operands, *statics))[:count])
         except Error as error:  # the stack now leads only to the call of the whole plan
             raise type(error)(*error._parts[:2], line) from None
 
     return call
+
+
+def store(values: dict[int, Value], node: Node, result: Value) -> None:
+    if node.results is None:
+        values[node.position] = result
+    else:
+        values.update(zip([x.position for x in node.results], result))
 
 
 class Replay:
@@ -61,16 +54,20 @@ class Replay:
         reused = {node.operands[0].position for node in nodes if _reuses(node, last_use)}
         self.steps = []
         for node in nodes:
-            if node.name == "input":
+            if node.operation is table.input:
                 continue
             function = function_of(node, device, _reuses(node, last_use))
             parents = [x.position for x in node.parents]
-            if reused.intersection(parents) and node.name not in ("update", "gather", "callback"):
+            if (
+                reused.intersection(parents)
+                and node.kind not in (Kind.UPDATE, Kind.GATHER)
+                and node.results is None
+            ):
                 function = _copying(function, device)
             dead = [k for k in set(parents) if last_use[k] == node.position]
-            self.steps.append((node.position, function, parents, dead))
+            self.steps.append((node, function, parents, dead))
         self._description = [
-            f"{node.name} -> {node.like}" for node in nodes if node.name not in ("input", "callback")
+            f"{x.operation.name} -> {x.like}" for x, *_ in self.steps if x.operation is not table.callback
         ]
 
     def describe(self) -> list[str]:
@@ -79,18 +76,20 @@ class Replay:
     def __call__(self, arrays: Sequence[Value]) -> list[Value]:
         values = dict(zip(self.inputs, arrays))
         with np.errstate(all="ignore"):
-            for position, function, parents, dead in self.steps:
-                values[position] = function(*[values[k] for k in parents])
+            for node, function, parents, dead in self.steps:
+                store(values, node, function(*[values[k] for k in parents]))
                 for k in dead:
                     del values[k]
         return [self.device.copy(values[k]) for k in self.outputs]
 
 
 def _reuses(node: Node, last_use: dict[int, int]) -> bool:
-    if node.name != "update":
+    if node.kind is not Kind.UPDATE:
         return False
     base = node.operands[0]
-    return base.name == "update" and last_use[base.position] == node.position and node.operands[1] is not base
+    return (
+        base.kind is Kind.UPDATE and last_use[base.position] == node.position and node.operands[1] is not base
+    )
 
 
 def _copying(function: Callable[..., Value], device: Device) -> Callable[..., Value]:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from devicerules.core.graph import Node
+from devicerules.core.primitive import Kind, table
 from devicerules_gpu.indexing import Step
 
 
@@ -20,12 +22,13 @@ class RowWrites:
     buffer clears each row after reading it; read this way, none of that clearing is ever needed.
     """
 
-    def __init__(self, origin: Any) -> None:
-        self.origin, self.latest = origin, dict[int, Any]()
+    def __init__(self, origin: Node) -> None:
+        self.origin, self.latest = origin, dict[int, Node]()
 
-    def source(self, key: Any) -> tuple[Any, Any]:
+    def source(self, key: Any) -> tuple[Node | None, Any]:
         """For a read of the chain's end: an earlier array to read, or else the very value that was set."""
         write = self.latest.get(key[0])
         if write is None:  # an origin that is updated in place itself would have to be copied for this
-            return (self.origin if self.origin.name != "update" else None), None
-        return None, write.operands[1] if write.statics == ("set", (("slice", key),)) else None
+            return (self.origin if self.origin.operation.kind is not Kind.UPDATE else None), None
+        is_whole = write.operation is table.setindex and write.statics[0].steps == (("slice", key),)
+        return None, write.operands[1] if is_whole else None

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from math import inf
 
-from devicerules.compiler.graph import Node
+from devicerules.core.graph import Node
+from devicerules.core.primitive import Operation, table
+from devicerules.rules.vocabulary import op
 from devicerules_gpu.ir.loops import BOOL, MATH, Expression, Expressions
 from devicerules_gpu.shapes import DType
 
@@ -58,21 +60,32 @@ _COMPOSED: dict[str, Callable[..., Expression]] = {
     "logaddexp": _logaddexp,
     "power": _power,
 }
-_SUPPORTED = frozenset([*_SAME, *_COMPARISONS, *MATH, *_COMPOSED, "cast"])
+
+
+def _applied(name: str) -> Callable[..., Expression]:
+    return lambda e, *operands: e.apply(name, *operands)
+
+
+def _compared(name: str) -> Callable[..., Expression]:
+    return lambda e, x, y: e.compare(name, x, y)
+
+
+_BY_NAME = {x: _applied(x) for x in (*_SAME, *MATH)} | {x: _compared(x) for x in _COMPARISONS} | _COMPOSED
+_EXPRESSIONS = {op.rules[name]: build for name, build in _BY_NAME.items()}
+_OF_FLOATS = frozenset(map(op.rules.__getitem__, MATH))
+_COSTS = dict.fromkeys([*_OF_FLOATS, table.logaddexp], 16) | {table.divide: 4, table.sqrt: 4}
 
 
 def supports(node: Node) -> bool:
-    return node.name in _SUPPORTED and (node.name not in MATH or node.like.dtype.kind == "f")
+    if node.operation in _OF_FLOATS:
+        return node.like.dtype.kind == "f"
+    return node.operation in _EXPRESSIONS or node.operation is table.cast
 
 
-def cost(name: str) -> int:
+def cost(operation: Operation) -> int:
     """Roughly, in additions."""
-    return 16 if name in MATH or name == "logaddexp" else 4 if name in ("divide", "sqrt") else 1
+    return _COSTS.get(operation, 1)
 
 
-def expression(e: Expressions, name: str, operands: list[Expression], dtype: DType) -> Expression:
-    if name == "cast":
-        return e.cast(operands[0], dtype)
-    if name in _COMPOSED:
-        return _COMPOSED[name](e, *operands)
-    return e.compare(name, *operands) if name in _COMPARISONS else e.apply(name, *operands)
+def expression(e: Expressions, operation: Operation, operands: list[Expression], dtype: DType) -> Expression:
+    return e.cast(operands[0], dtype) if operation is table.cast else _EXPRESSIONS[operation](e, *operands)

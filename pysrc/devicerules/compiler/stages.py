@@ -5,25 +5,23 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import inf
 from typing import Any, NamedTuple
 
-from devicerules.compiler import inference, scalars
+from devicerules.compiler import scalars
 from devicerules.compiler.fusion import LARGE, TINY
-from devicerules.compiler.graph import VIEWS, Node
-from devicerules.compiler.inference import REDUCTIONS
-from devicerules.compiler.replay import function_of
+from devicerules.compiler.replay import function_of, store
 from devicerules.compiler.rows import row_of
-from devicerules.core.primitive import Value
-from devicerules.rules.vocabulary import op
+from devicerules.core import inference
+from devicerules.core.graph import Node
+from devicerules.core.primitive import Kind, Value, table
 from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.indexing import Index
 
 _MOST_NODES = 1 << 14  # between evaluations; Metal counts their buffers against its limit
 _MOST_DEPTH = 1 << 13  # of one stage; mx.compile recurses, and overflows its stack at some 50,000 operations
 _COMPOSITE_DEPTH = 8  # a node that the device spells in several of its library's operations
-_TRACEABLE = frozenset(
-    [*VIEWS, *REDUCTIONS, *"full empty positions gather update concatenate matmul cumsum argsort".split()]
-)
+_TRACEABLE = frozenset({Kind.VIEW, Kind.REDUCTION, Kind.SOURCE, Kind.GATHER, Kind.UPDATE})
+_ALSO_TRACEABLE = frozenset({table.concatenate, table.matmul, table.cumsum, table.argsort})
 
-Operation = tuple[Node, Callable[..., Value], list[Node]]
+Step = tuple[Node, Callable[..., Value], list[Node]]
 """A node, its function, and the nodes whose arrays that takes."""
 
 
@@ -51,20 +49,22 @@ class Stages:
         self._description: list[str] = []
         lazy: list[Node] = []
         for k, group in enumerate(groups):
-            made = {node: None for node, _, _ in group}
+            made = {
+                x: None for node, _, _ in group for x in ([node] if node.results is None else node.results)
+            }
             takes = list({x: None for _, _, parents in group for x in parents if x not in made})
             gives = [x for x in made if last_use.get(x, k) > k]
             frees = [x for x in takes if last_use[x] == k]
             lazy += made
             settles = []
             if len(lazy) >= _MOST_NODES:
-                lazy, settles = [], [x for x in lazy if last_use.get(x, k) > k and x.name != "callback"]
+                lazy, settles = [], [x for x in lazy if last_use.get(x, k) > k]
             if _traceable(first := group[0][0]):
                 function = _compiled(group, takes, gives, device)
                 self._description.append(f"{len(group)} operations, compiled")
             else:
                 function = _function(group, takes, gives)
-                self._description.append(f"{first.name}, unfused")
+                self._description.append(f"{first.operation.name}, unfused")
             self.stages.append(_Stage(function, *map(_positions, (takes, gives, frees, settles))))
 
     def describe(self) -> list[str]:
@@ -87,15 +87,21 @@ def _positions(nodes: list[Node]) -> list[int]:
 
 def _traceable(node: Node) -> bool:
     """Anything else may read the host, which the device's compiler does not allow."""
-    return scalars.supports(node) if node.elementwise else node.name in _TRACEABLE
+    if node.kind is Kind.ELEMENTWISE:
+        return scalars.supports(node)
+    return node.kind in _TRACEABLE or node.operation in _ALSO_TRACEABLE
 
 
-def _grouped(operations: Iterable[Operation], device: LazyDevice) -> Iterator[list[Operation]]:
-    group: list[Operation] = []
+def _grouped(operations: Iterable[Step], device: LazyDevice) -> Iterator[list[Step]]:
+    group: list[Step] = []
     depths: dict[Node, int] = {}
     for operation in operations:
         node, _, parents = operation
-        own = 1 if node.elementwise and not hasattr(device, node.name) else _COMPOSITE_DEPTH
+        own = (
+            1
+            if node.kind is Kind.ELEMENTWISE and not hasattr(device, node.operation.name)
+            else _COMPOSITE_DEPTH
+        )
         depth = own + max([depths.get(x, 0) for x in parents], default=0)
         joins = group and _traceable(node) and _traceable(group[0][0])
         if group and not (joins and len(group) < _MOST_NODES and depth <= _MOST_DEPTH):
@@ -108,7 +114,7 @@ def _grouped(operations: Iterable[Operation], device: LazyDevice) -> Iterator[li
 
 
 def _compiled(
-    group: list[Operation], takes: list[Node], gives: list[Node], device: LazyDevice
+    group: list[Step], takes: list[Node], gives: list[Node], device: LazyDevice
 ) -> Callable[..., list[Value]]:
     """The device fuses as it likes. If that gives a kernel too many arrays, it gets less and less to fuse."""
     for most in (inf, 16, 8, 4, 1):
@@ -118,7 +124,7 @@ def _compiled(
     return compiled
 
 
-def _cut(group: list[Operation], most: float, device: LazyDevice) -> Iterator[Operation]:
+def _cut(group: list[Step], most: float, device: LazyDevice) -> Iterator[Step]:
     """The operations, in expressions that end once they have `most` of them."""
     sizes: dict[Node, float] = {}
     for node, function, parents in group:
@@ -129,20 +135,20 @@ def _cut(group: list[Operation], most: float, device: LazyDevice) -> Iterator[Op
         yield node, function, parents
 
 
-def _function(group: list[Operation], takes: list[Node], gives: list[Node]) -> Callable[..., list[Value]]:
-    steps = [(node.position, function, _positions(parents)) for node, function, parents in group]
+def _function(group: list[Step], takes: list[Node], gives: list[Node]) -> Callable[..., list[Value]]:
+    steps = [(node, function, _positions(parents)) for node, function, parents in group]
     inputs, outputs = _positions(takes), _positions(gives)
 
     def run(*arrays: Value) -> list[Value]:
         values = dict(zip(inputs, arrays))
-        for position, function, parents in steps:
-            values[position] = function(*[values[k] for k in parents])
+        for node, function, parents in steps:
+            store(values, node, function(*[values[k] for k in parents]))
         return [values[k] for k in outputs]
 
     return run
 
 
-def _operations(nodes: list[Node], outputs: list[Node], device: LazyDevice) -> Iterator[Operation]:
+def _operations(nodes: list[Node], outputs: list[Node], device: LazyDevice) -> Iterator[Step]:
     """One for each node, except that writes to consecutive rows become one write.
 
     A lazy device updates in place only if nothing else refers to the array just then, so each of a
@@ -154,29 +160,29 @@ def _operations(nodes: list[Node], outputs: list[Node], device: LazyDevice) -> I
     for node in nodes:
         if (row := _whole_row(node)) is not None:
             base = node.operands[0]
-            joins = base in runs and uses[base] == 1 and base.statics[0] == node.statics[0]
+            joins = base in runs and uses[base] == 1 and base.operation is node.operation
             run = runs.pop(base) if joins and _continues(runs[base], row) else []
             run.append(node)
             runs[node] = run
     for node in nodes:
         if len(run := runs.get(node, [])) > 1:
             yield node, _write_rows(run, device), [run[0].operands[0], *(write.operands[1] for write in run)]
-        elif node.name != "input" and (node in runs or _whole_row(node) is None):
+        elif node.operation is not table.input and (node in runs or _whole_row(node) is None):
             function = _with_exact_numbers(node, device) or function_of(node, device)
             yield node, _kept_apart(function, device) if node in spread else function, node.parents
 
 
 def _with_exact_numbers(node: Node, device: LazyDevice) -> Callable[..., Value] | None:
     """The node's function, if it has a number among its operands that the device would compile wrongly."""
-    if not node.elementwise or len(node.parents) == len(node.operands):
+    if node.kind is not Kind.ELEMENTWISE or len(node.parents) == len(node.operands):
         return None
-    dtypes = map(device.nearest, inference.signature(node.name, node.operands))
+    dtypes = map(device.nearest, inference.signature(node.operation, node.operands))
     numbers = {
         k: (x, dtype) for k, (x, dtype) in enumerate(zip(node.operands, dtypes)) if type(x) is not Node
     }
     if not any(device.misspells(*number) for number in numbers.values()):
         return None
-    compute = op.rules[node.name].native(device)
+    compute = node.operation.native(device)
 
     def call(*arrays: Value) -> Value:
         operands = list(arrays)
@@ -189,7 +195,11 @@ def _with_exact_numbers(node: Node, device: LazyDevice) -> Callable[..., Value] 
 
 def _spreads(user: Node, x: Node) -> bool:
     """Whether fusing the two would compute each element of `x` many times over."""
-    return user.elementwise and x.elementwise and user.like.size >= max(LARGE, TINY * x.like.size)
+    return (
+        user.kind is Kind.ELEMENTWISE
+        and x.kind is Kind.ELEMENTWISE
+        and user.like.size >= max(LARGE, TINY * x.like.size)
+    )
 
 
 def _kept_apart(function: Callable[..., Value], device: LazyDevice) -> Callable[..., Value]:
@@ -198,9 +208,9 @@ def _kept_apart(function: Callable[..., Value], device: LazyDevice) -> Callable[
 
 
 def _whole_row(node: Node) -> Any:
-    if node.name != "update" or len(node.operands) != 2 or type(node.operands[1]) is not Node:
+    if node.kind is not Kind.UPDATE or len(node.operands) != 2 or type(node.operands[1]) is not Node:
         return None
-    row = row_of(steps := node.statics[1])
+    row = row_of(steps := node.statics[0].steps)
     return row if steps == (("slice", (row,)),) else None
 
 
@@ -210,7 +220,12 @@ def _continues(run: list[Node], row: int) -> bool:
 
 
 def _write_rows(run: list[Node], device: LazyDevice) -> Callable[..., Value]:
-    first, last, kind, shape = _whole_row(run[0]), _whole_row(run[-1]), run[0].statics[0], run[0].shape[1:]
+    first, last, kind, shape = (
+        _whole_row(run[0]),
+        _whole_row(run[-1]),
+        run[0].operation.combiner,
+        run[0].shape[1:],
+    )
     index = Index((("slice", (range(min(first, last), max(first, last) + 1),)),))
 
     def write(x: Value, *rows: Value) -> Value:

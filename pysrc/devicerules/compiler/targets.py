@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from devicerules.compiler.explanation import Explanation
-from devicerules.compiler.graph import Node
 from devicerules.compiler.lowering import lower
 from devicerules.compiler.replay import Replay
 from devicerules.compiler.stages import Stages
+from devicerules.core.graph import Node
 from devicerules.core.primitive import Value
 from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.devices.lazy import LazyDevice

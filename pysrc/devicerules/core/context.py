@@ -12,7 +12,7 @@ class Context(threading.local):
     tape: Any = None
     """The tape that is recording, if reverse mode is the innermost transform."""
     graph: Any = None
-    """The graph that `compile` is tracing into."""
+    """The graph that is recording, such as that of `compile`."""
     recorder: Any = None
     """Under `julia.live()`: runs and records a tape's operations in its place."""
     debugging = False

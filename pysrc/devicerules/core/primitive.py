@@ -1,16 +1,18 @@
 """Primitives, and how a call of one finds its way through the transforms down to a device."""
 
+import enum
 import functools
 import itertools
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from devicerules_gpu.devices import CPU, Device, device_of_type
 from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.errors import ArgumentTypeError, DeviceError, NoRuleError, TracerError
+from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Shape
 
 Value = Any
@@ -24,26 +26,39 @@ class Vocabulary:
     """The words of the rules. They are looked up at each use, so rules may refer to each other freely."""
 
     def __init__(self) -> None:
-        self.rules: dict[str, Rule] = {}
+        self.rules: dict[str, Operation] = {}
 
     def register(self, *modules: ModuleType) -> None:
-        self.define(*[rule for module in modules for rule in vars(module).values() if isinstance(rule, Rule)])
+        for module in modules:
+            public = [x for name, x in vars(module).items() if not name.startswith("_")]
+            self.define(*[x for x in public if isinstance(x, Operation)])
 
-    def define(self, *rules: "Rule") -> None:
-        for rule in rules:
-            self.rules[rule.name] = rule
-            setattr(self, rule.name, rule.apply)
+    def define(self, *operations: "Operation") -> None:
+        for operation in operations:
+            self.rules[operation.name], operation.is_built_in = operation, True
+            setattr(self, operation.name, operation.apply)
+            for k, part in enumerate(operation.parts):
+                self.rules[part.name].whole = self.rules[part.name].whole or (operation, k)
+
+
+class Table:
+    """The same operations as objects, for a pass that treats one of them in its own way."""
+
+    def __getattr__(self, name: str) -> "Operation":
+        return vars(self).setdefault(name, op.rules[name])
 
 
 op: Any = Vocabulary()
+table = Table()
 
 
 class Level(Protocol):
     """One running transform. Of the levels among a call's operands, the deepest handles it."""
 
     depth: float
+    open: bool
 
-    def apply(self, rule: "Rule", arguments: Sequence[Any]) -> Value: ...
+    def apply(self, operation: "Operation", arguments: Sequence[Any]) -> Value: ...
 
 
 next_depth = itertools.count(1).__next__
@@ -85,9 +100,7 @@ def carries_gradient(x: Value) -> bool:
 
 def detached(x: Value) -> Value:
     """`x` with no derivative at any level."""
-    while carries_gradient(x):
-        x = x.value
-    return device.stopped(x) if (device := device_of_type(type(x))) else x
+    return op.stop_gradient(x) if isinstance(x, Traced) or device_of_type(type(x)) else x
 
 
 def _define_operator(method: str, word: str, reflected: bool = False) -> None:
@@ -111,11 +124,12 @@ for _method, _word in COMPARISONS.items():
     _define_operator(_method, _word)
 
 
-_HOST_TYPES = frozenset({np.ndarray, np.float32, np.float64})
+HOST_TYPES = frozenset({np.ndarray, np.float32, np.float64})
+"""The commonest types of a value on the CPU."""
 
 
 def spec_of(x: Value) -> Spec:
-    if type(x) in _HOST_TYPES:
+    if type(x) in HOST_TYPES:
         return spec(x.shape, x.dtype, CPU)
     if isinstance(x, Traced):
         return x.like
@@ -141,59 +155,116 @@ def mixed_devices(operation: str, devices: Sequence[Device]) -> DeviceError:
     )
 
 
-class Rule:
-    """A primitive with its derivatives. The parameter names of a formula say what it needs saved."""
+class Kind(enum.Enum):
+    """How a result's elements follow from the operands'. Most passes need to know no more."""
+
+    ELEMENTWISE = "elementwise"
+    REDUCTION = "reduction"
+    ALONG_AXIS = "along_axis"
+    MATRIX = "matrix"
+    VIEW = "view"
+    COPY = "copy"
+    GATHER = "gather"
+    UPDATE = "update"
+    COMPOSITE = "composite"
+    """Its value is a formula of other operations."""
+    SOURCE = "source"
+    """It has no operands, and its last static is its result's spec."""
+    CONTROL = "control"
+    """Its static is a `Callee`, and its results are that function's."""
+    OPAQUE = "opaque"
+    """Python code on the host, or a mark for a later replay."""
+
+
+class Callee(NamedTuple):
+    """A function of values that a level must not look into unasked."""
+
+    run: Callable[..., Sequence[Value]]
+    differentiated: Callable[["Callee", Any, Sequence[Value]], Sequence[Value]]
+    """Its results at a level that differentiates, from itself, the level and the operands."""
+
+
+class Operation:
+    """One row of the table: a primitive and its derivatives. A formula's parameters name what it saves.
+
+    Its arguments are its operands, the integer arrays of its index if it has one, and its statics.
+    """
 
     def __init__(
         self,
         name: str,
-        form: Literal["elementwise", "linear", "general"],
+        form: Literal["elementwise", "linear", "general", "constant"],
         operands: tuple[str, ...],
         statics: tuple[str, ...] = (),
         value: Formula | None = None,
         pullbacks: tuple[Formula | None, ...] = (),
         pushforwards: tuple[Formula | None, ...] | None = None,
         variadic: bool = False,
+        kind: Kind | str = Kind.ELEMENTWISE,
+        combiner: str = "",
+        shape: Callable[..., Shape] | None = None,
+        dtype: str | None = None,
+        parts: tuple["Operation", ...] = (),
     ) -> None:
-        self.name, self.form, self.operands, self.statics = name, form, operands, statics
-        self.value, self.pullbacks, self.pushforwards, self.variadic = (
-            value,
-            pullbacks,
-            pushforwards,
-            variadic,
-        )
+        self.name, self.form, self.kind, self.variadic = name, form, Kind(kind), variadic
+        self.operands, self.statics, self.value = operands, statics, value
+        self.pullbacks, self.pushforwards = pullbacks, pushforwards
+        self.combiner = combiner
+        """How a reduction or an update joins two values."""
+        self.shape, self.dtype = shape, dtype
+        """Its result's, where its kind does not tell them."""
+        self.parts = parts
+        """If it has several results: the rule of each."""
+        self.whole: tuple[Operation, int] | None = None
+        """An operation that has this one's result among its own, and at which place."""
+        self.original = self
+        """What it does, if it is a twin that only manages memory in another way."""
         self.fallback: Formula | None = None
         """The value on a device that has no function of its own for it."""
-        self.elementwise = form == "elementwise"
-        self.differentiable = any(pullbacks)
+        self.is_built_in = False
+        self.has_partials = form == "elementwise"
+        """Whether each pullback is the cotangent times a partial derivative, and so serves both modes."""
+        self.has_index = self.kind in (Kind.GATHER, Kind.UPDATE)
+        self.is_write = self.kind is Kind.UPDATE and form == "linear"
         self.saver = functools.cache(self._saver)
-        self.savers = [formula and self.saver(formula) for formula in pullbacks]
-        """For each pullback, a function from the arguments, the result and a position to what it saves."""
+        """For a formula, a function from the arguments, the result and a position to what it saves."""
         self.apply = _dispatcher(self)
 
     def __repr__(self) -> str:
-        return f"<rule {self.name}>"
+        return f"<operation {self.name}>"
 
     def __call__(self, *arguments: Any) -> Value:
         return self.apply(*arguments)
 
     def arity(self, arguments: Sequence[Any]) -> int:
-        """How many of the arguments are operands."""
+        """How many of the arguments are values."""
         return len(arguments) - len(self.statics)
 
-    def has_derivative(self, position: int) -> bool:
-        return self.differentiable and self.pullbacks[0 if self.variadic else position] is not None
+    def pullback(self, position: int) -> Formula | None:
+        position = 0 if self.variadic else position
+        return self.pullbacks[position] if position < len(self.pullbacks) else None
+
+    def with_whole_index(self, arguments: Sequence[Any]) -> Sequence[Any]:
+        """The arguments as formulas and devices take them: with the index's arrays inside it."""
+        count, arity = len(self.operands), self.arity(arguments)
+        if not self.has_index or count == arity:
+            return arguments
+        index = Index(arguments[arity].steps, tuple(arguments[count:arity]))
+        return (*arguments[:count], index, *arguments[arity + 1 :])
 
     def native(self, device: Device) -> Formula:
         """The function that computes this primitive on a device's own arrays."""
         compute = self.value or device.native(self.name) or self.fallback
+        if compute is None and self.whole:
+            whole, k = self.whole[0].native(device), self.whole[1]
+            return lambda *arguments: whole(*arguments)[k]
         if compute is None:
             raise NoRuleError(f"{self.name} is not available on the {device.name} device.")
         return compute
 
     def _saver(self, formula: Formula) -> Callable[[Sequence[Any], Value, int], tuple[Any, ...]]:
         """Written out as one expression, because it runs for every operation that is recorded."""
-        sources = {"Ω": "result", "position": "position"}
+        sources = {"Ω": "result", "Ω1": "result[0]", "Ω2": "result[1]", "position": "position"}
         sources |= {name: f"arguments[{k - len(self.statics)}]" for k, name in enumerate(self.statics)}
         for k, name in enumerate(self.operands):
             operand = f"arguments[{'position' if self.variadic else k}]"
@@ -204,15 +275,13 @@ class Rule:
 
 
 def _like(operand: Value, result: Value) -> Spec:
-    if type(operand) is np.ndarray:
-        return spec(operand.shape, operand.dtype, CPU)
     return spec_of(result).scalar if type(operand) in NUMBERS else spec_of(operand)
 
 
-interceptors: list[Callable[[Rule, Device, Formula], Formula]] = []
+interceptors: list[Callable[[Operation, Device, Formula], Formula]] = []
 """Wrappers for the devices' functions. Call `forget_routes` after changing the list."""
 
-_all_routes: list[dict[Any, Formula]] = []
+_all_routes: list["_Routes"] = []
 
 
 def forget_routes() -> None:
@@ -220,61 +289,76 @@ def forget_routes() -> None:
         routes.clear()
 
 
-def _dispatcher(rule: Rule) -> Formula:
-    """The primitive as a function. Its operands' types decide the route, so each is found only once."""
-    statics = len(rule.statics)
+class _Routes(dict[Any, Formula | None]):
+    """By the types of an operation's operands: the device's function, or None if a level comes first."""
 
-    def through_levels(*arguments: Any) -> Value:
-        top: Level | None = None
-        for x in arguments[: len(arguments) - statics]:
+    def __init__(self, operation: Operation) -> None:
+        self.operation = operation
+        _all_routes.append(self)
+
+    def __missing__(self, key: Any) -> Formula | None:
+        kinds = key if isinstance(key, (tuple, frozenset)) else (key,)
+        self[key] = None if any(issubclass(k, Traced) for k in kinds) else _direct(self.operation, kinds)
+        return self[key]
+
+
+def _dispatcher(operation: Operation) -> Formula:
+    """The primitive as a function. The first three are the last, written out for the commonest signatures."""
+    routes, count, statics = _Routes(operation), len(operation.operands), len(operation.statics)
+    distinct, has_index = frozenset if operation.variadic else tuple, operation.has_index
+
+    def of_one(x: Value) -> Value:
+        compute = routes[type(x)]
+        return compute(x) if compute else x.level.apply(operation, (x,))
+
+    def with_statics(x: Value, *rest: Any) -> Value:
+        compute = routes[type(x)]
+        return compute(x, *rest) if compute else x.level.apply(operation, (x, *rest))
+
+    def of_two(x: Value, y: Value) -> Value:
+        compute = routes[type(x), type(y)]
+        return compute(x, y) if compute else of_any(x, y)
+
+    def of_any(*arguments: Any) -> Value:
+        arity = len(arguments) - statics
+        if has_index and (index := arguments[arity]).arrays:
+            arguments = (*arguments[:arity], *index.arrays, Index(index.steps), *arguments[arity + 1 :])
+            arity += len(index.arrays)
+        if compute := routes[distinct(map(type, arguments[:arity]))]:
+            return compute(*arguments)
+        top: Any = None
+        for x in arguments[:arity]:
             if isinstance(x, Traced) and (top is None or x.level.depth > top.depth):
                 top = x.level
-        return top.apply(rule, arguments)  # type: ignore[union-attr]
+        return top.apply(operation, arguments)
 
-    def through_its_level(*arguments: Any) -> Value:
-        return arguments[0].level.apply(rule, arguments)
-
-    traced = through_its_level if len(rule.operands) == 1 and not rule.variadic else through_levels
-
-    class Routes(dict[Any, Formula]):
-        def __missing__(self, key: Any) -> Formula:
-            kinds = key if isinstance(key, (tuple, frozenset)) else (key,)
-            self[key] = traced if any(issubclass(k, Traced) for k in kinds) else _direct(rule, kinds)
-            return self[key]
-
-    routes = Routes()
-    _all_routes.append(routes)
-    if len(rule.operands) > 2 or rule.variadic:
-        return lambda *arguments: routes[frozenset(map(type, arguments[: len(arguments) - statics]))](
-            *arguments
-        )
-    if len(rule.operands) == 2:
-        if statics:
-            return lambda x, y, *rest: routes[type(x), type(y)](x, y, *rest)
-        return lambda x, y: routes[type(x), type(y)](x, y)
-    return (lambda x, *rest: routes[type(x)](x, *rest)) if statics else lambda x: routes[type(x)](x)
+    if has_index or operation.variadic or count not in (1, 2):
+        return of_any
+    return (with_statics if statics else of_one) if count == 1 else of_any if statics else of_two
 
 
-def _direct(rule: Rule, kinds: Any) -> Formula:
+def _direct(operation: Operation, kinds: Any) -> Formula:
+    if operation.kind in (Kind.SOURCE, Kind.CONTROL, Kind.OPAQUE):
+        return operation.native(CPU)
     arrays = [kind for kind in kinds if kind not in NUMBERS]
     if not arrays:
-        compute = rule.native(CPU)
+        compute = operation.native(CPU)
         return lambda *numbers: np.asarray(compute(*numbers)).item()
     devices = [device for kind in arrays if (device := device_of_type(kind))]
     if len(devices) < len(arrays):
         raise ArgumentTypeError(
-            f"{rule.name}: expected arrays, but got {[kind.__name__ for kind in arrays]}."
+            f"{operation.name}: expected arrays, but got {[kind.__name__ for kind in arrays]}."
         )
     if len(set(devices)) > 1:
-        raise mixed_devices(rule.name, devices)
-    compute = rule.native(devices[0])
+        raise mixed_devices(public_name(operation), devices)
+    compute = operation.native(devices[0])
     for wrap in interceptors:
-        compute = wrap(rule, devices[0], compute)
+        compute = wrap(operation, devices[0], compute)
+    if operation.has_index and len(kinds) > len(operation.operands):
+        return lambda *arguments: compute(*operation.with_whole_index(arguments))
     return compute
 
 
-def public_name(word: str) -> str:
-    """What a user would call this primitive."""
-    return (
-        "indexing" if word == "getindex" else "assignment" if word.endswith(("index", "in_place")) else word
-    )
+def public_name(operation: Operation) -> str:
+    """What a user would call it."""
+    return {Kind.GATHER: "indexing", Kind.UPDATE: "assignment"}.get(operation.kind, operation.name)

@@ -8,7 +8,7 @@ the whole of it is read, since from then on a tape may have saved it. Reading a 
 import itertools
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -19,7 +19,7 @@ from devicerules.core.context import context
 from devicerules.core.copies import Writes
 from devicerules.core.primitive import Differentiated, Traced, Value, carries_gradient, op, spec_of
 from devicerules_gpu.devices import CPU, device_of_type
-from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError, in_library
 from devicerules_gpu.indexing import WHOLE, Index, Step
 from devicerules_gpu.ir.layout import Layout
@@ -45,14 +45,6 @@ class Store:
         self.layout: Layout | None = None
         """Where NumPy would have the elements, if it would leave gaps between them."""
         self.writes: Writes | None = None
-
-    def current(self) -> Value:
-        """The value, for an operation that keeps no reference to it."""
-        return context.graph.capture(self.value) if self.borrowed and context.graph else self.value
-
-    def replace(self, value: Value, private: bool) -> None:
-        self.value, self.private = value, private
-        self.version = next_time()
 
 
 class Window(Store):
@@ -132,14 +124,15 @@ class Tracer:
         return value.like if isinstance(value, Traced) else spec_of(value)
 
     def _read(self) -> Value:
-        store = self._shared()
+        store = self._store or self._shared()
         if store.borrowed:
             return _secured(store.value)
-        _check_writes(self)
+        if store.writes:
+            _check_writes(self)
         store.private = False
         if type(store) is not Window:
             self._value = store.value
-        return store.current()
+        return store.value
 
     def _shared(self) -> Store:
         if self._store is None:
@@ -159,24 +152,25 @@ class View(Tracer):
     _index: Index
 
     def __init__(self, of: Tracer, index: Index, shape: Shape) -> None:
-        self._base, self._index = located(of, index)
+        self._base, self._index = located(of, index) if type(of) is View else (of, index)
         self._shape, self._permuted, self._writable = shape, of._permuted, of._writable
-        self._value, self._store, self._version = None, self._base._shared(), -1
+        self._value, self._store, self._version = None, self._base._store or self._base._shared(), -1
         self._cached: Value = None
         self._seen: int = _check_writes(of) if self._store.writes else 0
 
     @property
     def _like(self) -> Spec:
-        return self._base._like.with_shape(self._shape)
+        like = value.like if isinstance(value := self._store.value, Traced) else spec_of(value)
+        return spec(self._shape, like.dtype, like.device)
 
     def _read(self) -> Value:
         store = self._store
         if store.borrowed:
-            return _selected(self._base, self._index)
+            return peek(self._base, self._index)
         if self._version != store.version:
             if store.writes:
                 _check_writes(self)
-            self._cached, self._version = _selected(self._base, self._index), store.version
+            self._cached, self._version = peek(self._base, self._index), store.version
         return self._cached
 
     def _path(self) -> tuple[Tracer, Index]:
@@ -248,7 +242,7 @@ def borrow(x: Any) -> Tracer:
     if isinstance(x, Tracer):
         return x
     if context.graph is not None:
-        context.graph.on_capture(plain(x))
+        context.graph.borrow(plain(x))
     return Tracer(None, Store(plain(x), borrowed=True))
 
 
@@ -295,13 +289,13 @@ def read_undifferentiated(x: Any) -> Value:
         return read(x)
     while isinstance(value, Differentiated):
         value = value.value
-    return _selected(Tracer(value), index)
+    return peek(Tracer(value), index)
 
 
 def _secured(array: Value) -> Value:
     if context.graph is not None:
         return context.graph.capture(array)
-    return spec_of(array).device.snapshot(array) if context.device else array
+    return (device_of_type(type(array)) or CPU).snapshot(array) if context.device else array
 
 
 def located(x: Tracer, index: Index) -> tuple[Tracer, Index]:
@@ -320,36 +314,38 @@ def located(x: Tracer, index: Index) -> tuple[Tracer, Index]:
     return base, index
 
 
-def select(x: Tracer, index: Index) -> Value:
-    """The present value of `x` at `index`, at the cost of that part alone."""
-    if x._store and x._store.writes:
+def select(x: Tracer, index: Index, is_use: bool = True) -> Value:
+    """The present value of `x` at `index`, at the cost of that part alone.
+
+    A view or a window that only keeps up with `x` is no use of `x` by the user.
+    """
+    if is_use and x._store and x._store.writes:
         _check_writes(x)
-    return _selected(*located(x, index))
-
-
-def peek(x: Tracer, index: Index) -> Value:
-    """The same, for a window that keeps up with `x`. That is no use of `x` by the user."""
-    return _selected(*located(x, index))
-
-
-def _selected(base: Tracer, index: Index) -> Value:
-    steps, store = index.steps, base._shared()
-    if _repeats(index):  # so no index can stand for it
+    base, index = located(x, index) if type(x) is View else (x, index)
+    steps, store = index.steps, base._store or base._shared()
+    if len(steps) == 1 and steps[0][0] == "slice" and not store.borrowed and not index.arrays:
+        return (op.getcopy if store.private else op.getindex)(store.value, index)
+    if "broadcast" in (kinds := dict(steps)):  # so no index can stand for it
         first = [kind for kind, _ in steps].index("broadcast")
-        value = _follow(_selected(base, Index(steps[:first])), steps[first:])
+        value = _follow(peek(base, Index(steps[:first])), steps[first:])
         return op.getindex(value, Index((), index.arrays)) if index.arrays else value
-    value = store.current()
-    if index.row is None and "reshape" in dict(steps):
+    value = context.graph.capture(store.value) if store.borrowed and context.graph else store.value
+    if "reshape" in kinds:
         value = _reshapeable(store, value, steps)
     if index.arrays:
         return op.getindex(value, index)
-    if index.row is not None or (len(steps) > 1 and prod(index.viewed(value.shape)) < prod(value.shape)):
+    if store.private and len(steps) > 1:
+        return op.getcopy(value, index)
+    if len(steps) > 1 and prod(index.viewed(value.shape)) < prod(value.shape):
         value = op.getindex(value, index)
     else:
         value = _follow(value, steps)
     if store.borrowed and context.graph is None:
         return _secured(value)
     return op.copy(value) if store.private else value
+
+
+peek = partial(select, is_use=False)
 
 
 def _reshapeable(store: Store, value: Value, steps: tuple[Step, ...]) -> Value:
@@ -382,17 +378,19 @@ def write(x: Tracer, word: str, value: Value, index: Index) -> None:
     while True:
         if not x._writable:
             raise ArgumentError("assignment: this view is read-only, as in NumPy.", "Write to its copy().")
-        base, index = located(x, index)
-        store = base._shared()
+        base, index = located(x, index) if type(x) is View else (x, index)
+        store = base._store or base._shared()
         if store.borrowed:
             raise plain_target()
-        new, private = _updated(store, word, value, index)
+        if store.private and index.row is not None and word == "setindex":
+            new, private = op.set_in_place(store.value, value, index), True
+        else:
+            new, private = _updated(store, word, value, index)
         if type(store) is not Window:
             break
         x, word, (value, index) = store.whole, "setindex", store.put(new)
-    store.replace(new, private)
-    base._value = None
-    if store.writes or base._like.device.name == "mlx":
+    store.value, store.private, store.version, base._value = new, private, next_time(), None
+    if store.writes or (new.like if isinstance(new, Traced) else spec_of(new)).device.name == "mlx":
         store.writes = store.writes or Writes(base, new.shape)
         store.writes.add(writer, index.steps)
 

@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 
 from devicerules.core.libraries import is_ours
-from devicerules.core.primitive import Rule
+from devicerules.core.primitive import Operation
 from devicerules.julia import files
 from devicerules.transforms.transformed import Transformed
 from devicerules_gpu.errors import ArgumentTypeError
@@ -37,8 +37,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return usual
         if id(thing) in self._names:  # a worker has its own, and the engine knows some by identity
             return pkgutil.resolve_name, (self._names[id(thing)],)
-        if kind is Rule and thing in files.origins:  # its formulas are Python, so a worker needs no Julia
-            return Rule, tuple([getattr(thing, name) for name in inspect.signature(Rule).parameters])
+        if (
+            kind is Operation and thing in files.origins
+        ):  # its formulas are Python, so a worker needs no Julia
+            return Operation, tuple(
+                [getattr(thing, name) for name in inspect.signature(Operation).parameters]
+            )
         return usual
 
     @cached_property

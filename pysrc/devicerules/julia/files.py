@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from devicerules.core.primitive import Rule
+from devicerules.core.primitive import Operation
 from devicerules.julia import discovery, session
 from devicerules.julia.operations import operation
 from devicerules.julia.session import File
@@ -19,7 +19,7 @@ from devicerules_gpu.targets import cache
 included: dict[str, File] = {}
 """The files by path, in the order of their last inclusion."""
 
-origins: WeakKeyDictionary[Rule, tuple[File, str]] = WeakKeyDictionary()
+origins: WeakKeyDictionary[Operation, tuple[File, str]] = WeakKeyDictionary()
 """Each included rule's file, and its name there."""
 
 
@@ -45,10 +45,10 @@ def include(path: str | os.PathLike[str]) -> Any:
     included.pop(file.path, None)
     included[file.path] = file
 
-    rules = {name: rule for name, rule in generated.items() if isinstance(rule, Rule)}
+    rules = {name: rule for name, rule in generated.items() if isinstance(rule, Operation)}
     module = ModuleType(path.stem)
     for name, rule in rules.items():
-        rule.name = f"{path.name}'s {name}"  # the engine knows some of its own primitives by name
+        rule.name = f"{path.name}'s {name}"
         origins[rule] = (file, name)
         setattr(module, name, operation(name, rule))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.core.primitive import Rule, Traced, Value, spec_of
+from devicerules.core.primitive import Operation, Traced, Value, spec_of
 from devicerules.core.tracer import wrap
 from devicerules.numpy import _keys
 from devicerules.numpy._operands import (
@@ -25,7 +25,7 @@ from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, BadIndexError
 
 
-def operation(name: str, rule: Rule) -> Callable[..., Any]:
+def operation(name: str, rule: Operation) -> Callable[..., Any]:
     parameters = rule.operands + rule.statics
     signature = inspect.Signature(
         [inspect.Parameter(parameter, inspect.Parameter.POSITIONAL_OR_KEYWORD) for parameter in parameters]
@@ -51,7 +51,7 @@ def operation(name: str, rule: Rule) -> Callable[..., Any]:
     return apply
 
 
-def _operands(name: str, rule: Rule, arguments: tuple[Any, ...]) -> list[Value]:
+def _operands(name: str, rule: Operation, arguments: tuple[Any, ...]) -> list[Value]:
     """Arrays of one rank and one floating dtype. A boolean with no derivative stays a condition."""
     given = operands(name, arguments)
     dtype = given.device.nearest(np.result_type(promoted(given), 1.0))
@@ -59,7 +59,7 @@ def _operands(name: str, rule: Rule, arguments: tuple[Any, ...]) -> list[Value]:
         as_array(value, given.device, BOOL if kind is BOOL and pullback is None else dtype)
         for value, kind, pullback in zip(given.values, given.kinds, rule.pullbacks)
     ]
-    if rule.elementwise:
+    if rule.has_partials:
         shapes.broadcast(name, [x.shape for x in values])
     rank = max(len(x.shape) for x in values)
     return [aligned(x, rank) for x in values]

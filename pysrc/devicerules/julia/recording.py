@@ -32,15 +32,15 @@ def record(
     """`pull` maps the result's cotangent to those of the inputs, all on the host. None is zero."""
     like, targets = spec_of(result), [(x.slot, x.like) for x in inputs]
 
-    def walk(backward: Backward, cotangent: Value) -> None:
-        delta = op.broadcast(settled(backward.resolved(cotangent)), like.shape)
+    def walk(backward: Backward, cotangents: dict[int, Value]) -> None:
+        delta = op.broadcast(settled(cotangents[0]), like.shape)
         if isinstance(delta, Traced):
             raise beyond_julia(name)
         for (slot, target), found in zip(targets, pull(like.device.download(op.cast(delta, like.dtype)))):
             if found is not None:
                 backward.add(slot, _fitted(name, np.asarray(found), target))
 
-    return tape.variable(result, like, walk, [(slot, None, ()) for slot, _ in targets])  # type: ignore[misc]
+    return tape.several([result], walk)[0]
 
 
 def _fitted(name: str, found: np.ndarray, target: Spec) -> Value:

@@ -8,10 +8,9 @@ import numpy as np
 
 from devicerules.autodiff.tape import Tape, Variable
 from devicerules.core.context import context
-from devicerules.core.primitive import NUMBERS, Rule, Traced, Value, spec_of
+from devicerules.core.primitive import NUMBERS, Operation, Traced, Value, spec_of, table
 from devicerules.julia import files, session
 from devicerules.julia.recording import beyond_julia, record
-from devicerules.rules.vocabulary import IN_PLACE, op
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.errors import DeviceError
 from devicerules_gpu.indexing import Index
@@ -30,7 +29,8 @@ def live() -> Iterator[None]:
         context.recorder = before
 
 
-def _record(tape: Tape, rule: Rule, values: list[Any], active: dict[int, Variable]) -> Value:
+def _record(tape: Tape, rule: Operation, values: list[Any], active: dict[int, Variable]) -> Value:
+    values, rule = list(rule.with_whole_index(values)), rule.original
     count = rule.arity(values)
     operands, statics = values[:count], dict(zip(rule.statics, values[count:]))
     arrays = [x for x in operands if type(x) not in NUMBERS]
@@ -41,7 +41,6 @@ def _record(tape: Tape, rule: Rule, values: list[Any], active: dict[int, Variabl
             f"{rule.name}: live() runs Julia on the host, and this array ({away[0]}) is not there.",
             'Move the arguments with dr.to_device(x, "cpu").',
         )
-    rule = op.rules[IN_PLACE[rule.name]] if rule.name in IN_PLACE else rule
     # The twin refuses what Python refuses, in Python's words, and tells the result's shape and dtype.
     twin = rule.apply(*values)
     if (like := spec_of(twin)).dtype.kind not in "fc":
@@ -54,7 +53,7 @@ def _record(tape: Tape, rule: Rule, values: list[Any], active: dict[int, Variabl
         known = [file]
 
     # Julia flattens by columns and NumPy by rows, so they agree on arrays whose axes are reversed.
-    mirrored = not known and (rule.name == "reshape" or "index" in statics)
+    mirrored = not known and (rule is table.reshape or "index" in statics)
     layout: Callable[[Any], Any] = np.transpose if mirrored else np.asarray
     first = np.shape(operands[0])
     arguments = list(map(layout, operands))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.autodiff.quick import remembered
 from devicerules.core.tracer import read, wrap
 from devicerules.numpy._composing import composition, floating, one_of, xp
 from devicerules.numpy._operands import conformed, operands, promoted
@@ -20,21 +21,25 @@ def _activation(name: str, *arguments: Any) -> Any:
     return wrap(getattr(op, name)(*conformed(name, given, [dtype] * len(arguments))))
 
 
+@remembered
 def relu(x: Any) -> Any:
     """`max(x, 0)`, with gradient 0 at 0."""
     return _activation("relu", x)
 
 
+@remembered
 def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Any:
     """`x` where it is positive, and `negative_slope * x` elsewhere."""
     return _activation("leaky_relu", x, negative_slope)
 
 
+@remembered
 def elu(x: Any, alpha: Any = 1.0) -> Any:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return _activation("elu", x, alpha)
 
 
+@remembered
 def softplus(x: Any) -> Any:
     """`log(1 + exp(x))` without overflow."""
     return xp.logaddexp(x, 0.0)
@@ -49,12 +54,14 @@ def _gated(x: Any, bound: float, gate: Callable[[Any], Any]) -> Any:
     return wrap(op.cast(read(result), x.dtype))
 
 
+@remembered
 @composition
 def silu(x: Any) -> Any:
     """`x * expit(x)`."""
     return _gated(x, 800, expit)
 
 
+@remembered
 @composition
 def gelu(x: Any, approximate: str = "none") -> Any:
     """`x` times the normal distribution function; with `approximate="tanh"`, the usual stand-in for that."""

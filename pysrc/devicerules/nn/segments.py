@@ -4,6 +4,7 @@ import operator
 from math import inf
 from typing import Any, NamedTuple
 
+from devicerules.autodiff.quick import remembered
 from devicerules.core.primitive import Value, detached, spec_of
 from devicerules.core.tracer import wrap
 from devicerules.numpy._operands import INTP, as_array, axis_of, inexact, operands, positions_along
@@ -91,6 +92,7 @@ def _segments(name: str, src: Any, index: Any, size: int, axis: int) -> _Segment
     return _Segments(source, at, spec_of(source).with_shape((size, *source.shape[1:])), order)
 
 
+@remembered
 def scatter(src: Any, index: Any, *, size: int, axis: int = 0, reduce: str = "sum") -> Any:
     """Combine the slices of `src` along `axis` that have the same `index`, into `size` segments.
 
@@ -142,6 +144,7 @@ def scatter_min(src: Any, index: Any, *, size: int, axis: int = 0) -> tuple[Any,
     return _with_positions("min", _ordered("scatter_min", _segments("scatter_min", src, index, size, axis)))
 
 
+@remembered
 def segment_softmax(src: Any, index: Any, *, size: int, axis: int = 0) -> Any:
     """The softmax within each segment, in the shape of `src`; see `scatter`.
 

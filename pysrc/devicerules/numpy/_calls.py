@@ -12,14 +12,17 @@ from typing import Any, NoReturn, get_args
 
 import numpy as np
 
+from devicerules.autodiff.quick import remembered
 from devicerules.autodiff.tape import Tape
 from devicerules.core import scope
 from devicerules.core.context import context
-from devicerules.core.primitive import Traced, detached
-from devicerules.core.tracer import Tracer, is_array
+from devicerules.core.primitive import Differentiated, Traced
+from devicerules.core.tracer import Tracer, View, is_array
 from devicerules.numpy._results import finisher
 from devicerules_gpu import errors
 from devicerules_gpu.errors import Error
+from devicerules_gpu.indexing import Index
+from devicerules_gpu.shapes import Shape
 
 Function = Callable[..., Any]
 
@@ -35,9 +38,23 @@ _ERRORS: dict[type[Exception], type[Error]] = {
     AttributeError: errors.ArgumentTypeError,
 }
 BARE_ERRORS = tuple(_ERRORS)
+_VIEWS = frozenset(
+    """broadcast_to diagonal expand_dims flip matrix_transpose moveaxis permute_dims ravel reshape squeeze
+    swapaxes transpose""".split()
+)
+_COUNTS = frozenset({int, tuple, type(None)})
+_MOST_VIEWS = 1 << 10  # of one function
 
 
-def checked(function: Function, name: str = "") -> Function:
+def checked(function: Function, name: str = "", is_arithmetic: bool = False) -> Function:
+    """`function` as users call it."""
+    explained = explaining(function, name)
+    return (
+        viewing(explained) if (name or function.__name__) in _VIEWS else remembered(explained, is_arithmetic)
+    )
+
+
+def explaining(function: Function, name: str = "") -> Function:
     """`function` for any thread, with its result in NumPy's order, and errors that explain themselves."""
     name = name or function.__name__
     finish, settings = finisher(name), _settings(function)
@@ -153,7 +170,9 @@ def _running(arguments: Iterable[Any]) -> Traced | None:
 
 def _in_transform_of(value: Traced, function: Function, arguments: Any, options: Any) -> Any:
     """Call as the transform's own thread would, which secures the plain arrays among the arguments."""
-    data, before = detached(value), context.graph
+    data, before = value, context.graph
+    while isinstance(data, Differentiated):
+        data = data.value
     context.graph = data.level if isinstance(data, Traced) else None
     tape = value.level if isinstance(value.level, Tape) else None
     try:
@@ -161,3 +180,31 @@ def _in_transform_of(value: Traced, function: Function, arguments: Any, options:
             return scope.call(function, arguments, options, value.like.device, tape)
     finally:
         context.graph = before
+
+
+# Functions that give views
+
+
+def viewing(function: Function) -> Function:
+    """A whole, dense array's view follows from its shape and the other arguments, so it is found once."""
+    known: dict[Any, tuple[Index, Shape, bool, bool]] = {}
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        x, rest = arguments[0] if arguments else None, arguments[1:]
+        if type(x) is not Tracer or options or not _COUNTS.issuperset(map(type, rest)):
+            return function(*arguments, **options)
+        if not (shape := x._like.shape) or (x._store and x._store.layout):
+            return function(*arguments)
+        if found := known.get(key := (shape, repr(rest))):
+            view = View(x, *found[:2])
+            view._permuted, view._writable = found[2:]
+            return view
+        result = function(*arguments)
+        if type(result) is View and result._base is x:
+            if len(known) >= _MOST_VIEWS:
+                known.clear()
+            known[key] = result._index, result._shape, result._permuted, result._writable
+        return result
+
+    return call

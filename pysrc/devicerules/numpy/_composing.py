@@ -10,6 +10,7 @@ import numpy as np
 
 from devicerules.core import trees
 from devicerules.core.context import context
+from devicerules.core.graph import note_want_of_data
 from devicerules.core.primitive import Traced, detached, spec_of
 from devicerules.core.tracer import Tracer, concrete, read
 from devicerules.numpy._operands import array_of, arrays, axes_of, home, inexact
@@ -85,6 +86,7 @@ def on_host(x: Any, use: str) -> np.ndarray:
 
 def known_on_host(x: Any) -> np.ndarray | None:
     """The data of an argument that needs checking; None if looking at it would cost a wait, or cannot be."""
+    note_want_of_data()
     leaves, structure = trees.flatten(x)
     values = [detached(read(leaf)) if isinstance(leaf, Tracer) else leaf for leaf in leaves]
     known = all(isinstance(value, (int, float, complex, range, np.ndarray, np.generic)) for value in values)

@@ -28,6 +28,7 @@ from devicerules_gpu.errors import NoRuleError
 
 SCIPY_UFUNCS: dict[str, Function] = {}
 """Our twins of the ufuncs of `scipy.special`, by their names there. `devicerules.special` fills it."""
+_twins: dict[np.ufunc, Function] = {}
 
 
 def _ours(module: str, name: str) -> Any:
@@ -51,10 +52,14 @@ class _OnTheClassOnly:
 @attach("__array_ufunc__")
 @_OnTheClassOnly
 def _on_ufunc(x: Tracer, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    if method == "__call__" and (twin := _twins.get(ufunc)):
+        return twin(*inputs, **options)
     name = ufunc.__name__
     ours = _ours("numpy", name) if getattr(np, name, None) is ufunc else None
     if getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
         ours = SCIPY_UFUNCS.get(name)
+    if ours is not None:
+        _twins[ufunc] = ours
     ours = ours if method == "__call__" else getattr(ours, method, None)
     if ours is None:
         return _without_rule(

@@ -8,7 +8,7 @@ import numpy as np
 from devicerules.core import orders
 from devicerules.core.context import context
 from devicerules.core.orders import Order
-from devicerules.core.primitive import NUMBERS, Traced, Value
+from devicerules.core.primitive import NUMBERS, Traced, Value, spec_of
 from devicerules.core.tracer import (
     Number,
     Tracer,
@@ -26,15 +26,15 @@ from devicerules.core.tracer import (
     wrap_array,
     write,
 )
-from devicerules.numpy._calls import checked
-from devicerules.numpy._keys import Selection, all_integers, row_index, selection, true_positions
+from devicerules.numpy._calls import checked, explaining
+from devicerules.numpy._keys import Selection, all_integers, selection, true_positions
 from devicerules.numpy._operands import array_of, conformed, from_nested, operands
 from devicerules.numpy._views import shape, view, viewable
 from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
-from devicerules_gpu.indexing import WHOLE, Index
+from devicerules_gpu.indexing import WHOLE, Index, basic
 from devicerules_gpu.shapes import Shape
 from devicerules_gpu.updates import UPDATES
 
@@ -91,26 +91,42 @@ def setitem(x: Any, key: Any, value: Any) -> None:
         update(x, "setindex", key, value)
 
 
-_checked_getitem, _checked_setitem = checked(getitem, "indexing"), checked(setitem, "assignment")
+_checked_getitem, _checked_setitem = checked(getitem, "indexing"), explaining(setitem, "assignment")
 
 
 def read_item(x: Tracer, key: Any) -> Any:
-    """A tracer's `__getitem__`, with a short cut for a row or an element."""
-    if type(key) is int and (lengths := x._like.shape):
-        if len(lengths) > 1:
-            return View(x, row_index(lengths, key), lengths[1:])
+    """A tracer's `__getitem__`. A basic key needs none of the general steps."""
+    whole = x._value if x._store is None else x._store.value
+    lengths = x._shape if type(x) is View else getattr(whole, "like", whole).shape
+    if lengths and (found := basic(lengths, key)):
+        index, selected, is_scalar = found
+        if not is_scalar:
+            return View(x, index, selected)
         if context.device is not None:
-            return Tracer(select(x, row_index(lengths, key)))
+            return Tracer(select(x, index))
     return _checked_getitem(x, key)
 
 
 def write_item(x: Tracer, key: Any, value: Any) -> None:
-    """A tracer's `__setitem__`, with a short cut for a row."""
-    if type(key) is int and type(x) is type(value) is Tracer and (like := x._like).shape:
-        row = value._like
-        if row.scalar is like.scalar and row.shape == like.shape[1:] and type(value._store) is not Window:
-            return write(x, "setindex", read(value), row_index(like.shape, key))
+    """A tracer's `__setitem__`. Nor does a basic key with a value that fits as it is."""
+    if (like := x._like).shape and (found := basic(like.shape, key)):
+        index, selected, _ = found
+        if type(value) is float and like.dtype.char in "fd":
+            return write(x, "setindex", value, index)
+        if type(value) is View and value._store is x._store and _is_at(value, x, index):
+            return _hand_over(value, x)
+        if type(value) in (Tracer, View) and type(value._store) is not Window:
+            new = value._read() if value._value is None else value._value
+            given = new.like if isinstance(new, Traced) else spec_of(new)
+            if given.scalar is like.scalar and given.shape in (selected, ()):
+                return write(x, "setindex", new, index)
     _checked_setitem(x, key, value)
+
+
+def _is_at(view: View, x: Tracer, index: Index) -> bool:
+    """Whether to assign the view there is the second half of `x[i] += v`, which the view has done already."""
+    base, path = located(x, index) if type(x) is View else (x, index)
+    return view._base is base and view._index.steps == path.steps and x._writable
 
 
 def _target(x: Any) -> Any:
@@ -159,10 +175,9 @@ def update(x: Any, word: str, key: Any, value: Any) -> None:
     """Apply one of the update primitives to `x[key]`."""
     like = like_of(_target(x))
     index, order, _ = Selection(WHOLE) if key is ... else selection(like, key)
-    if word == "setindex" and type(value) is View and isinstance(x, Tracer) and not index.arrays:
-        base, path = located(x, index)
-        if value._base is base and value._index.steps == path.steps and x._writable:
-            return _hand_over(value, x)  # the second half of `x[i] += v`, which the view has done already
+    is_view = word == "setindex" and type(value) is View and isinstance(x, Tracer) and not index.arrays
+    if is_view and _is_at(value, x, index):
+        return _hand_over(value, x)
     selected = index.selected(like.shape)
     seen = selected if order is None else tuple(selected[axis] for axis in order)
     new = fitted(value, like, seen)
@@ -228,6 +243,10 @@ def deliver(result: Any, out: Any, where: Any = True, casting: str = "same_kind"
     """Honour `out=`."""
     if out is None:
         return result
+    is_traced = type(result) is Tracer and type(out) in (Tracer, View) and where is True
+    if is_traced and (like := out._like) is result._like and like.shape:  # as in `x += y`
+        write(out, "setindex", read(result), WHOLE)
+        return out
     (out,) = out if type(out) is tuple else (out,)
     if not is_array(out) or not shapes.fits(shape(result), shape(out)):
         raise ArgumentError(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from devicerules.core.context import context
+from devicerules.core.graph import note_want_of_data
 from devicerules.core.primitive import Value, mixed_devices, spec_of
 from devicerules.core.tracer import Tracer, concrete, is_array, is_immutable, read, wrap
 from devicerules.numpy._operands import INTP, operands, upload
@@ -13,7 +14,7 @@ from devicerules_gpu import shapes
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.errors import ArgumentError, BadIndexError, DeviceError
-from devicerules_gpu.indexing import Index, Step, out_of_range, resolve, shape_after
+from devicerules_gpu.indexing import Index, Step, basic, out_of_range, resolve, shape_after
 from devicerules_gpu.shapes import Shape
 
 _BASIC = (int, slice, type(None), type(...))
@@ -27,8 +28,8 @@ class Selection(NamedTuple):
 
 
 def selection(like: Spec, key: Any) -> Selection:
-    if type(key) is int and like.shape:
-        return Selection(row_index(like.shape, key), scalar=len(like.shape) == 1)
+    if found := basic(like.shape, key):
+        return Selection(found[0], scalar=found[2])
     items = [_item(item, like.device) for item in (key if type(key) is tuple else (key,))]
     if all(type(item) in _BASIC for item in items):
         resolved = resolve(like.shape, tuple(items))
@@ -93,7 +94,7 @@ def _advanced(like: Spec, items: list[Any]) -> Selection:
         raise BadIndexError(
             f"indexing: {len(like.shape) - spare} indices are too many for shape {like.shape}."
         )
-    basic: list[Any] = []
+    plain: list[Any] = []
     arrays: dict[int, Value] = {}  # by their axis in the sliced array
     advanced: list[int] = []  # beside arrays, NumPy counts integers as advanced too
     source = target = first = 0
@@ -102,17 +103,17 @@ def _advanced(like: Spec, items: list[Any]) -> Selection:
             first = first if advanced else target
             advanced.append(place)
         if type(item) in _BASIC:
-            basic.append(item)
+            plain.append(item)
             source += spare if item is ... else width(item)
             target += spare if item is ... else type(item) is not int
             continue
         lengths = like.shape[source : source + width(item)]
         for array in _integer_arrays(item, lengths, source, like.device):
-            basic.append(slice(None) if lengths else None)
+            plain.append(slice(None) if lengths else None)
             arrays[target] = array
             target += 1
         source += len(lengths)
-    key = resolve(like.shape, tuple(basic))
+    key = resolve(like.shape, tuple(plain))
     rank = len(shape_after(like.shape, ("slice", key)))
     steps: list[Step] = [] if key == tuple(map(range, like.shape[: len(key)])) else [("slice", key)]
     if list(arrays) != list(range(len(arrays))):
@@ -153,6 +154,7 @@ def _integer_arrays(item: Any, lengths: Shape, axis: int, device: Device) -> lis
 
 def may_count(device: Device) -> bool:
     """Whether a count may be read on the host, to decide a shape."""
+    note_want_of_data()
     return context.graph is None and device.shapes_may_depend_on_data
 
 
@@ -166,12 +168,6 @@ def true_positions(mask: Value, use: str) -> list[Value]:
     device = spec_of(mask).device
     require_counting(use, device, "Keep the shape and select with xp.where(mask, x, 0) instead.")
     return list(device.lib.nonzero(concrete(wrap(mask), use)))
-
-
-def row_index(lengths: Shape, key: int) -> Index:
-    if not -lengths[0] <= key < lengths[0]:
-        raise out_of_range(key, 0, lengths[0])
-    return Index.of_row(key % lengths[0])
 
 
 def all_integers(key: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.autodiff import light
+from devicerules.autodiff.quick import remembered
 from devicerules.core.primitive import ARITHMETIC, COMPARISONS, NUMBERS
 from devicerules.core.tracer import Number, Tracer, is_immutable
 from devicerules.numpy import (
@@ -24,7 +24,7 @@ from devicerules.numpy import (
     _taking,
     _views,
 )
-from devicerules.numpy._calls import checked
+from devicerules.numpy._calls import checked, viewing
 from devicerules.numpy._dtypes import MlxDType
 from devicerules.numpy._operands import dtype_for
 from devicerules.numpy._ufuncs import UFUNCS, Function
@@ -68,7 +68,7 @@ def _operator_method(name: str, reflected: bool = False) -> Function:
             return _numbers.operate(name, *arguments)
         return function(*arguments)
 
-    return light.arithmetic(name, method, reflected) if name in ARITHMETIC.values() else method
+    return remembered(method, is_arithmetic=name in ARITHMETIC.values())
 
 
 def _is_foreign(x: Tracer, y: Any, name: str) -> bool:
@@ -98,7 +98,7 @@ for _operator, _name in (
     attach(f"__{_operator}__")(_operator_method(_name))
 _matmul = checked(_products.matmul)
 attach("__imatmul__")(_in_place(attach("__matmul__")(_matmul), _indexing.deliver_exactly))
-attach("__rmatmul__")(lambda x, y: _matmul(y, x))
+attach("__rmatmul__")(remembered(lambda x, y: _matmul(y, x)))
 attach("__divmod__")(lambda x, y: (x // y, x % y))
 attach("__rdivmod__")(lambda x, y: (y // x, y % x))
 attach("__getitem__")(_indexing.read_item)
@@ -155,8 +155,8 @@ for _name, _getter in {
     "itemsize": lambda x: x._like.dtype.itemsize,
     "nbytes": lambda x: x._like.size * x._like.dtype.itemsize,
     "device": lambda x: x._like.device.name,
-    "T": _views.transpose,
-    "mT": _views.matrix_transpose,
+    "T": viewing(_views.transpose),
+    "mT": viewing(_views.matrix_transpose),
 }.items():
     attach(_name)(property(_getter, _fixed(_name)))
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.core.graph import note_want_of_data
 from devicerules.core.primitive import COMPARISONS, NUMBERS, Traced, detached
 from devicerules.core.tracer import Number, Tracer, read
 from devicerules.numpy._composing import xp
@@ -49,6 +50,7 @@ def _is_root_of_negative(*numbers: Any) -> bool:
 
 def at_hand(x: Tracer) -> Any:
     """The Python number that `x` holds; None if that is not known, or is on another device."""
+    note_want_of_data()
     value = detached(read(x))
     return None if isinstance(value, Traced) or x._like.device is not CPU else value.item()
 

@@ -5,9 +5,8 @@ import string
 from math import prod
 from typing import Any
 
-from devicerules.autodiff import light
 from devicerules.core.primitive import Value, spec_of
-from devicerules.core.tracer import Tracer, wrap
+from devicerules.core.tracer import wrap
 from devicerules.numpy._indexing import deliver, deliver_exactly
 from devicerules.numpy._operands import array_of, arrays, arrays_as, axes_of, is_integer
 from devicerules.numpy._reductions import sum as total
@@ -17,8 +16,6 @@ from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError
 
 __all__ = ["dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "vdot"]
-
-_light_trace = light.total("trace")
 
 
 def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None, casting: str = "same_kind") -> Any:
@@ -89,8 +86,6 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
 
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Any:
     bare = (offset, axis1, axis2) == (0, 0, 1) and dtype is out is None
-    if bare and type(a) is Tracer and len(a._like.shape) == 2 and (quick := _light_trace(a)) is not None:
-        return quick
     x = array_of("trace", a)
     if bare and len(x.shape) == 2 and spec_of(x).dtype.kind in "fc":
         return wrap(op.trace(x))

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.autodiff import light
 from devicerules.core.primitive import Formula, Value, spec_of
 from devicerules.core.tracer import is_array, like_of, read, wrap
 from devicerules.numpy._elementwise import where as select
@@ -32,8 +31,6 @@ from devicerules_gpu.shapes import Axes
 
 __all__ = """all amax amin any argmax argmin argsort count_nonzero cumsum max mean min prod ptp sort std sum
 var""".split()
-
-_light_sum, _light_mean = light.total("sum", None), light.total("mean", None)
 
 
 def reduced(name: str, word: Formula, x: Value, axis: Any, keepdims: bool) -> Value:
@@ -98,9 +95,6 @@ def sum(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False,
     initial: Any = None, where: Any = True,
 ) -> Any:  # fmt: skip
-    bare = axis is dtype is out is initial is None and where is True and not keepdims
-    if bare and (total := _light_sum(a)) is not None:
-        return total
     x = _among("sum", a, where, False)
     x = accumulating(x, dtype := into(x, dtype, out))
     word = op.sum if dtype is None else _in_own_dtype(lambda x, axes: op.sum(accumulating(x, None), axes))
@@ -181,9 +175,6 @@ def _floating(name: str, a: Any, dtype: Any) -> Value:
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Any:
-    bare = axis is dtype is out is None and where is True and not keepdims
-    if bare and (total := _light_mean(a)) is not None:
-        return total
     x = _floating("mean", a, dtype)
     x = accumulating(x, into(x, None, out)) if dtype is None else x
     if where is True:

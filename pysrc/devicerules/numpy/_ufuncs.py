@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.autodiff import light
 from devicerules.core import orders
-from devicerules.core.primitive import COMPARISONS, NUMBERS, Formula, Value, detached, spec_of
+from devicerules.core.primitive import ARITHMETIC, COMPARISONS, NUMBERS, Formula, Value, detached, spec_of
 from devicerules.core.tracer import Number, wrap
 from devicerules.numpy._calls import checked
 from devicerules.numpy._indexing import deliver
@@ -93,9 +92,7 @@ def _ufunc(name: str, compute: Formula | None) -> Function:
             return deliver(result, out, where, casting)
         return orders.following(result, arguments) if any(map(orders.may_be_permuted, arguments)) else result
 
-    rule = op.rules.get(name)
-    quick = compute is None and count == 1 and rule is not None and rule.differentiable and rule.elementwise
-    function = light.unary(name, checked(general, name)) if quick else checked(general, name)
+    function = checked(general, name, is_arithmetic=name in ARITHMETIC.values())
     function.__module__ = "devicerules.numpy"
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"`numpy.{name}`, on any device."

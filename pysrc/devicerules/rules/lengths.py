@@ -10,8 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from devicerules.core.primitive import NUMBERS, Differentiated, Rule, Value, detached, spec_of
-from devicerules.rules.vocabulary import REARRANGING, nesting, op
+from devicerules.core.primitive import (
+    NUMBERS,
+    Differentiated,
+    Kind,
+    Operation,
+    Value,
+    detached,
+    spec_of,
+    table,
+)
+from devicerules.rules.vocabulary import nesting, op
 
 
 class Radical(NamedTuple):
@@ -34,29 +43,34 @@ def _is_known_nonzero(x: Value) -> bool:
     return isinstance(x, (np.ndarray, np.generic)) and bool(x.all())
 
 
-def followed(rule: Rule, arguments: Sequence[Any], result: Value) -> Value:
+def followed(operation: Operation, arguments: Sequence[Any], result: Value) -> Value:
     """The rule's result, which is mended if it is a length's square, and marked if it is a length."""
-    name, operands = rule.name, arguments[: rule.arity(arguments)]
+    operands = arguments[: len(operation.operands)]
     radicals = [getattr(x, "radical", None) for x in operands]
     if not any(radicals) or not isinstance(result, Differentiated) or result.like.dtype.kind != "f":
         return result
     x, y, first, last = operands[0], operands[-1], radicals[0], radicals[-1]
     with np.errstate(all="ignore"):
-        if name in ("square", "abs2", "multiply") and first and last and first.square is last.square:
+        if (
+            operation in (table.square, table.abs2, table.multiply)
+            and first
+            and last
+            and first.square is last.square
+        ):
             polynomial = first.factor * (last.factor * last.square)
             return op.where((x == 0) & (first.square == 0), polynomial, result)
-        if name in ("multiply", "divide") and first and not last:
-            result.radical = Radical(rule.apply(first.factor, y), first.square)
-        elif name == "multiply" and last and not first:
+        if operation in (table.multiply, table.divide) and first and not last:
+            result.radical = Radical(operation.apply(first.factor, y), first.square)
+        elif operation is table.multiply and last and not first:
             result.radical = Radical(x * last.factor, last.square)
-        elif name == "negative" and first:
+        elif operation is table.negative and first:
             result.radical = Radical(-first.factor, first.square)
-        elif (name in REARRANGING or name in ("cast", "copy")) and first:
-            result.radical = Radical(*(_alike(rule, part, arguments) for part in first))
+        elif (operation.kind in (Kind.VIEW, Kind.GATHER, Kind.COPY) or operation is table.cast) and first:
+            result.radical = Radical(*(_alike(operation, part, arguments) for part in first))
     return result
 
 
-def _alike(rule: Rule, part: Value, arguments: Sequence[Any]) -> Value:
+def _alike(operation: Operation, part: Value, arguments: Sequence[Any]) -> Value:
     if type(part) in NUMBERS:
         return part
-    return rule.apply(op.broadcast(part, spec_of(arguments[0]).shape), *arguments[1:])
+    return operation.apply(op.broadcast(part, spec_of(arguments[0]).shape), *arguments[1:])

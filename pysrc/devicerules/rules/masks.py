@@ -8,11 +8,9 @@ from collections.abc import Sequence
 from math import inf
 from typing import Any
 
-from devicerules.core.primitive import NUMBERS, Rule, Traced, Value, spec_of
-from devicerules.rules.vocabulary import REARRANGING, op
+from devicerules.core.primitive import NUMBERS, Kind, Operation, Traced, Value, spec_of, table
+from devicerules.rules.vocabulary import op
 from devicerules_gpu import shapes
-
-_POINTWISE = frozenset({"cast", "conj", "copy"})
 
 
 class Masked(Traced):
@@ -45,29 +43,29 @@ def masked(x: Value, condition: Value) -> Value:
 class _Masks:
     """The deepest level of all. Formulas are linear in the cotangent, which keeps the cases few."""
 
-    depth = inf
+    depth, open = inf, True
 
-    def apply(self, rule: Rule, arguments: Sequence[Any]) -> Value:
-        name, first = rule.name, arguments[0]
-        if name in ("add", "subtract"):
-            return self._join(rule, arguments, terms=arguments)
-        if name == "where":
-            return self._join(rule, arguments, terms=arguments[1:])
-        if rule.elementwise or name in _POINTWISE:
-            return self._join(rule, arguments, terms=[x for x in arguments if type(x) is Masked])
-        if name in REARRANGING:
-            mask = op.broadcast(first.mask, first.shape)
-            return Masked(rule.apply(first.value, *arguments[1:]), rule.apply(mask, *arguments[1:]))
-        result = rule.apply(*map(settled, arguments))
-        if name in ("sum", "mean"):
+    def apply(self, operation: Operation, arguments: Sequence[Any]) -> Value:
+        first = arguments[0]
+        if operation in (table.add, table.subtract):
+            return self._join(operation, arguments, terms=arguments)
+        if operation is table.where:
+            return self._join(operation, arguments, terms=arguments[1:])
+        if operation.kind in (Kind.ELEMENTWISE, Kind.COPY):
+            return self._join(operation, arguments, terms=[x for x in arguments if type(x) is Masked])
+        if operation.kind in (Kind.VIEW, Kind.GATHER):
+            mask, rest = op.broadcast(first.mask, first.shape), arguments[1:]
+            return Masked(operation.apply(first.value, *rest), operation.apply(mask, *rest))
+        result = operation.apply(*map(settled, arguments))
+        if operation in (table.sum, table.mean):
             return Masked(result, op.any(first.mask, arguments[1]) if first.mask.shape else first.mask)
         return result
 
-    def _join(self, rule: Rule, arguments: Sequence[Any], terms: Sequence[Value]) -> Value:
+    def _join(self, operation: Operation, arguments: Sequence[Any], terms: Sequence[Value]) -> Value:
         masks = [unpacked(term)[1] for term in terms if not (type(term) in NUMBERS and term == 0)]
         if all(mask is masks[0] for mask in masks):
-            return Masked(rule.apply(*[unpacked(x)[0] for x in arguments]), masks[0])
-        result = rule.apply(*map(settled, arguments))
+            return Masked(operation.apply(*[unpacked(x)[0] for x in arguments]), masks[0])
+        result = operation.apply(*map(settled, arguments))
         return result if any(mask is None for mask in masks) else Masked(result, masks[0] | masks[1])
 
 

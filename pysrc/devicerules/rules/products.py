@@ -6,7 +6,7 @@ that, these functions take running products instead, which are slower.
 
 from math import prod
 
-from devicerules.core.primitive import Value, spec_of
+from devicerules.core.primitive import Value, spec_of, table
 from devicerules.rules.vocabulary import nesting, op
 from devicerules_gpu import shapes
 from devicerules_gpu.indexing import Index
@@ -26,7 +26,7 @@ def product(x: Value, axes: Axes) -> Value:
 def multiplied_at(x: Value, factors: Value, index: Index) -> Value:
     like, selected = spec_of(x), index.selected(x.shape)
     if nesting(factors) < 3 or not index.arrays or not prod(selected):
-        return op.rules["mulindex"](x, factors, index)
+        return table.mulindex(x, factors, index)
     flat = (prod(selected),)
     places = op.reshape(op.getindex(op.positions(like.with_dtype(POSITION)), index), flat)
     order = Index((), (op.argsort(places, 0),))

@@ -1,5 +1,6 @@
-"""Completes `op`: the generated rules, and the words that have no derivative."""
+"""Completes the table and `op` with what is no rule: twins, new arrays, calls, and compositions."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -7,7 +8,18 @@ import numpy as np
 
 import devicerules.rules.generated  # noqa: F401  (registers the rules)
 from devicerules.core.context import context
-from devicerules.core.primitive import COMPARISONS, NUMBERS, Differentiated, Rule, Traced, Value, op, spec_of
+from devicerules.core.graph import Node
+from devicerules.core.primitive import (
+    NUMBERS,
+    Differentiated,
+    Kind,
+    Operation,
+    Traced,
+    Value,
+    op,
+    spec_of,
+    table,
+)
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import device_of_type
 from devicerules_gpu.devices.base import SPECIAL, Spec, spec
@@ -15,39 +27,24 @@ from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Axes, DType, Shape
 from devicerules_gpu.updates import POSITION
 
-__all__ = [
-    "IN_PLACE",
-    "REARRANGING",
-    "WRITES",
-    "Cleared",
-    "Fill",
-    "Placed",
-    "aligned",
-    "needs_single",
-    "op",
-    "nesting",
-    "widened",
-]
+__all__ = ["Cleared", "Fill", "Placed", "aligned", "needs_single", "nesting", "op", "widened"]
 
-for _name in ["logical_not", "invert", "isfinite", "isinf", "isnan"]:
-    op.define(Rule(_name, "elementwise", ("x",)))
-for _name in [*COMPARISONS.values(), "floor_divide", "bitwise_and", "bitwise_or", "bitwise_xor"]:
-    op.define(Rule(_name, "elementwise", ("x", "y")))
-for _name in ["any", "all"]:
-    op.define(Rule(_name, "general", ("x",), ("axes",)))
-for _name in ["argmax", "argmin", "argsort"]:
-    op.define(Rule(_name, "general", ("x",), ("axis",)))
-op.define(Rule("assignment", "general", ("cost",)), Rule("svdbasis", "general", ("a",), ("adjoint",)))
-for _rule in map(op.rules.__getitem__, SPECIAL):
-    _rule.value, _rule.fallback = None, _rule.value
+for _operation in map(op.rules.__getitem__, SPECIAL):
+    _operation.value, _operation.fallback = None, _operation.value
 
-REARRANGING = frozenset({"transpose", "reshape", "broadcast", "diagonal", "flip", "getindex"})
-IN_PLACE = {"set_in_place": "setindex", "add_in_place": "addindex"}
-"""Twins of two updates that reuse their first operand's memory. The caller must own it."""
-WRITES = frozenset([*IN_PLACE, *IN_PLACE.values()])
-for _name, _twin in IN_PLACE.items():
-    _rule = op.rules[_twin]
-    op.define(Rule(_name, _rule.form, _rule.operands, _rule.statics, pullbacks=_rule.pullbacks))
+
+def _twin(name: str, original: Operation) -> Operation:
+    twin = Operation(
+        name, original.form, original.operands, original.statics,
+        pullbacks=original.pullbacks, kind=original.kind, combiner=original.combiner,
+    )  # fmt: skip
+    twin.original = original
+    return twin
+
+
+# Two updates that reuse their first operand's memory, which the caller must own, and a read that is no view.
+op.define(_twin("set_in_place", table.setindex), _twin("add_in_place", table.addindex))
+op.define(_twin("getcopy", table.getindex))
 
 
 # Structured cotangents. A pullback may return one; the tape hands its parts to an accumulator.
@@ -76,20 +73,55 @@ op.cleared = Cleared
 # New arrays
 
 
-def _make(name: str, like: Spec, *arguments: object) -> Value:
+def _source(name: str, *statics: str) -> Operation:
+    def make(*arguments: Any) -> Value:
+        *numbers, like = arguments
+        if context.graph is not None:
+            return context.graph.source(operation, like, *numbers)
+        return getattr(like.device, name)(like.shape, like.dtype, *numbers)
+
+    operation = Operation(name, "constant", (), (*statics, "like"), make, kind=Kind.SOURCE)
+    operation.apply = make
+    return operation
+
+
+op.define(_source("full", "number"), _source("empty"), _source("positions"), _source("input"))
+
+
+# Operations whose statics are Python's functions
+
+
+def _called_back(*arguments: Any) -> Sequence[Value]:
+    *values, function, likes = arguments
     if context.graph is not None:
-        return context.graph.source(name, like, *arguments)
-    return getattr(like.device, name)(like.shape, like.dtype, *arguments)
+        return context.graph.effect(table.callback, values, (function, likes), likes)
+    return function(*values)
 
 
-op.full = lambda number, like: _make("full", like, number)
-op.empty = lambda like: _make("empty", like)
-op.positions = lambda like: _make("positions", like)
+def _marked(is_start: bool) -> Sequence[Value]:
+    if context.tape is not None:
+        context.tape.mark_checkpoint(is_start)
+    elif context.graph is not None and not context.graph.inlines:
+        context.graph.effect(table.checkpoint, (), (is_start,), ())
+    return ()
+
+
+op.define(
+    Operation(
+        "callback", "constant", ("xs",), ("f", "likes"), _called_back, variadic=True, kind=Kind.OPAQUE
+    ),
+    Operation("checkpoint", "constant", (), ("is_start",), _marked, kind=Kind.OPAQUE),
+    Operation(
+        "custom_rule", "general", ("xs",), ("callee",), lambda *xs: xs[-1].run(*xs[:-1]),
+        variadic=True, kind=Kind.CONTROL,
+    ),
+)  # fmt: skip
+op.callback = table.callback.apply = _called_back
 
 
 # Words that are often nothing at all, and then cost no launch and no record
 
-_apply = {name: rule.apply for name, rule in op.rules.items()}
+_apply = {name: operation.apply for name, operation in op.rules.items()}
 
 
 def dtype_of(x: Value) -> DType:
@@ -118,8 +150,8 @@ def where(condition: Value, x: Value, y: Value) -> Value:
 op.cast, op.where, op.iscomplex = cast, where, is_complex
 op.conj = lambda x: _apply["conj"](x) if is_complex(x) else x
 op.real = lambda x: _apply["real"](x) if is_complex(x) else x
-op.reshape = lambda x, shape: x if x.shape == shape else _apply["reshape"](x, shape)
-op.broadcast = lambda x, shape: x if x.shape == shape else _apply["broadcast"](x, shape)
+op.reshape = lambda x, shape: x if getattr(x, "like", x).shape == shape else _apply["reshape"](x, shape)
+op.broadcast = lambda x, shape: x if getattr(x, "like", x).shape == shape else _apply["broadcast"](x, shape)
 
 
 # Compositions that rules need
@@ -190,7 +222,9 @@ op.entrysum = lambda a: op.sum(a, (len(a.shape) - 2, len(a.shape) - 1))
 
 def nesting(x: Value) -> int:
     """The highest order of derivative that the running transforms can take of `x`."""
-    return 1 + nesting(x.value) if isinstance(x, Differentiated) else 0
+    if isinstance(x, Differentiated):
+        return 1 + nesting(x.value)
+    return x.level.order if type(x) is Node else 0
 
 
 def aligned(x: Value, rank: int) -> Value:
@@ -199,11 +233,11 @@ def aligned(x: Value, rank: int) -> Value:
     return op.reshape(x, shapes.padded(shape, rank)) if 0 < len(shape) < rank else x
 
 
-def needs_single(rule: Rule) -> bool:
+def needs_single(operation: Operation) -> bool:
     """Whether the rule's formulas have sums or intermediates, which half precision is too narrow for."""
-    if rule.form == "linear":
-        return rule.name in ("mean", "cumsum")
-    return rule.name not in ("add", "subtract", "multiply", "negative", "relu")
+    if operation.form == "linear":
+        return operation in (table.mean, table.cumsum)
+    return operation not in (table.add, table.subtract, table.multiply, table.negative, table.relu)
 
 
 def widened(x: Any) -> Any:

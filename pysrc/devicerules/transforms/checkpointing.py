@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from devicerules.autodiff.stretches import forgetting
-from devicerules.core.context import context
+from devicerules.rules.vocabulary import op
 from devicerules.transforms.transformed import transformed
 
 
@@ -15,9 +14,10 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        if context.tape is None:
+        op.checkpoint(True)
+        try:
             return f(*args, **kwargs)
-        with forgetting(context.tape):
-            return f(*args, **kwargs)
+        finally:
+            op.checkpoint(False)
 
     return transformed(checkpointed, checkpoint, f)

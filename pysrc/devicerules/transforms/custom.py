@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,11 +10,10 @@ import numpy as np
 
 from devicerules.autodiff.backward import Backward
 from devicerules.autodiff.forward import Dual, Forward
-from devicerules.autodiff.joint import record_jointly
 from devicerules.autodiff.tape import Tape
 from devicerules.core import objects, scope, sharing, trees
 from devicerules.core.context import context
-from devicerules.core.primitive import Traced, Value, carries_gradient, spec_of
+from devicerules.core.primitive import Callee, Differentiated, Traced, Value, carries_gradient, spec_of
 from devicerules.core.tracer import Number, Tracer, is_array, is_written, kind_of, read, unwritable, wrap
 from devicerules.rules.masks import settled
 from devicerules.rules.vocabulary import op
@@ -95,8 +94,11 @@ class _Values:
         weak = frozenset(k for k, x in enumerate(leaves) if type(x) is Number)
         return _Values(arrays, [None if k in arrays else x for k, x in enumerate(leaves)], structure, weak)
 
-    def replaced(self, arrays: dict[int, Value]) -> "_Values":
-        return _Values(self.arrays | arrays, self.leaves, self.structure, self.weak)
+    def filled(self, values: Iterable[Value]) -> "_Values":
+        return _Values(dict(zip(self.arrays, values)), self.leaves, self.structure, self.weak)
+
+    def without_arrays(self) -> "_Values":
+        return self.filled([None] * len(self.arrays))
 
     def floating(self) -> dict[int, Value]:
         return {k: x for k, x in self.arrays.items() if spec_of(x).dtype.kind in "fc"}
@@ -124,7 +126,7 @@ class _Values:
         }
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Call:
     name: str
     f: Function
@@ -133,23 +135,31 @@ class _Call:
     device: Device
 
     def apply(self, arguments: _Values) -> _Values:
-        """Peel off the deepest derivative, apply the rest, and put it back on."""
-        levels = [x.level for x in arguments.arrays.values() if carries_gradient(x)]
-        if not levels:
-            result = self._run(lambda: self._value(arguments))
-            self._refuse_captured(result.arrays, 0)
-            return result
-        level = max(levels, key=lambda level: level.depth)
-        active = {k: x for k, x in arguments.arrays.items() if isinstance(x, Traced) and x.level is level}
-        arguments = arguments.replaced({k: x.value for k, x in active.items()})  # type: ignore[attr-defined]
-        result = self.apply(arguments)
+        self._arguments = arguments.without_arrays()
+        values = op.custom_rule(*arguments.arrays.values(), Callee(self._run_on_values, self._differentiated))
+        return self._result.filled(values)
+
+    def _run_on_values(self, *values: Value) -> list[Value]:
+        result = self._run(lambda: self._value(self._arguments.filled(values)))
+        self._refuse_captured(result.arrays.values(), 0)
+        self._result = result.without_arrays()
+        return list(result.arrays.values())
+
+    def _differentiated(self, callee: Callee, level: Any, operands: Sequence[Value]) -> list[Value]:
+        """Peel off the level, apply the rest, and put it back on. Further operands are what `f` captured."""
+        self._refuse_captured(operands[len(self._arguments.arrays) :], 0)
+        given = self._arguments.filled(operands).arrays
+        active = {k: x for k, x in given.items() if isinstance(x, Differentiated) and x.level is level}
+        values = [x.value if isinstance(x, Differentiated) and x.level is level else x for x in operands]
+        results = op.custom_rule(*values, callee)
+        arguments, result = self._arguments.filled(values), self._result.filled(results)
         if not result.arrays:
             raise ArgumentTypeError(
                 f"custom_rule: {self.name} returned nothing floating, so its rule would never run.",
                 "Return a float or a floating array.",
             )
         differentiate = self._forward if isinstance(level, Forward) else self._reverse
-        return result.replaced(differentiate(level, active, arguments, result))
+        return list((result.arrays | differentiate(level, active, arguments, result)).values())
 
     def _value(self, arguments: _Values) -> _Values:
         args = arguments.tree()
@@ -178,8 +188,8 @@ class _Call:
     def _run(self, function: Callable[[], Any]) -> Any:
         return scope.call(function, (), {}, self.device)
 
-    def _refuse_captured(self, arrays: dict[int, Value], depth: float) -> None:
-        if any(carries_gradient(x) and x.level.depth >= depth for x in arrays.values()):
+    def _refuse_captured(self, values: Iterable[Value], depth: float) -> None:
+        if any(carries_gradient(x) and x.level.depth >= depth for x in values):
             raise TracerError(
                 f"custom_rule: {self.name} or its rule uses a traced array that is not among its arguments.",
                 "Pass it as an argument, so that the rule can give its gradient.",
@@ -216,7 +226,7 @@ class _Call:
             for k, gradient in gradients.items():
                 backward.add(slots[k], gradient)
 
-        return dict(zip(floating, record_jointly(tape, list(floating.values()), slots.values(), walk)))
+        return dict(zip(floating, tape.several(list(floating.values()), walk)))
 
     def _forward(
         self, level: Forward, active: dict[int, Any], arguments: _Values, result: _Values
@@ -242,5 +252,5 @@ class _Call:
         found = self._run(
             lambda: result.checked(f"The tangent from the pushforward of {self.name}", pushed(), floating)
         )
-        self._refuse_captured(found, level.depth)
+        self._refuse_captured(found.values(), level.depth)
         return {k: Dual(floating[k], tangent, level) for k, tangent in found.items()}

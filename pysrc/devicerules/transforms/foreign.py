@@ -11,7 +11,7 @@ from typing import Any
 
 from devicerules.autodiff.forward import Dual, Forward
 from devicerules.core import primitive, scope, trees
-from devicerules.core.primitive import NUMBERS, Formula, Rule, Traced, Value, mixed_devices, spec_of
+from devicerules.core.primitive import NUMBERS, Formula, Operation, Traced, Value, mixed_devices, spec_of
 from devicerules.core.tracer import Store, Tracer, is_array, read, wrap
 from devicerules.rules.vocabulary import op
 from devicerules.transforms import boundary
@@ -24,13 +24,13 @@ from devicerules_gpu.errors import TracerError
 
 Function = Callable[..., Any]
 
-_PIECEWISE_LINEAR = frozenset(
-    "max min maximum minimum clip relu leaky_relu maxindex minindex remainder fmod".split()
-)
+_PIECEWISE_LINEAR = "max min maximum minimum clip relu leaky_relu maxindex minindex remainder fmod"
 """Their ties, kinks and steps are where libraries disagree."""
-_COMPOSED = NUMERICAL | {"sign", "hypot", "cbrt"}
+_COMPOSED = " ".join(
+    [*NUMERICAL, "sign hypot cbrt eigvecsh eigvecsh_upper eigvals eigvecs svdvecs svdvecs_adjoint"]
+)
 """Like a rule with a formula for its value, these are put together from parts, and have seams."""
-_SEAMLESS = frozenset({"softmax", "log_softmax", "logsumexp", "fft"})
+_SEAMLESS = "softmax log_softmax logsumexp fft"
 
 
 def transforming_device(leaves: Sequence[Any]) -> LazyDevice | None:
@@ -49,7 +49,7 @@ def keeping_rule(f: Function, ruled: Callable[[Function], Function]) -> Function
             given := _Arrays(args)
         ).are_ours:
             return f(*args, **options)
-        result = f(*given.tree(list(map(device.stopped, given.values))), **options)
+        result = f(*given.tree(list(map(device.stop_gradient, given.values))), **options)
         made = _Arrays(trees.map_leaves(lambda leaf: _as_array(leaf, device), result))
         if made.are_ours or not made.values:
             return result
@@ -171,49 +171,57 @@ def _differentiated_as(
 # Primitives
 
 
-def _linearised(rule: Rule, device: LazyDevice, compute: Formula, arguments: Sequence[Any]) -> Value:
+def _linearised(
+    operation: Operation, device: LazyDevice, compute: Formula, arguments: Sequence[Any]
+) -> Value:
     """The value, less the rule's tangent along a step that is zero but has the operands' derivative.
 
     That takes only plain operations, which the library can still fuse and export.
     """
     level, duals = Forward(), list(arguments)
-    for k, x in enumerate(arguments[: rule.arity(arguments)]):
+    for k, x in enumerate(arguments[: operation.arity(arguments)]):
         if _is_floating(x):
             finite = op.where(op.isfinite(x), x, 0)
-            duals[k] = Dual(device.stopped(x), device.stopped(finite) - finite, level)
-    if type(result := rule.apply(*duals)) is not Dual:
+            duals[k] = Dual(device.stop_gradient(x), device.stop_gradient(finite) - finite, level)
+    if type(result := operation.apply(*duals)) is not Dual:
         return result
     mended = result.value - result.tangent
     return op.where(op.isfinite(mended), mended, compute(*arguments))
 
 
-def _by_its_rule(rule: Rule, device: LazyDevice, compute: Formula, arguments: Sequence[Any]) -> Value:
-    count = rule.arity(arguments)
+def _by_its_rule(
+    operation: Operation, device: LazyDevice, compute: Formula, arguments: Sequence[Any]
+) -> Value:
+    count = operation.arity(arguments)
     given, statics = _Arrays(tuple(arguments[:count])), arguments[count:]
 
     def again(*inputs: Any) -> list[Any]:
-        return [wrap(rule.apply(*given.tree(list(map(read, inputs))), *statics))]
+        result = operation.apply(*given.tree(list(map(read, inputs))), *statics)
+        return list(map(wrap, result if operation.parts else [result]))
 
-    value = compute(*given.tree(list(map(device.stopped, given.values))), *statics)
-    return _differentiated_as(lambda _: again, device, given.values, [value])[0]
+    value = compute(*given.tree(list(map(device.stop_gradient, given.values))), *statics)
+    results = _differentiated_as(
+        lambda _: again, device, given.values, [*value] if operation.parts else [value]
+    )
+    return tuple(results) if operation.parts else results[0]
 
 
-def _as_it_is(rule: Rule, device: LazyDevice, compute: Formula, arguments: Sequence[Any]) -> Value:
+def _as_it_is(operation: Operation, device: LazyDevice, compute: Formula, arguments: Sequence[Any]) -> Value:
     return compute(*arguments)
 
 
+_MENDS = {
+    op.rules[name]: mend
+    for names, mend in ((_COMPOSED, _by_its_rule), (_SEAMLESS, _as_it_is), (_PIECEWISE_LINEAR, _linearised))
+    for name in names.split()
+}
 _mending = threading.local()
 """The parts of a primitive that is being mended need no mending themselves."""
 
 
-def _intercepted(rule: Rule, device: Device, compute: Formula) -> Formula:
-    if not isinstance(device, LazyDevice):
-        return compute
-    if rule.name in _PIECEWISE_LINEAR:
-        mend = _linearised
-    elif rule.value or rule.name in _COMPOSED:
-        mend = _as_it_is if rule.name in _SEAMLESS else _by_its_rule
-    else:
+def _intercepted(operation: Operation, device: Device, compute: Formula) -> Formula:
+    mend = _MENDS.get(operation, _by_its_rule if operation.value else None)
+    if not isinstance(device, LazyDevice) or mend is None:
         return compute
 
     def run(*arguments: Any) -> Value:
@@ -221,7 +229,7 @@ def _intercepted(rule: Rule, device: Device, compute: Formula) -> Formula:
             return compute(*arguments)
         _mending.now = True
         try:
-            return mend(rule, device, compute, arguments)
+            return mend(operation, device, compute, arguments)
         finally:
             _mending.now = False
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from devicerules.autodiff.backward import Backward
-from devicerules.autodiff.tape import Tape, Variable
+from devicerules.autodiff.quick import QuickTape
+from devicerules.autodiff.tape import Variable
 from devicerules.core import objects, scope, trees
 from devicerules.core.context import context
 from devicerules.core.primitive import Traced, Value, detached, spec_of
@@ -24,7 +25,7 @@ class Recording:
     """One call of a function on a tape."""
 
     def __init__(self) -> None:
-        self.tape = Tape()
+        self.tape = QuickTape()
         self.inputs: list[Spec] = []
         """The floating leaves that are differentiated. They have the first slots."""
 
@@ -81,7 +82,7 @@ class Recording:
 
     def pull(self, seeds: Sequence[tuple[Value, Value]], once: bool) -> list[Value]:
         """From results and their cotangents to the gradients of the inputs."""
-        backward = Backward(self.records if once else dict(self.records), self.tape.lines)
+        backward = Backward(self.records if once else dict(self.records))
         ours = [(result.slot, seed) for result, seed in seeds if self.is_ours(result)]
         return backward.gradients(ours, len(self.inputs))
 

@@ -9,6 +9,7 @@ from devicerules.core import objects, scope, trees
 from devicerules.core.context import context
 from devicerules.core.primitive import Value, carries_gradient, detached, spec_of
 from devicerules.core.tracer import Tracer, concrete, is_array, like_of, plain, read, wrap_array
+from devicerules.rules.vocabulary import op
 from devicerules.transforms import foreign
 from devicerules_gpu import devices
 from devicerules_gpu.devices import Device
@@ -70,10 +71,8 @@ def host_callback(function: Callable[..., Any], *args: Any, like: Any = None) ->
         return [device.upload(np.asarray(x, wanted.dtype)) for x, wanted in zip(results, specs)]
 
     given, values = values, [detached(value) for value in values]
-    if context.graph is not None:
-        results = context.graph.callback(as_described, values, specs)
-    elif like is not None:
-        results = as_described(*values)
+    if context.graph is not None or like is not None:
+        results = op.callback(*values, as_described, specs)
     else:
         returned, expected = on_host(*values)
         results = [device.upload(x.astype(device.nearest(x.dtype))) for x in map(np.asarray, returned)]

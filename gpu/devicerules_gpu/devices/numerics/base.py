@@ -1,11 +1,11 @@
 """Each primitive in terms of a library with NumPy's names, and with no host read.
 
-Matrices are the last two axes, and are not empty. A primitive has one result, so two are stacked, the
+Matrices are the last two axes, and are not empty. Two factors that share their derivative are stacked, the
 square one last. A number for each column is a row, and a number for each matrix is 1 by 1.
 A matrix that cannot be factorised gives values that are not finite, and leaves the rest of its batch alone.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,8 @@ import numpy as np
 from devicerules_gpu.devices.base import Device
 from devicerules_gpu.devices.numerics.scans import Scan
 from devicerules_gpu.shapes import Array, padded
+
+Pair = tuple[Array, Array]
 
 
 @dataclass
@@ -140,40 +142,36 @@ class Library:
     def eigvalsh(self, a: Array) -> Array:
         return self._where_finite(lambda a: self.linalg.eigvalsh(a)[..., None, :], a)
 
-    def eigvecsh(self, a: Array) -> Array:
-        return self._where_finite(lambda a: self.linalg.eigh(a)[1], a)
+    def eigh(self, a: Array) -> Pair:
+        return self._both_where_finite(self.linalg.eigh, a)
 
-    def eigvecsh_upper(self, a: Array) -> Array:
-        return self._where_finite(lambda a: self.linalg.eigh(self._adjoint(a), "U")[1], a)
+    def eigh_upper(self, a: Array) -> Pair:
+        return self._both_where_finite(lambda a: self.linalg.eigh(self._adjoint(a), "U"), a)
 
-    def eigvals(self, a: Array) -> Array:
-        """Found with the vectors, so that the two come in one order."""
-        return self._where_finite(lambda a: self._complex(self.linalg.eig(a)[0])[..., None, :], a)
-
-    def eigvecs(self, a: Array) -> Array:
-        return self._where_finite(lambda a: self._complex(self.linalg.eig(a)[1]), a)
+    def eig(self, a: Array) -> Pair:
+        return self._both_where_finite(lambda a: map(self._complex, self.linalg.eig(a)), a)
 
     def svdvals(self, a: Array) -> Array:
         return self._where_finite(lambda a: self.linalg.svd(a, compute_uv=False)[..., None, :], a)
 
-    def svdvecs(self, a: Array) -> Array:
-        """U above V, for a matrix that is not wide."""
+    def svd(self, a: Array) -> Pair:
+        """The values, and U above V, for a matrix that is not wide."""
 
-        def of_finite(a: Array) -> Array:
-            u, _, vh = self._svd(a)
-            return self._stacked(u, self._adjoint(vh))
+        def of_finite(a: Array) -> Pair:
+            u, s, vh = self._svd(a)
+            return s, self._stacked(u, self._adjoint(vh))
 
-        return self._where_finite(of_finite, a)
+        return self._both_where_finite(of_finite, a)
 
-    def svdvecs_adjoint(self, a: Array) -> Array:
-        def of_finite(a: Array) -> Array:
-            v, _, uh = self._svd(self._adjoint(a))
-            return self._stacked(self._adjoint(uh), v)
+    def svd_adjoint(self, a: Array) -> Pair:
+        def of_finite(a: Array) -> Pair:
+            v, s, uh = self._svd(self._adjoint(a))
+            return s, self._stacked(self._adjoint(uh), v)
 
-        return self._where_finite(of_finite, a)
+        return self._both_where_finite(of_finite, a)
 
     def svdbasis(self, a: Array, adjoint: bool) -> Array:
-        """The square U that goes with `svdvecs`, or with `svdvecs_adjoint`."""
+        """The square U that goes with `svd`, or with `svd_adjoint`."""
         if adjoint:
             return self._where_finite(lambda a: self._adjoint(self.linalg.svd(self._adjoint(a))[2]), a)
         return self._where_finite(lambda a: self.linalg.svd(a)[0], a)
@@ -191,9 +189,17 @@ class Library:
 
     def _where_finite(self, function: Callable[[Array], Array], a: Array) -> Array:
         """On NaN an iteration may hang or end the process, so such a matrix never reaches the library."""
-        lib = self.device.lib
-        finite = (lib.abs(a) < np.inf).all(axis=(-2, -1), keepdims=True)
-        return lib.where(finite, function(lib.where(finite, a, 0)), np.nan)
+        where, finite = self.device.lib.where, self._is_finite(a)
+        return where(finite, function(where(finite, a, 0)), np.nan)
+
+    def _both_where_finite(self, function: Callable[[Array], Iterable[Array]], a: Array) -> Pair:
+        """The same for values, which become a row, and their vectors."""
+        where, finite = self.device.lib.where, self._is_finite(a)
+        values, vectors = function(where(finite, a, 0))
+        return where(finite, values[..., None, :], np.nan), where(finite, vectors, np.nan)
+
+    def _is_finite(self, a: Array) -> Array:
+        return (self.device.lib.abs(a) < np.inf).all(axis=(-2, -1), keepdims=True)
 
     def _offsets(self, a: Array) -> Array:
         rows, columns = (self.device.positions((n,), np.dtype(np.int32)) for n in a.shape[-2:])

@@ -9,7 +9,7 @@ import mlx.core as mx
 import numpy as np
 
 from devicerules_gpu.devices.base import Device
-from devicerules_gpu.devices.numerics.base import Library
+from devicerules_gpu.devices.numerics.base import Library, Pair
 from devicerules_gpu.errors import DeviceError
 from devicerules_gpu.shapes import Array
 
@@ -46,7 +46,7 @@ class _Mlx(Library):
 
     def det(self, a: Array) -> Array:
         if _is_complex(a):
-            return mx.prod(self.eigvals(a), -1, keepdims=True)
+            return mx.prod(super().eig(a)[0], -1, keepdims=True)
         sign, logarithm = self._log_determinant(a)
         return sign * mx.exp(logarithm, stream=mx.cpu).astype(a.dtype, stream=mx.cpu)
 
@@ -54,7 +54,7 @@ class _Mlx(Library):
         if not _is_complex(a):
             sign, logarithm = self._log_determinant(a)
             return self._stacked(sign, logarithm.astype(a.dtype, stream=mx.cpu))
-        values = self.eigvals(a)
+        values = super().eig(a)[0]
         sign, logarithm = mx.prod(mx.sign(values), -1, keepdims=True), mx.log(mx.abs(values))
         return self._stacked(sign, mx.sum(logarithm, -1, keepdims=True))
 
@@ -73,24 +73,23 @@ class _Mlx(Library):
             raise DeviceError("qr: MLX has none for complex matrices.", "Use svd, or another device.")
         return super().qr(a)
 
-    def eigvecs(self, a: Array) -> Array:
+    def eig(self, a: Array) -> Pair:
         """For a complex matrix, MLX 0.32 gives the vectors' conjugates. The residuals tell which to take."""
-        vectors = super().eigvecs(a)
+        values, vectors = super().eig(a)
         if not _is_complex(a):
-            return vectors
-        values = self.eigvals(a)
+            return values, vectors
         own, conjugated = (
             mx.abs(a @ v - v * values).sum(-2, keepdims=True) for v in (vectors, vectors.conj())
         )
-        return mx.where(own <= conjugated, vectors, vectors.conj())
+        return values, mx.where(own <= conjugated, vectors, vectors.conj())
 
     # MLX's signs are not NumPy's in any case, so one routine serves each pair.
 
-    def eigvecsh_upper(self, a: Array) -> Array:
-        return self.eigvecsh(a)
+    def eigh_upper(self, a: Array) -> Pair:
+        return self.eigh(a)
 
-    def svdvecs_adjoint(self, a: Array) -> Array:
-        return self.svdvecs(a)
+    def svd_adjoint(self, a: Array) -> Pair:
+        return self.svd(a)
 
     def svdbasis(self, a: Array, adjoint: bool) -> Array:
         if _is_complex(a):

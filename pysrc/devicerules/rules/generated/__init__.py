@@ -17,6 +17,7 @@ from devicerules.rules.generated import (
     special,
     systems,
     trigonometric,
+    underived,
 )
 
 op.register(
@@ -34,4 +35,5 @@ op.register(
     special,
     systems,
     trigonometric,
+    underived,
 )

@@ -2,7 +2,8 @@
 
 from math import inf
 
-from devicerules.core.primitive import Rule, Value, op
+from devicerules.core.primitive import Operation as Rule
+from devicerules.core.primitive import Value, op
 
 
 def _relu(x: Value) -> Value:
@@ -13,7 +14,7 @@ def _relu_x(Δ: Value, Ω: Value) -> Value:
     return op.masked(Δ, Ω != 0)
 
 
-relu = Rule("relu", "elementwise", operands=("x",), value=_relu, pullbacks=(_relu_x,))
+relu = Rule("relu", "elementwise", operands=("x",), value=_relu, pullbacks=(_relu_x,), kind="elementwise")
 
 
 def _leaky_relu(x: Value, slope: Value) -> Value:
@@ -34,6 +35,7 @@ leaky_relu = Rule(
     operands=("x", "slope"),
     value=_leaky_relu,
     pullbacks=(_leaky_relu_x, _leaky_relu_slope),
+    kind="elementwise",
 )
 
 
@@ -52,7 +54,14 @@ def _elu_alpha(Δ: Value, x: Value) -> Value:
     return Δ * op.expm1(below)
 
 
-elu = Rule("elu", "elementwise", operands=("x", "alpha"), value=_elu, pullbacks=(_elu_x, _elu_alpha))
+elu = Rule(
+    "elu",
+    "elementwise",
+    operands=("x", "alpha"),
+    value=_elu,
+    pullbacks=(_elu_x, _elu_alpha),
+    kind="elementwise",
+)
 
 
 def _softmax(x: Value, axes: Value) -> Value:
@@ -85,6 +94,7 @@ softmax = Rule(
     value=_softmax,
     pullbacks=(_softmax_x,),
     pushforwards=(_softmax_x_forward,),
+    kind="composite",
 )
 
 
@@ -120,6 +130,7 @@ log_softmax = Rule(
     value=_log_softmax,
     pullbacks=(_log_softmax_x,),
     pushforwards=(_log_softmax_x_forward,),
+    kind="composite",
 )
 
 
@@ -148,4 +159,5 @@ logsumexp = Rule(
     value=_logsumexp,
     pullbacks=(_logsumexp_x,),
     pushforwards=(_logsumexp_x_forward,),
+    kind="composite",
 )

@@ -2,7 +2,8 @@
 
 from math import inf
 
-from devicerules.core.primitive import Rule, Value, op
+from devicerules.core.primitive import Operation as Rule
+from devicerules.core.primitive import Value, op
 
 
 def _add_x(Δ: Value) -> Value:
@@ -13,7 +14,7 @@ def _add_y(Δ: Value) -> Value:
     return Δ
 
 
-add = Rule("add", "elementwise", operands=("x", "y"), pullbacks=(_add_x, _add_y))
+add = Rule("add", "elementwise", operands=("x", "y"), pullbacks=(_add_x, _add_y), kind="elementwise")
 
 
 def _subtract_x(Δ: Value) -> Value:
@@ -24,7 +25,13 @@ def _subtract_y(Δ: Value) -> Value:
     return -Δ
 
 
-subtract = Rule("subtract", "elementwise", operands=("x", "y"), pullbacks=(_subtract_x, _subtract_y))
+subtract = Rule(
+    "subtract",
+    "elementwise",
+    operands=("x", "y"),
+    pullbacks=(_subtract_x, _subtract_y),
+    kind="elementwise",
+)
 
 
 def _multiply_x(Δ: Value, y: Value) -> Value:
@@ -35,7 +42,13 @@ def _multiply_y(Δ: Value, x: Value) -> Value:
     return Δ * x
 
 
-multiply = Rule("multiply", "elementwise", operands=("x", "y"), pullbacks=(_multiply_x, _multiply_y))
+multiply = Rule(
+    "multiply",
+    "elementwise",
+    operands=("x", "y"),
+    pullbacks=(_multiply_x, _multiply_y),
+    kind="elementwise",
+)
 
 
 def _divide_x(Δ: Value, y: Value) -> Value:
@@ -46,14 +59,20 @@ def _divide_y(Δ: Value, Ω: Value, y: Value) -> Value:
     return -(Δ * Ω) / y
 
 
-divide = Rule("divide", "elementwise", operands=("x", "y"), pullbacks=(_divide_x, _divide_y))
+divide = Rule(
+    "divide",
+    "elementwise",
+    operands=("x", "y"),
+    pullbacks=(_divide_x, _divide_y),
+    kind="elementwise",
+)
 
 
 def _negative_x(Δ: Value) -> Value:
     return -Δ
 
 
-negative = Rule("negative", "elementwise", operands=("x",), pullbacks=(_negative_x,))
+negative = Rule("negative", "elementwise", operands=("x",), pullbacks=(_negative_x,), kind="elementwise")
 
 
 def _power_x(Δ: Value, x: Value, y: Value) -> Value:
@@ -65,21 +84,21 @@ def _power_y(Δ: Value, Ω: Value, x: Value) -> Value:
     return op.masked(Δ * Ω * op.log(x + (x == 0)), op.logical_not(x == 0))
 
 
-power = Rule("power", "elementwise", operands=("x", "y"), pullbacks=(_power_x, _power_y))
+power = Rule("power", "elementwise", operands=("x", "y"), pullbacks=(_power_x, _power_y), kind="elementwise")
 
 
 def _square_x(Δ: Value, x: Value) -> Value:
     return Δ * 2 * x
 
 
-square = Rule("square", "elementwise", operands=("x",), pullbacks=(_square_x,))
+square = Rule("square", "elementwise", operands=("x",), pullbacks=(_square_x,), kind="elementwise")
 
 
 def _sqrt_x(Δ: Value, Ω: Value) -> Value:
     return Δ / (2 * Ω)
 
 
-sqrt = Rule("sqrt", "elementwise", operands=("x",), pullbacks=(_sqrt_x,))
+sqrt = Rule("sqrt", "elementwise", operands=("x",), pullbacks=(_sqrt_x,), kind="elementwise")
 
 
 def _root(x: Value) -> Value:
@@ -90,14 +109,14 @@ def _root_x(Δ: Value, Ω: Value) -> Value:
     return Δ / op.where(Ω == 0, inf, 2 * Ω)
 
 
-root = Rule("root", "elementwise", operands=("x",), value=_root, pullbacks=(_root_x,))
+root = Rule("root", "elementwise", operands=("x",), value=_root, pullbacks=(_root_x,), kind="elementwise")
 
 
 def _cbrt_x(Δ: Value, Ω: Value) -> Value:
     return Δ / (3 * op.square(Ω))
 
 
-cbrt = Rule("cbrt", "elementwise", operands=("x",), pullbacks=(_cbrt_x,))
+cbrt = Rule("cbrt", "elementwise", operands=("x",), pullbacks=(_cbrt_x,), kind="elementwise")
 
 
 def _cosine(x: Value, y: Value) -> Value:
@@ -120,7 +139,14 @@ def _cosine_y(Δ: Value, Ω: Value, x: Value, y: Value) -> Value:
     return -(Δ * sine / radius * Ω)
 
 
-cosine = Rule("cosine", "elementwise", operands=("x", "y"), value=_cosine, pullbacks=(_cosine_x, _cosine_y))
+cosine = Rule(
+    "cosine",
+    "elementwise",
+    operands=("x", "y"),
+    value=_cosine,
+    pullbacks=(_cosine_x, _cosine_y),
+    kind="elementwise",
+)
 
 
 def _hypot_x(Δ: Value, x: Value, y: Value) -> Value:
@@ -131,14 +157,14 @@ def _hypot_y(Δ: Value, x: Value, y: Value) -> Value:
     return Δ * op.cosine(y, x)
 
 
-hypot = Rule("hypot", "elementwise", operands=("x", "y"), pullbacks=(_hypot_x, _hypot_y))
+hypot = Rule("hypot", "elementwise", operands=("x", "y"), pullbacks=(_hypot_x, _hypot_y), kind="elementwise")
 
 
 def _abs_x(Δ: Value, x: Value) -> Value:
     return Δ * op.conj(op.sign(x))
 
 
-abs = Rule("abs", "elementwise", operands=("x",), pullbacks=(_abs_x,))
+abs = Rule("abs", "elementwise", operands=("x",), pullbacks=(_abs_x,), kind="elementwise")
 
 
 def _abs2(x: Value) -> Value:
@@ -151,28 +177,28 @@ def _abs2_x(Δ: Value, x: Value) -> Value:
     return Δ * 2 * op.conj(x)
 
 
-abs2 = Rule("abs2", "elementwise", operands=("x",), value=_abs2, pullbacks=(_abs2_x,))
+abs2 = Rule("abs2", "elementwise", operands=("x",), value=_abs2, pullbacks=(_abs2_x,), kind="elementwise")
 
 
 def _real_x(Δ: Value) -> Value:
     return Δ
 
 
-real = Rule("real", "elementwise", operands=("x",), pullbacks=(_real_x,))
+real = Rule("real", "elementwise", operands=("x",), pullbacks=(_real_x,), kind="elementwise", dtype="real")
 
 
 def _imag_x(Δ: Value) -> Value:
     return Δ * -1.0j
 
 
-imag = Rule("imag", "elementwise", operands=("x",), pullbacks=(_imag_x,))
+imag = Rule("imag", "elementwise", operands=("x",), pullbacks=(_imag_x,), kind="elementwise", dtype="real")
 
 
 def _conj_x(Δ: Value) -> Value:
     return op.conj(Δ)
 
 
-conj = Rule("conj", "linear", operands=("x",), pullbacks=(_conj_x,))
+conj = Rule("conj", "linear", operands=("x",), pullbacks=(_conj_x,), kind="elementwise", dtype="last")
 
 
 def _sign_x(Δ: Value, Ω: Value, x: Value) -> Value:
@@ -189,4 +215,11 @@ def _sign_x_forward(Δ: Value, Ω: Value, x: Value) -> Value:
     return 0
 
 
-sign = Rule("sign", "general", operands=("x",), pullbacks=(_sign_x,), pushforwards=(_sign_x_forward,))
+sign = Rule(
+    "sign",
+    "general",
+    operands=("x",),
+    pullbacks=(_sign_x,),
+    pushforwards=(_sign_x_forward,),
+    kind="elementwise",
+)

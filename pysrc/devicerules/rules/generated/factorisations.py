@@ -1,6 +1,7 @@
 # Generated from rules/src/factorisations.jl, do not edit.
 
-from devicerules.core.primitive import Rule, Value, op
+from devicerules.core.primitive import Operation as Rule
+from devicerules.core.primitive import Value, op
 
 
 def _folded(a: Value) -> Value:
@@ -11,7 +12,7 @@ def _folded_a(Δ: Value) -> Value:
     return op.where(op.offsets(Δ) < 0, Δ, op.where(op.offsets(Δ) == 0, op.real(Δ), op.adjoint(Δ)))
 
 
-folded = Rule("folded", "linear", operands=("a",), value=_folded, pullbacks=(_folded_a,))
+folded = Rule("folded", "linear", operands=("a",), value=_folded, pullbacks=(_folded_a,), kind="composite")
 
 
 def _hermitian(a: Value) -> Value:
@@ -22,7 +23,14 @@ def _hermitian_a(Δ: Value) -> Value:
     return op.folded(Δ)
 
 
-hermitian = Rule("hermitian", "linear", operands=("a",), value=_hermitian, pullbacks=(_hermitian_a,))
+hermitian = Rule(
+    "hermitian",
+    "linear",
+    operands=("a",),
+    value=_hermitian,
+    pullbacks=(_hermitian_a,),
+    kind="composite",
+)
 
 
 def _cholesky_a(Δ: Value, Ω: Value, a_like: Value) -> Value:
@@ -43,6 +51,7 @@ cholesky = Rule(
     operands=("a",),
     pullbacks=(_cholesky_a,),
     pushforwards=(_cholesky_a_forward,),
+    kind="matrix",
 )
 
 
@@ -64,7 +73,15 @@ def _qr_a_forward(Δ: Value, Ω: Value) -> Value:
     return op.stacked((op.adjoint(scaled) - op.matmul(q, growth)) / size, op.matmul(growth, unit))
 
 
-qr = Rule("qr", "general", operands=("a",), pullbacks=(_qr_a,), pushforwards=(_qr_a_forward,))
+qr = Rule(
+    "qr",
+    "general",
+    operands=("a",),
+    pullbacks=(_qr_a,),
+    pushforwards=(_qr_a_forward,),
+    kind="matrix",
+    shape=lambda a, b: (*a[:-2], a[-2] + a[-1], a[-1]),
+)
 
 
 def _eigvalsh_a(Δ: Value, a: Value) -> Value:
@@ -83,6 +100,9 @@ eigvalsh = Rule(
     operands=("a",),
     pullbacks=(_eigvalsh_a,),
     pushforwards=(_eigvalsh_a_forward,),
+    kind="matrix",
+    shape=lambda a, b: (*a[:-2], 1, a[-1]),
+    dtype="real",
 )
 
 
@@ -106,6 +126,7 @@ eigvecsh = Rule(
     operands=("a",),
     pullbacks=(_eigvecsh_a,),
     pushforwards=(_eigvecsh_a_forward,),
+    kind="matrix",
 )
 
 
@@ -129,6 +150,7 @@ eigvecsh_upper = Rule(
     operands=("a",),
     pullbacks=(_eigvecsh_upper_a,),
     pushforwards=(_eigvecsh_upper_a_forward,),
+    kind="matrix",
 )
 
 
@@ -148,6 +170,9 @@ eigvals = Rule(
     operands=("a",),
     pullbacks=(_eigvals_a,),
     pushforwards=(_eigvals_a_forward,),
+    kind="matrix",
+    shape=lambda a, b: (*a[:-2], 1, a[-1]),
+    dtype="complex",
 )
 
 
@@ -174,6 +199,8 @@ eigvecs = Rule(
     operands=("a",),
     pullbacks=(_eigvecs_a,),
     pushforwards=(_eigvecs_a_forward,),
+    kind="matrix",
+    dtype="complex",
 )
 
 
@@ -193,6 +220,9 @@ svdvals = Rule(
     operands=("a",),
     pullbacks=(_svdvals_a,),
     pushforwards=(_svdvals_a_forward,),
+    kind="matrix",
+    shape=lambda a, b: (*a[:-2], 1, a[-1]),
+    dtype="real",
 )
 
 
@@ -231,6 +261,8 @@ svdvecs = Rule(
     operands=("a",),
     pullbacks=(_svdvecs_a,),
     pushforwards=(_svdvecs_a_forward,),
+    kind="matrix",
+    shape=lambda a, b: (*a[:-2], a[-2] + a[-1], a[-1]),
 )
 
 
@@ -269,12 +301,15 @@ svdvecs_adjoint = Rule(
     operands=("a",),
     pullbacks=(_svdvecs_adjoint_a,),
     pushforwards=(_svdvecs_adjoint_a_forward,),
+    kind="matrix",
+    shape=lambda a, b: (*a[:-2], a[-2] + a[-1], a[-1]),
 )
 
 
 def _pinv(a: Value, tolerance: Value, axes: Value) -> Value:
-    s = op.svdvals(a)
-    vectors = op.svdvecs(a)
+    _factors = op.svd(a)
+    s = _factors[0]
+    vectors = _factors[1]
     dropped = s <= tolerance * op.max(s, axes)
     inverted = op.where(dropped, 0, 1 / op.where(dropped, 1, s))
     return op.matmul(op.lowerblock(vectors) * inverted, op.adjoint(op.upperblock(vectors)))
@@ -307,4 +342,298 @@ pinv = Rule(
     value=_pinv,
     pullbacks=(_pinv_a, None),
     pushforwards=(_pinv_a_forward, None),
+    kind="composite",
+)
+
+
+def _eigh_eigvalsh_a(Δ: Value, Ω2: Value) -> Value:
+    v = Ω2
+    return op.folded(op.matmul(v * Δ, op.adjoint(v)))
+
+
+def _eigh_eigvalsh_a_forward(Δ: Value, Ω2: Value) -> Value:
+    v = Ω2
+    return op.real(op.columnsums(op.conj(v) * op.matmul(op.hermitian(Δ), v)))
+
+
+_eigh_eigvalsh = Rule(
+    "eigvalsh",
+    "general",
+    operands=("a",),
+    pullbacks=(_eigh_eigvalsh_a,),
+    pushforwards=(_eigh_eigvalsh_a_forward,),
+    kind="matrix",
+    shape=lambda a, b: (*a[:-2], 1, a[-1]),
+    dtype="real",
+)
+
+
+def _eigh_eigvecsh_a(Δ: Value, Ω1: Value, Ω2: Value) -> Value:
+    values = Ω1
+    apart = op.offsets(Ω2) != 0
+    coupling = op.where(apart, 1 / op.where(apart, values - op.adjoint(values), 1), 0)
+    return op.folded(op.matmul(Ω2, op.matmul(coupling * op.matmul(op.adjoint(Ω2), Δ), op.adjoint(Ω2))))
+
+
+def _eigh_eigvecsh_a_forward(Δ: Value, Ω1: Value, Ω2: Value) -> Value:
+    values = Ω1
+    apart = op.offsets(Ω2) != 0
+    coupling = op.where(apart, 1 / op.where(apart, values - op.adjoint(values), 1), 0)
+    return op.matmul(Ω2, coupling * op.matmul(op.adjoint(Ω2), op.matmul(op.hermitian(Δ), Ω2)))
+
+
+_eigh_eigvecsh = Rule(
+    "eigvecsh",
+    "general",
+    operands=("a",),
+    pullbacks=(_eigh_eigvecsh_a,),
+    pushforwards=(_eigh_eigvecsh_a_forward,),
+    kind="matrix",
+)
+
+
+eigh = Rule("eigh", "general", operands=("a",), kind="matrix", parts=(_eigh_eigvalsh, _eigh_eigvecsh))
+
+
+def _eigh_upper_eigvalsh_a(Δ: Value, Ω2: Value) -> Value:
+    v = Ω2
+    return op.folded(op.matmul(v * Δ, op.adjoint(v)))
+
+
+def _eigh_upper_eigvalsh_a_forward(Δ: Value, Ω2: Value) -> Value:
+    v = Ω2
+    return op.real(op.columnsums(op.conj(v) * op.matmul(op.hermitian(Δ), v)))
+
+
+_eigh_upper_eigvalsh = Rule(
+    "eigvalsh",
+    "general",
+    operands=("a",),
+    pullbacks=(_eigh_upper_eigvalsh_a,),
+    pushforwards=(_eigh_upper_eigvalsh_a_forward,),
+    kind="matrix",
+    shape=lambda a, b: (*a[:-2], 1, a[-1]),
+    dtype="real",
+)
+
+
+def _eigh_upper_eigvecsh_upper_a(Δ: Value, Ω1: Value, Ω2: Value) -> Value:
+    values = Ω1
+    apart = op.offsets(Ω2) != 0
+    coupling = op.where(apart, 1 / op.where(apart, values - op.adjoint(values), 1), 0)
+    return op.folded(op.matmul(Ω2, op.matmul(coupling * op.matmul(op.adjoint(Ω2), Δ), op.adjoint(Ω2))))
+
+
+def _eigh_upper_eigvecsh_upper_a_forward(Δ: Value, Ω1: Value, Ω2: Value) -> Value:
+    values = Ω1
+    apart = op.offsets(Ω2) != 0
+    coupling = op.where(apart, 1 / op.where(apart, values - op.adjoint(values), 1), 0)
+    return op.matmul(Ω2, coupling * op.matmul(op.adjoint(Ω2), op.matmul(op.hermitian(Δ), Ω2)))
+
+
+_eigh_upper_eigvecsh_upper = Rule(
+    "eigvecsh_upper",
+    "general",
+    operands=("a",),
+    pullbacks=(_eigh_upper_eigvecsh_upper_a,),
+    pushforwards=(_eigh_upper_eigvecsh_upper_a_forward,),
+    kind="matrix",
+)
+
+
+eigh_upper = Rule(
+    "eigh_upper",
+    "general",
+    operands=("a",),
+    kind="matrix",
+    parts=(_eigh_upper_eigvalsh, _eigh_upper_eigvecsh_upper),
+)
+
+
+def _eig_eigvals_a(Δ: Value, Ω2: Value) -> Value:
+    v = Ω2
+    return op.matmul(op.adjoint(op.inv(v)) * Δ, op.adjoint(v))
+
+
+def _eig_eigvals_a_forward(Δ: Value, Ω2: Value) -> Value:
+    v = Ω2
+    return op.columnsums(op.conj(op.adjoint(op.inv(v))) * op.matmul(Δ * complex(1.0, 0.0), v))
+
+
+_eig_eigvals = Rule(
+    "eigvals",
+    "general",
+    operands=("a",),
+    pullbacks=(_eig_eigvals_a,),
+    pushforwards=(_eig_eigvals_a_forward,),
+    kind="matrix",
+    shape=lambda a, b: (*a[:-2], 1, a[-1]),
+    dtype="complex",
+)
+
+
+def _eig_eigvecs_a(Δ: Value, Ω1: Value, Ω2: Value) -> Value:
+    values = Ω1
+    apart = op.offsets(Ω2) != 0
+    coupling = op.where(apart, 1 / op.where(apart, values - op.conj(op.adjoint(values)), 1), 0)
+    across = Δ - Ω2 * op.real(op.columnsums(op.conj(Ω2) * Δ))
+    inner = op.conj(coupling) * op.matmul(op.adjoint(Ω2), across)
+    return op.solve(op.adjoint(Ω2), op.matmul(inner, op.adjoint(Ω2)))
+
+
+def _eig_eigvecs_a_forward(Δ: Value, Ω1: Value, Ω2: Value) -> Value:
+    values = Ω1
+    apart = op.offsets(Ω2) != 0
+    coupling = op.where(apart, 1 / op.where(apart, values - op.conj(op.adjoint(values)), 1), 0)
+    moved = op.matmul(Ω2, coupling * op.solve(Ω2, op.matmul(Δ * complex(1.0, 0.0), Ω2)))
+    return moved - Ω2 * op.real(op.columnsums(op.conj(Ω2) * moved))
+
+
+_eig_eigvecs = Rule(
+    "eigvecs",
+    "general",
+    operands=("a",),
+    pullbacks=(_eig_eigvecs_a,),
+    pushforwards=(_eig_eigvecs_a_forward,),
+    kind="matrix",
+    dtype="complex",
+)
+
+
+eig = Rule("eig", "general", operands=("a",), kind="matrix", parts=(_eig_eigvals, _eig_eigvecs))
+
+
+def _svd_svdvals_a(Δ: Value, Ω2: Value) -> Value:
+    vectors = Ω2
+    return op.matmul(op.upperblock(vectors) * Δ, op.adjoint(op.lowerblock(vectors)))
+
+
+def _svd_svdvals_a_forward(Δ: Value, Ω2: Value) -> Value:
+    vectors = Ω2
+    return op.real(op.columnsums(op.conj(op.upperblock(vectors)) * op.matmul(Δ, op.lowerblock(vectors))))
+
+
+_svd_svdvals = Rule(
+    "svdvals",
+    "general",
+    operands=("a",),
+    pullbacks=(_svd_svdvals_a,),
+    pushforwards=(_svd_svdvals_a_forward,),
+    kind="matrix",
+    shape=lambda a, b: (*a[:-2], 1, a[-1]),
+    dtype="real",
+)
+
+
+def _svd_svdvecs_a(Δ: Value, Ω1: Value, Ω2: Value) -> Value:
+    u = op.upperblock(Ω2)
+    v = op.lowerblock(Ω2)
+    s = Ω1
+    apart = op.offsets(v) != 0
+    gaps = op.where(apart, 0.5 / op.where(apart, s - op.adjoint(s), 1), 0)
+    sums = 0.5 / (s + op.adjoint(s))
+    left = op.matmul(op.adjoint(u), op.upperblock(Δ))
+    right = op.matmul(op.adjoint(v), op.lowerblock(Δ))
+    alike = gaps * (left + right)
+    opposed = sums * (left - right)
+    inner = alike + op.adjoint(alike) + opposed - op.adjoint(opposed) - left / s
+    return op.matmul(op.matmul(u, inner) + op.upperblock(Δ) / s, op.adjoint(v))
+
+
+def _svd_svdvecs_a_forward(Δ: Value, Ω1: Value, Ω2: Value) -> Value:
+    u = op.upperblock(Ω2)
+    v = op.lowerblock(Ω2)
+    s = Ω1
+    apart = op.offsets(v) != 0
+    gaps = op.where(apart, 0.5 / op.where(apart, s - op.adjoint(s), 1), 0)
+    sums = 0.5 / (s + op.adjoint(s))
+    core = op.matmul(op.adjoint(u), op.matmul(Δ, v))
+    together = gaps * (core + op.adjoint(core))
+    against = sums * (core - op.adjoint(core))
+    outside = (op.matmul(Δ, v) - op.matmul(u, core)) / s
+    return op.stacked(op.matmul(u, together + against) + outside, op.matmul(v, together - against))
+
+
+_svd_svdvecs = Rule(
+    "svdvecs",
+    "general",
+    operands=("a",),
+    pullbacks=(_svd_svdvecs_a,),
+    pushforwards=(_svd_svdvecs_a_forward,),
+    kind="matrix",
+    shape=lambda a, b: (*a[:-2], a[-2] + a[-1], a[-1]),
+)
+
+
+svd = Rule("svd", "general", operands=("a",), kind="matrix", parts=(_svd_svdvals, _svd_svdvecs))
+
+
+def _svd_adjoint_svdvals_a(Δ: Value, Ω2: Value) -> Value:
+    vectors = Ω2
+    return op.matmul(op.upperblock(vectors) * Δ, op.adjoint(op.lowerblock(vectors)))
+
+
+def _svd_adjoint_svdvals_a_forward(Δ: Value, Ω2: Value) -> Value:
+    vectors = Ω2
+    return op.real(op.columnsums(op.conj(op.upperblock(vectors)) * op.matmul(Δ, op.lowerblock(vectors))))
+
+
+_svd_adjoint_svdvals = Rule(
+    "svdvals",
+    "general",
+    operands=("a",),
+    pullbacks=(_svd_adjoint_svdvals_a,),
+    pushforwards=(_svd_adjoint_svdvals_a_forward,),
+    kind="matrix",
+    shape=lambda a, b: (*a[:-2], 1, a[-1]),
+    dtype="real",
+)
+
+
+def _svd_adjoint_svdvecs_adjoint_a(Δ: Value, Ω1: Value, Ω2: Value) -> Value:
+    u = op.upperblock(Ω2)
+    v = op.lowerblock(Ω2)
+    s = Ω1
+    apart = op.offsets(v) != 0
+    gaps = op.where(apart, 0.5 / op.where(apart, s - op.adjoint(s), 1), 0)
+    sums = 0.5 / (s + op.adjoint(s))
+    left = op.matmul(op.adjoint(u), op.upperblock(Δ))
+    right = op.matmul(op.adjoint(v), op.lowerblock(Δ))
+    alike = gaps * (left + right)
+    opposed = sums * (left - right)
+    inner = alike + op.adjoint(alike) + opposed - op.adjoint(opposed) - left / s
+    return op.matmul(op.matmul(u, inner) + op.upperblock(Δ) / s, op.adjoint(v))
+
+
+def _svd_adjoint_svdvecs_adjoint_a_forward(Δ: Value, Ω1: Value, Ω2: Value) -> Value:
+    u = op.upperblock(Ω2)
+    v = op.lowerblock(Ω2)
+    s = Ω1
+    apart = op.offsets(v) != 0
+    gaps = op.where(apart, 0.5 / op.where(apart, s - op.adjoint(s), 1), 0)
+    sums = 0.5 / (s + op.adjoint(s))
+    core = op.matmul(op.adjoint(u), op.matmul(Δ, v))
+    together = gaps * (core + op.adjoint(core))
+    against = sums * (core - op.adjoint(core))
+    outside = (op.matmul(Δ, v) - op.matmul(u, core)) / s
+    return op.stacked(op.matmul(u, together + against) + outside, op.matmul(v, together - against))
+
+
+_svd_adjoint_svdvecs_adjoint = Rule(
+    "svdvecs_adjoint",
+    "general",
+    operands=("a",),
+    pullbacks=(_svd_adjoint_svdvecs_adjoint_a,),
+    pushforwards=(_svd_adjoint_svdvecs_adjoint_a_forward,),
+    kind="matrix",
+    shape=lambda a, b: (*a[:-2], a[-2] + a[-1], a[-1]),
+)
+
+
+svd_adjoint = Rule(
+    "svd_adjoint",
+    "general",
+    operands=("a",),
+    kind="matrix",
+    parts=(_svd_adjoint_svdvals, _svd_adjoint_svdvecs_adjoint),
 )

@@ -1,13 +1,21 @@
 # Generated from rules/src/indexing.jl, do not edit.
 
-from devicerules.core.primitive import Rule, Value, op
+from devicerules.core.primitive import Operation as Rule
+from devicerules.core.primitive import Value, op
 
 
 def _getindex_x(Δ: Value, x_like: Value, index: Value) -> Value:
     return op.onindex(Δ, index, x_like)
 
 
-getindex = Rule("getindex", "linear", operands=("x",), statics=("index",), pullbacks=(_getindex_x,))
+getindex = Rule(
+    "getindex",
+    "linear",
+    operands=("x",),
+    statics=("index",),
+    pullbacks=(_getindex_x,),
+    kind="gather",
+)
 
 
 def _setindex_x(Δ: Value, index: Value) -> Value:
@@ -24,6 +32,8 @@ setindex = Rule(
     operands=("x", "v"),
     statics=("index",),
     pullbacks=(_setindex_x, _setindex_v),
+    kind="update",
+    combiner="set",
 )
 
 
@@ -41,6 +51,8 @@ addindex = Rule(
     operands=("x", "v"),
     statics=("index",),
     pullbacks=(_addindex_x, _addindex_v),
+    kind="update",
+    combiner="add",
 )
 
 
@@ -115,6 +127,8 @@ maxindex = Rule(
     statics=("index", "include_self"),
     pullbacks=(_maxindex_x, _maxindex_v),
     pushforwards=(_maxindex_x_forward, _maxindex_v_forward),
+    kind="update",
+    combiner="max",
 )
 
 
@@ -189,4 +203,6 @@ minindex = Rule(
     statics=("index", "include_self"),
     pullbacks=(_minindex_x, _minindex_v),
     pushforwards=(_minindex_x_forward, _minindex_v_forward),
+    kind="update",
+    combiner="min",
 )

@@ -1,6 +1,8 @@
 # Generated from rules/src/matrices.jl, do not edit.
 
-from devicerules.core.primitive import Rule, Value, op
+from devicerules.core.primitive import Operation as Rule
+from devicerules.core.primitive import Value, op
+from devicerules_gpu.shapes import batch
 
 
 def _matmul_a(Δ: Value, b: Value) -> Value:
@@ -25,6 +27,8 @@ matmul = Rule(
     operands=("a", "b"),
     pullbacks=(_matmul_a, _matmul_b),
     pushforwards=(_matmul_a_forward, _matmul_b_forward),
+    kind="matrix",
+    shape=lambda a, b: (*batch(a, b), a[-2], b[-1]),
 )
 
 
@@ -32,11 +36,18 @@ def _trace_x(Δ: Value, x_like: Value) -> Value:
     return op.ondiagonal(Δ, 0, x_like)
 
 
-trace = Rule("trace", "linear", operands=("x",), pullbacks=(_trace_x,))
+trace = Rule("trace", "linear", operands=("x",), pullbacks=(_trace_x,), kind="matrix", shape=lambda a, b: ())
 
 
 def _diagonal_x(Δ: Value, x_like: Value, offset: Value) -> Value:
     return op.ondiagonal(Δ, offset, x_like)
 
 
-diagonal = Rule("diagonal", "linear", operands=("x",), statics=("offset",), pullbacks=(_diagonal_x,))
+diagonal = Rule(
+    "diagonal",
+    "linear",
+    operands=("x",),
+    statics=("offset",),
+    pullbacks=(_diagonal_x,),
+    kind="view",
+)

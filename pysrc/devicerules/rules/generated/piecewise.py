@@ -1,6 +1,7 @@
 # Generated from rules/src/piecewise.jl, do not edit.
 
-from devicerules.core.primitive import Rule, Value, op
+from devicerules.core.primitive import Operation as Rule
+from devicerules.core.primitive import Value, op
 
 
 def _where_x(Δ: Value, condition: Value) -> Value:
@@ -11,7 +12,14 @@ def _where_y(Δ: Value, condition: Value) -> Value:
     return op.masked(Δ, op.logical_not(condition))
 
 
-where = Rule("where", "linear", operands=("condition", "x", "y"), pullbacks=(None, _where_x, _where_y))
+where = Rule(
+    "where",
+    "linear",
+    operands=("condition", "x", "y"),
+    pullbacks=(None, _where_x, _where_y),
+    kind="elementwise",
+    dtype="branches",
+)
 
 
 def _maximum_x(Δ: Value, x: Value, y: Value) -> Value:
@@ -22,7 +30,13 @@ def _maximum_y(Δ: Value, x: Value, y: Value) -> Value:
     return op.masked(op.where(x == y, Δ * 0.5, Δ), op.logical_not(y < x))
 
 
-maximum = Rule("maximum", "elementwise", operands=("x", "y"), pullbacks=(_maximum_x, _maximum_y))
+maximum = Rule(
+    "maximum",
+    "elementwise",
+    operands=("x", "y"),
+    pullbacks=(_maximum_x, _maximum_y),
+    kind="elementwise",
+)
 
 
 def _minimum_x(Δ: Value, x: Value, y: Value) -> Value:
@@ -33,7 +47,13 @@ def _minimum_y(Δ: Value, x: Value, y: Value) -> Value:
     return op.masked(op.where(x == y, Δ * 0.5, Δ), op.logical_not(y > x))
 
 
-minimum = Rule("minimum", "elementwise", operands=("x", "y"), pullbacks=(_minimum_x, _minimum_y))
+minimum = Rule(
+    "minimum",
+    "elementwise",
+    operands=("x", "y"),
+    pullbacks=(_minimum_x, _minimum_y),
+    kind="elementwise",
+)
 
 
 def _clip(x: Value, low: Value, high: Value) -> Value:
@@ -58,19 +78,20 @@ clip = Rule(
     operands=("x", "low", "high"),
     value=_clip,
     pullbacks=(_clip_x, _clip_low, _clip_high),
+    kind="elementwise",
 )
 
 
-floor = Rule("floor", "elementwise", operands=("x",), pullbacks=(None,))
+floor = Rule("floor", "elementwise", operands=("x",), pullbacks=(None,), kind="elementwise")
 
 
-ceil = Rule("ceil", "elementwise", operands=("x",), pullbacks=(None,))
+ceil = Rule("ceil", "elementwise", operands=("x",), pullbacks=(None,), kind="elementwise")
 
 
-trunc = Rule("trunc", "elementwise", operands=("x",), pullbacks=(None,))
+trunc = Rule("trunc", "elementwise", operands=("x",), pullbacks=(None,), kind="elementwise")
 
 
-rint = Rule("rint", "elementwise", operands=("x",), pullbacks=(None,))
+rint = Rule("rint", "elementwise", operands=("x",), pullbacks=(None,), kind="elementwise")
 
 
 def _remainder_x(Δ: Value) -> Value:
@@ -81,7 +102,13 @@ def _remainder_y(Δ: Value, Ω: Value, x: Value, y: Value) -> Value:
     return -(Δ * op.rint((x - Ω) / y))
 
 
-remainder = Rule("remainder", "elementwise", operands=("x", "y"), pullbacks=(_remainder_x, _remainder_y))
+remainder = Rule(
+    "remainder",
+    "elementwise",
+    operands=("x", "y"),
+    pullbacks=(_remainder_x, _remainder_y),
+    kind="elementwise",
+)
 
 
 def _fmod_x(Δ: Value) -> Value:
@@ -92,4 +119,4 @@ def _fmod_y(Δ: Value, Ω: Value, x: Value, y: Value) -> Value:
     return -(Δ * op.rint((x - Ω) / y))
 
 
-fmod = Rule("fmod", "elementwise", operands=("x", "y"), pullbacks=(_fmod_x, _fmod_y))
+fmod = Rule("fmod", "elementwise", operands=("x", "y"), pullbacks=(_fmod_x, _fmod_y), kind="elementwise")

@@ -1,6 +1,7 @@
 # Generated from rules/src/products.jl, do not edit.
 
-from devicerules.core.primitive import Rule, Value, op
+from devicerules.core.primitive import Operation as Rule
+from devicerules.core.primitive import Value, op
 
 
 def _prod_x(Δ: Value, x: Value, x_like: Value, axes: Value) -> Value:
@@ -58,6 +59,8 @@ prod = Rule(
     statics=("axes",),
     pullbacks=(_prod_x,),
     pushforwards=(_prod_x_forward,),
+    kind="reduction",
+    combiner="mul",
 )
 
 
@@ -124,6 +127,8 @@ mulindex = Rule(
     statics=("index",),
     pullbacks=(_mulindex_x, _mulindex_v),
     pushforwards=(_mulindex_x_forward, _mulindex_v_forward),
+    kind="update",
+    combiner="mul",
 )
 
 
@@ -152,6 +157,7 @@ recurrence = Rule(
     statics=("axis",),
     pullbacks=(_recurrence_a, _recurrence_b),
     pushforwards=(_recurrence_a_forward, _recurrence_b_forward),
+    kind="along_axis",
 )
 
 
@@ -176,4 +182,5 @@ cumprod = Rule(
     statics=("axis",),
     pullbacks=(_cumprod_x,),
     pushforwards=(_cumprod_x_forward,),
+    kind="along_axis",
 )

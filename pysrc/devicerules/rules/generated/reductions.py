@@ -2,28 +2,44 @@
 
 from math import inf
 
-from devicerules.core.primitive import Rule, Value, op
+from devicerules.core.primitive import Operation as Rule
+from devicerules.core.primitive import Value, op
 
 
 def _sum_x(Δ: Value, x_like: Value) -> Value:
     return op.fill(Δ, x_like)
 
 
-sum = Rule("sum", "linear", operands=("x",), statics=("axes",), pullbacks=(_sum_x,))
+sum = Rule(
+    "sum",
+    "linear",
+    operands=("x",),
+    statics=("axes",),
+    pullbacks=(_sum_x,),
+    kind="reduction",
+    combiner="add",
+)
 
 
 def _mean_x(Δ: Value, x_like: Value, axes: Value) -> Value:
     return op.fill(Δ / op.count(x_like, axes), x_like)
 
 
-mean = Rule("mean", "linear", operands=("x",), statics=("axes",), pullbacks=(_mean_x,))
+mean = Rule("mean", "linear", operands=("x",), statics=("axes",), pullbacks=(_mean_x,), kind="reduction")
 
 
 def _cumsum_x(Δ: Value, axis: Value) -> Value:
     return op.flip(op.cumsum(op.flip(Δ, axis), axis), axis)
 
 
-cumsum = Rule("cumsum", "linear", operands=("x",), statics=("axis",), pullbacks=(_cumsum_x,))
+cumsum = Rule(
+    "cumsum",
+    "linear",
+    operands=("x",),
+    statics=("axis",),
+    pullbacks=(_cumsum_x,),
+    kind="along_axis",
+)
 
 
 def _max_x(Δ: Value, Ω: Value, x: Value, x_like: Value, axes: Value) -> Value:
@@ -45,6 +61,8 @@ max = Rule(
     statics=("axes",),
     pullbacks=(_max_x,),
     pushforwards=(_max_x_forward,),
+    kind="reduction",
+    combiner="max",
 )
 
 
@@ -67,6 +85,8 @@ min = Rule(
     statics=("axes",),
     pullbacks=(_min_x,),
     pushforwards=(_min_x_forward,),
+    kind="reduction",
+    combiner="min",
 )
 
 
@@ -106,6 +126,7 @@ direction = Rule(
     value=_direction,
     pullbacks=(_direction_x,),
     pushforwards=(_direction_x_forward,),
+    kind="composite",
 )
 
 
@@ -129,4 +150,5 @@ norm = Rule(
     value=_norm,
     pullbacks=(_norm_x,),
     pushforwards=(_norm_x_forward,),
+    kind="composite",
 )

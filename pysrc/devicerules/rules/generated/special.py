@@ -2,7 +2,8 @@
 
 from math import inf, nan
 
-from devicerules.core.primitive import Rule, Value, op
+from devicerules.core.primitive import Operation as Rule
+from devicerules.core.primitive import Value, op
 
 
 def _expit(x: Value) -> Value:
@@ -14,7 +15,7 @@ def _expit_x(Δ: Value, x: Value) -> Value:
     return Δ * op.sech2(x / 2) / 4
 
 
-expit = Rule("expit", "elementwise", operands=("x",), value=_expit, pullbacks=(_expit_x,))
+expit = Rule("expit", "elementwise", operands=("x",), value=_expit, pullbacks=(_expit_x,), kind="elementwise")
 
 
 def _logit(x: Value) -> Value:
@@ -25,7 +26,7 @@ def _logit_x(Δ: Value, x: Value) -> Value:
     return Δ / (x * (1 - x))
 
 
-logit = Rule("logit", "elementwise", operands=("x",), value=_logit, pullbacks=(_logit_x,))
+logit = Rule("logit", "elementwise", operands=("x",), value=_logit, pullbacks=(_logit_x,), kind="elementwise")
 
 
 def _xlogy(x: Value, y: Value) -> Value:
@@ -43,7 +44,14 @@ def _xlogy_y(Δ: Value, x: Value, y: Value) -> Value:
     return Δ * x / safe
 
 
-xlogy = Rule("xlogy", "elementwise", operands=("x", "y"), value=_xlogy, pullbacks=(_xlogy_x, _xlogy_y))
+xlogy = Rule(
+    "xlogy",
+    "elementwise",
+    operands=("x", "y"),
+    value=_xlogy,
+    pullbacks=(_xlogy_x, _xlogy_y),
+    kind="elementwise",
+)
 
 
 def _erfc(x: Value) -> Value:
@@ -65,7 +73,15 @@ def _erfc_x(Δ: Value, x: Value) -> Value:
     return Δ * -1.1283791670955126 * op.exp(-op.square(op.clip(x, -40, 40)))
 
 
-erfc = Rule("erfc", "elementwise", operands=("x",), value=_erfc, pullbacks=(_erfc_x,))
+erfc = Rule(
+    "erfc",
+    "elementwise",
+    operands=("x",),
+    value=_erfc,
+    pullbacks=(_erfc_x,),
+    kind="elementwise",
+    dtype="last",
+)
 
 
 def _erf(x: Value) -> Value:
@@ -80,7 +96,15 @@ def _erf_x(Δ: Value, x: Value) -> Value:
     return Δ * 1.1283791670955126 * op.exp(-op.square(op.clip(x, -40, 40)))
 
 
-erf = Rule("erf", "elementwise", operands=("x",), value=_erf, pullbacks=(_erf_x,))
+erf = Rule(
+    "erf",
+    "elementwise",
+    operands=("x",),
+    value=_erf,
+    pullbacks=(_erf_x,),
+    kind="elementwise",
+    dtype="last",
+)
 
 
 def _hurwitz(order: Value, x: Value) -> Value:
@@ -108,6 +132,8 @@ hurwitz = Rule(
     operands=("order", "x"),
     value=_hurwitz,
     pullbacks=(None, _hurwitz_x),
+    kind="elementwise",
+    dtype="last",
 )
 
 
@@ -131,7 +157,15 @@ def _digamma_x(Δ: Value, x: Value) -> Value:
     return op.where(x < 0, Δ * (op.square(3.141592653589793 / op.sin(angle)) - slope), Δ * slope)
 
 
-digamma = Rule("digamma", "elementwise", operands=("x",), value=_digamma, pullbacks=(_digamma_x,))
+digamma = Rule(
+    "digamma",
+    "elementwise",
+    operands=("x",),
+    value=_digamma,
+    pullbacks=(_digamma_x,),
+    kind="elementwise",
+    dtype="last",
+)
 
 
 def _gammaln(x: Value) -> Value:
@@ -161,4 +195,12 @@ def _gammaln_x(Δ: Value, x: Value) -> Value:
     return Δ * op.digamma(x)
 
 
-gammaln = Rule("gammaln", "elementwise", operands=("x",), value=_gammaln, pullbacks=(_gammaln_x,))
+gammaln = Rule(
+    "gammaln",
+    "elementwise",
+    operands=("x",),
+    value=_gammaln,
+    pullbacks=(_gammaln_x,),
+    kind="elementwise",
+    dtype="last",
+)

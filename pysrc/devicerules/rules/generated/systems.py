@@ -1,6 +1,8 @@
 # Generated from rules/src/systems.jl, do not edit.
 
-from devicerules.core.primitive import Rule, Value, op
+from devicerules.core.primitive import Operation as Rule
+from devicerules.core.primitive import Value, op
+from devicerules_gpu.shapes import batch
 
 
 def _inv_a(Δ: Value, Ω: Value) -> Value:
@@ -11,7 +13,14 @@ def _inv_a_forward(Δ: Value, Ω: Value) -> Value:
     return -op.matmul(Ω, op.matmul(Δ, Ω))
 
 
-inv = Rule("inv", "general", operands=("a",), pullbacks=(_inv_a,), pushforwards=(_inv_a_forward,))
+inv = Rule(
+    "inv",
+    "general",
+    operands=("a",),
+    pullbacks=(_inv_a,),
+    pushforwards=(_inv_a_forward,),
+    kind="matrix",
+)
 
 
 def _solve_a(Δ: Value, Ω: Value, a: Value) -> Value:
@@ -36,6 +45,8 @@ solve = Rule(
     operands=("a", "b"),
     pullbacks=(_solve_a, _solve_b),
     pushforwards=(_solve_a_forward, _solve_b_forward),
+    kind="matrix",
+    shape=lambda a, b: (*batch(a, b), a[-2], b[-1]),
 )
 
 
@@ -63,6 +74,8 @@ solve_lower = Rule(
     operands=("a", "b"),
     pullbacks=(_solve_lower_a, _solve_lower_b),
     pushforwards=(_solve_lower_a_forward, _solve_lower_b_forward),
+    kind="matrix",
+    shape=lambda a, b: (*batch(a, b), a[-2], b[-1]),
 )
 
 
@@ -90,6 +103,8 @@ solve_upper = Rule(
     operands=("a", "b"),
     pullbacks=(_solve_upper_a, _solve_upper_b),
     pushforwards=(_solve_upper_a_forward, _solve_upper_b_forward),
+    kind="matrix",
+    shape=lambda a, b: (*batch(a, b), a[-2], b[-1]),
 )
 
 
@@ -101,7 +116,15 @@ def _det_a_forward(Δ: Value, a: Value) -> Value:
     return op.entrysum(op.conj(op.adjoint(op.adjugate(a))) * Δ)
 
 
-det = Rule("det", "general", operands=("a",), pullbacks=(_det_a,), pushforwards=(_det_a_forward,))
+det = Rule(
+    "det",
+    "general",
+    operands=("a",),
+    pullbacks=(_det_a,),
+    pushforwards=(_det_a_forward,),
+    kind="matrix",
+    shape=lambda a, b: (*a[:-2], 1, 1),
+)
 
 
 def _adjugate_a(Δ: Value, a: Value) -> Value:
@@ -118,6 +141,7 @@ adjugate = Rule(
     operands=("a",),
     pullbacks=(_adjugate_a,),
     pushforwards=(_adjugate_a_forward,),
+    kind="matrix",
 )
 
 
@@ -153,6 +177,7 @@ adjugate_slope = Rule(
     operands=("a", "e"),
     pullbacks=(_adjugate_slope_a, _adjugate_slope_e),
     pushforwards=(_adjugate_slope_a_forward, _adjugate_slope_e_forward),
+    kind="matrix",
 )
 
 
@@ -173,4 +198,6 @@ slogdet = Rule(
     operands=("a",),
     pullbacks=(_slogdet_a,),
     pushforwards=(_slogdet_a_forward,),
+    kind="matrix",
+    shape=lambda a, b: (*a[:-2], 2, 1),
 )

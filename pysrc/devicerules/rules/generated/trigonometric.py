@@ -1,6 +1,7 @@
 # Generated from rules/src/trigonometric.jl, do not edit.
 
-from devicerules.core.primitive import Rule, Value, op
+from devicerules.core.primitive import Operation as Rule
+from devicerules.core.primitive import Value, op
 
 
 def _sech2(x: Value) -> Value:
@@ -12,7 +13,7 @@ def _sech2_x(Δ: Value, Ω: Value, x: Value) -> Value:
     return Δ * -2 * Ω * op.tanh(x)
 
 
-sech2 = Rule("sech2", "elementwise", operands=("x",), value=_sech2, pullbacks=(_sech2_x,))
+sech2 = Rule("sech2", "elementwise", operands=("x",), value=_sech2, pullbacks=(_sech2_x,), kind="elementwise")
 
 
 def _asin_slope(x: Value, near: Value) -> Value:
@@ -30,6 +31,7 @@ asin_slope = Rule(
     operands=("x", "near"),
     value=_asin_slope,
     pullbacks=(_asin_slope_x, None),
+    kind="elementwise",
 )
 
 
@@ -47,6 +49,7 @@ atanh_slope = Rule(
     operands=("x",),
     value=_atanh_slope,
     pullbacks=(_atanh_slope_x,),
+    kind="elementwise",
 )
 
 
@@ -54,14 +57,14 @@ def _sin_x(Δ: Value, x: Value) -> Value:
     return Δ * op.cos(x)
 
 
-sin = Rule("sin", "elementwise", operands=("x",), pullbacks=(_sin_x,))
+sin = Rule("sin", "elementwise", operands=("x",), pullbacks=(_sin_x,), kind="elementwise")
 
 
 def _cos_x(Δ: Value, x: Value) -> Value:
     return -(Δ * op.sin(x))
 
 
-cos = Rule("cos", "elementwise", operands=("x",), pullbacks=(_cos_x,))
+cos = Rule("cos", "elementwise", operands=("x",), pullbacks=(_cos_x,), kind="elementwise")
 
 
 def _tan_x(Δ: Value, Ω: Value, x: Value) -> Value:
@@ -70,21 +73,21 @@ def _tan_x(Δ: Value, Ω: Value, x: Value) -> Value:
     return Δ * (1 + op.square(Ω))
 
 
-tan = Rule("tan", "elementwise", operands=("x",), pullbacks=(_tan_x,))
+tan = Rule("tan", "elementwise", operands=("x",), pullbacks=(_tan_x,), kind="elementwise")
 
 
 def _arcsin_x(Δ: Value, Ω: Value, x: Value) -> Value:
     return Δ * op.asin_slope(x, (op.cos(Ω) if op.iscomplex(x) else 1))
 
 
-arcsin = Rule("arcsin", "elementwise", operands=("x",), pullbacks=(_arcsin_x,))
+arcsin = Rule("arcsin", "elementwise", operands=("x",), pullbacks=(_arcsin_x,), kind="elementwise")
 
 
 def _arccos_x(Δ: Value, Ω: Value, x: Value) -> Value:
     return -(Δ * op.asin_slope(x, (op.sin(Ω) if op.iscomplex(x) else 1)))
 
 
-arccos = Rule("arccos", "elementwise", operands=("x",), pullbacks=(_arccos_x,))
+arccos = Rule("arccos", "elementwise", operands=("x",), pullbacks=(_arccos_x,), kind="elementwise")
 
 
 def _arctan_x(Δ: Value, x: Value) -> Value:
@@ -93,7 +96,7 @@ def _arctan_x(Δ: Value, x: Value) -> Value:
     return Δ * shrink * shrink / (1 + op.square(op.where(large, shrink, x)))
 
 
-arctan = Rule("arctan", "elementwise", operands=("x",), pullbacks=(_arctan_x,))
+arctan = Rule("arctan", "elementwise", operands=("x",), pullbacks=(_arctan_x,), kind="elementwise")
 
 
 def _arctan2_y(Δ: Value, y: Value, x: Value) -> Value:
@@ -106,28 +109,34 @@ def _arctan2_x(Δ: Value, y: Value, x: Value) -> Value:
     return -(Δ * y) / radius / radius
 
 
-arctan2 = Rule("arctan2", "elementwise", operands=("y", "x"), pullbacks=(_arctan2_y, _arctan2_x))
+arctan2 = Rule(
+    "arctan2",
+    "elementwise",
+    operands=("y", "x"),
+    pullbacks=(_arctan2_y, _arctan2_x),
+    kind="elementwise",
+)
 
 
 def _sinh_x(Δ: Value, x: Value) -> Value:
     return Δ * op.cosh(x)
 
 
-sinh = Rule("sinh", "elementwise", operands=("x",), pullbacks=(_sinh_x,))
+sinh = Rule("sinh", "elementwise", operands=("x",), pullbacks=(_sinh_x,), kind="elementwise")
 
 
 def _cosh_x(Δ: Value, x: Value) -> Value:
     return Δ * op.sinh(x)
 
 
-cosh = Rule("cosh", "elementwise", operands=("x",), pullbacks=(_cosh_x,))
+cosh = Rule("cosh", "elementwise", operands=("x",), pullbacks=(_cosh_x,), kind="elementwise")
 
 
 def _tanh_x(Δ: Value, x: Value) -> Value:
     return Δ * op.sech2(x)
 
 
-tanh = Rule("tanh", "elementwise", operands=("x",), pullbacks=(_tanh_x,))
+tanh = Rule("tanh", "elementwise", operands=("x",), pullbacks=(_tanh_x,), kind="elementwise")
 
 
 def _arcsinh_x(Δ: Value, Ω: Value, x: Value) -> Value:
@@ -136,7 +145,7 @@ def _arcsinh_x(Δ: Value, Ω: Value, x: Value) -> Value:
     return Δ / op.hypot(x, 1)
 
 
-arcsinh = Rule("arcsinh", "elementwise", operands=("x",), pullbacks=(_arcsinh_x,))
+arcsinh = Rule("arcsinh", "elementwise", operands=("x",), pullbacks=(_arcsinh_x,), kind="elementwise")
 
 
 def _arccosh_x(Δ: Value, Ω: Value, x: Value) -> Value:
@@ -145,11 +154,11 @@ def _arccosh_x(Δ: Value, Ω: Value, x: Value) -> Value:
     return Δ / (op.sqrt(x - 1) * op.sqrt(x + 1))
 
 
-arccosh = Rule("arccosh", "elementwise", operands=("x",), pullbacks=(_arccosh_x,))
+arccosh = Rule("arccosh", "elementwise", operands=("x",), pullbacks=(_arccosh_x,), kind="elementwise")
 
 
 def _arctanh_x(Δ: Value, x: Value) -> Value:
     return Δ * op.atanh_slope(x)
 
 
-arctanh = Rule("arctanh", "elementwise", operands=("x",), pullbacks=(_arctanh_x,))
+arctanh = Rule("arctanh", "elementwise", operands=("x",), pullbacks=(_arctanh_x,), kind="elementwise")

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.compiler.graph import Node
 from devicerules.core import locks
-from devicerules.core.primitive import Value
+from devicerules.core.graph import Node
+from devicerules.core.primitive import Value, table
 from devicerules_gpu.errors import Error, Line, TracerError
 
 
 def protect(nodes: Sequence[Node], inputs: Sequence[Node]) -> bool:
     """Have each callback that work follows raise if it writes to an input. Return whether there is one."""
-    last = max([x.position for x in nodes if x.name not in ("callback", "item")], default=0)
-    early = [x for x in nodes if x.name == "callback" and x.position < last]
+    last = max([x.position for x in nodes if x.operation is not table.callback], default=0)
+    early = [x for x in nodes if x.operation is table.callback and x.position < last]
     needed = set(nodes) if early else set()
     for callback in early:
         _protect(callback, [x for x in inputs if x in needed and x.position < callback.position])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from devicerules.compiler.targets import runnable
-from devicerules.core.primitive import Value, spec_of
+from devicerules.core.primitive import Value, spec_of, table
 from devicerules.transforms.compiling.plan import Plan, Run
 from devicerules.transforms.compiling.tracing import Trace, dict_keys
 from devicerules_gpu.errors import TracerError, library_frames
@@ -78,7 +78,7 @@ class Plans:
 
     def _run(self, trace: Trace, key: Key) -> Run:
         """A trace that is repeated mostly gives the same graph, which need not be lowered again."""
-        if key != self._latest_key or any(x.name == "callback" for x in trace.computation.nodes):
+        if key != self._latest_key or any(x.operation is table.callback for x in trace.computation.nodes):
             return runnable(trace.computation, self._workspaces)
         signature, latest = trace.signature(), self._latest_run
         if latest is None or latest[0] != signature:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.compiler.graph import Graph, Node
+from devicerules.compiler import simplifying
 from devicerules.compiler.targets import Computation
 from devicerules.core import objects, orders, scope, trees
 from devicerules.core.context import context
-from devicerules.core.primitive import Value, mixed_devices
+from devicerules.core.graph import Graph, Node
+from devicerules.core.primitive import Value, mixed_devices, table
 from devicerules.core.sharing import is_any_shared
 from devicerules.core.tracer import (
     Number,
@@ -27,6 +28,7 @@ from devicerules.core.tracer import (
 )
 from devicerules.transforms.boundary import is_tracer, scalar_spec
 from devicerules.transforms.compiling import callbacks
+from devicerules.transforms.compiling.captures import CapturingGraph
 from devicerules.transforms.compiling.guards import checks
 from devicerules.transforms.compiling.guards.effects import Effects
 from devicerules.transforms.compiling.guards.uses import Uses
@@ -58,18 +60,16 @@ class Trace:
         keys = [k for _, x, items in trees.containers((args, kwargs)) if isinstance(x, dict) for k in items]
         self.has_only_text_keys = all(type(key) is str for key in keys)
         self._watch = Watch([f, *keys, *[leaf for leaf in leaves if not varies(leaf)]])
-        graph = Graph(self.device, self._watch.captured)
+        graph = CapturingGraph(self.device, self._watch.captured)
         arguments = [self._enter(graph, leaf) for leaf in leaves]
         self._outputs: list[Node] = []
-        before, context.graph = context.graph, graph
         try:
-            with self.device.beside(leaves):
+            with graph.recording(), self.device.beside(leaves):
                 scope.call(self._record, (f, structure, arguments), {}, self.device)
             self._refuse_second_names((args, kwargs), leaves)
             nodes = graph.needed_for(self._outputs)
             self.captured = graph.captured
         finally:
-            context.graph = before
             graph.close()
         # Off the CPU, each check of an array is a read on the host, so there the arguments are trusted.
         first = 0 if self.device is CPU else len(graph.inputs) - len(self.captured)
@@ -103,7 +103,7 @@ class Trace:
         """Two traces with the same one compute the same from their inputs, if their callbacks agree."""
         nodes, inputs, outputs, _ = self.computation
         return (
-            tuple([node.signature() for node in nodes]),
+            tuple(map(_signature, nodes)),
             tuple([(x.position, x.like) for x in inputs]),
             tuple([x.position for x in outputs]),
         )
@@ -180,6 +180,11 @@ class Trace:
             self.effects.recurs = True
             return lambda outputs, leaves: x
         return lambda outputs, leaves: copy.deepcopy(pattern, dict(kept))
+
+
+def _signature(node: Node) -> tuple[Any, ...]:
+    statics = None if node.operation is table.callback else node.statics
+    return node.position, node.like, simplifying.key_of(node.operation, node.operands, statics)
 
 
 def _assignments(before: list[tuple[trees.Path, Any, dict[Any, Any]]]) -> dict[tuple[trees.Path, Any], Any]:

@@ -1,0 +1,219 @@
+"""A graph that nothing will differentiate, and so is simplified as it grows.
+
+Its nodes are those of the table, less the ones that others can express. A gather's index has no steps.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from devicerules.compiler.rows import RowWrites, row_of
+from devicerules.core import inference
+from devicerules.core.graph import Graph, Node
+from devicerules.core.primitive import (
+    NUMBERS,
+    Kind,
+    Operation,
+    Traced,
+    Value,
+    carries_gradient,
+    ended,
+    mixed_devices,
+    table,
+)
+from devicerules.rules.vocabulary import op
+from devicerules_gpu import shapes
+from devicerules_gpu.devices import Device
+from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.errors import users_line
+from devicerules_gpu.indexing import WHOLE, Index, Step, out_of_range, shape_after
+from devicerules_gpu.updates import identity
+
+_ONES = {table.multiply: (0, 1), table.divide: (1,), table.power: (1,)}
+"""The operands that change nothing if they are 1."""
+
+
+class Simplifier(Graph):
+    def __init__(self, device: Device) -> None:
+        super().__init__(device, inlines=True)
+        self.depth, self.parent = 0, None  # below every derivative: those reach it as plain primitives
+        self._known: dict[Any, Node] = {}
+        self._row_writes: dict[Node, RowWrites] = {}  # by the last of each chain
+
+    def close(self) -> None:
+        super().close()
+        self.nodes, self.effects, self._known, self._row_writes = [], [], {}, {}
+
+    def forget_duplicates(self) -> None:
+        self._known = {}
+
+    def capture(self, value: Value) -> Node:
+        if isinstance(value, Traced):  # it has escaped from another call
+            raise ended("a gradient" if carries_gradient(value) else "a compiled function")
+        return super().capture(value)
+
+    def source(self, operation: Operation, like: Spec, *statics: Any) -> Node:
+        if like.device is not self.device:
+            raise mixed_devices("compile", [self.device, like.device])
+        if operation is table.empty:
+            return self.new(operation, (), (), like)
+        return self._shared(operation, (), tuple([like.dtype.type(x).item() for x in statics]), like)
+
+    def primitive(self, operation: Operation, operands: tuple[Value, ...], statics: tuple[Any, ...]) -> Value:
+        operation = operation.original
+        if operation.whole and operation.whole[1]:  # a first result is cheaper alone
+            return self.primitive(operation.whole[0], operands, statics)[operation.whole[1]]
+        rewrite = _REWRITES.get(operation) or _REWRITES.get(operation.kind)
+        if rewrite:
+            rewritten = rewrite(self, operation, *operation.with_whole_index((*operands, *statics)))
+            if rewritten is not None:
+                return rewritten
+        if (node := self._known.get(key := key_of(operation, operands, statics))) is None:
+            result = super().primitive(operation, operands, statics)
+            node = self._known[key] = result[0] if operation.parts else result
+            if operation.kind is Kind.MATRIX and operation is not table.matmul:  # it may raise
+                node.line = users_line()
+        return node.results or node
+
+    def _shared(self, operation: Operation, operands: tuple[Value, ...], statics: Any, like: Spec) -> Node:
+        """The node for this operation, or an earlier one that is the same."""
+        key = (*key_of(operation, operands, statics), like)
+        if (node := self._known.get(key)) is None:
+            node = self._known[key] = self.new(operation, operands, statics, like)
+        return node
+
+    # Operations that others can express, or may. None means that this one stays as it is.
+
+    def _elementwise(self, operation: Operation, *arguments: Any) -> Node | None:
+        operands = arguments[: len(operation.operands)]
+        numbers = list(map(_number, operands))
+        if None not in numbers:
+            like = inference.result_of(operation, arguments)
+            scalars = [x if type(x) in NUMBERS else x.like.dtype.type(n) for x, n in zip(operands, numbers)]
+            with np.errstate(all="ignore"):
+                folded = operation.apply(*scalars, *arguments[len(operands) :])
+            return self.source(table.full, like, np.asarray(folded).item())
+        for one in _ONES.get(operation, ()):
+            if numbers[one] == 1:
+                like, other = inference.result_of(operation, arguments), operands[1 - one]
+                if other.like.dtype == like.dtype:
+                    return op.broadcast(other, like.shape)
+        return None
+
+    def view(self, x: Node, step: Step) -> Node:
+        operation, argument = op.rules[step[0]], step[1]
+        like = x.like.with_shape(shape_after(x.shape, step))
+        if x.operation is table.full:
+            return self.source(table.full, like, *x.statics)
+        if x in self._row_writes and row_of([step]) is not None:
+            earlier, value = self._row_writes[x].source(argument)
+            if earlier is not None:
+                return self.view(earlier, step)
+            if type(value) is Node:
+                return op.broadcast(value, like.shape)
+            if value is not None:
+                return self.source(table.full, like, value)
+        if operation is x.operation is table.reshape:
+            x = x.operands[0]
+        elif operation is x.operation is table.transpose:
+            x, argument = x.operands[0], tuple([x.statics[0][axis] for axis in argument])
+        unchanged = {
+            table.transpose: tuple(range(len(x.shape))),
+            table.reshape: x.shape,
+            table.broadcast: x.shape,
+        }
+        return x if argument == unchanged.get(operation) else self._shared(operation, (x,), (argument,), like)
+
+    def _update(self, operation: Operation, x: Node, value: Value, index: Index, *rest: Any) -> Node:
+        _require_elements(x.shape, index)
+        value = op.cast(value, x.like.dtype)
+        if not index.steps and not index.arrays and operation is table.addindex:
+            return op.broadcast(value, x.shape) if _number(x) == 0 and type(value) is Node else x + value
+        node = self._shared(operation, (x, value, *index.arrays), (Index(index.steps), *rest), x.like)
+        node.line = users_line() if index.arrays else None
+        if (row := row_of(index.steps)) is not None and not index.arrays and node not in self._row_writes:
+            chain = self._row_writes[node] = self._row_writes.pop(x, RowWrites(x))
+            chain.latest[row] = node
+        return node
+
+    def _gather(self, operation: Operation, x: Node, index: Index) -> Node:
+        _require_elements(x.shape, index)
+        like = x.like.with_shape(index.selected(x.shape))
+        for step in index.steps:
+            x = self.view(x, step)
+        if index.arrays:
+            x = self._shared(operation, (x, *index.arrays), (WHOLE,), like)
+            x.line = x.line or users_line()
+        return x
+
+    def _flip(self, operation: Operation, x: Node, axis: int) -> Node:
+        return self.view(x, ("slice", (*map(range, x.shape[:axis]), range(x.shape[axis])[::-1])))
+
+    def _mean(self, operation: Operation, x: Node, axes: shapes.Axes) -> Node:
+        if x.like.dtype == np.float16:
+            return _in_float32(operation, x, axes)
+        return op.sum(x, axes) / op.count(x.like, axes)
+
+    def _reduction(self, operation: Operation, x: Node, axes: shapes.Axes) -> Node | None:
+        shape, combiner = shapes.reduced(x.shape, axes), operation.combiner
+        if x.like.size == 0:
+            return self.source(table.full, x.like.with_shape(shape), identity(combiner, x.like.dtype))
+        if x.like.dtype == np.float16 and combiner in ("add", "mul"):
+            return _in_float32(operation, x, axes)
+        if (
+            operation is table.sum and x.operation is table.negative
+        ):  # as a broadcast subtraction has, going back
+            return 0 - op.sum(x.operands[0], axes)
+        return op.reshape(x, shape) if op.count(x.like, axes) == 1 else None
+
+    def _matmul(self, operation: Operation, a: Node, b: Node) -> Node | None:
+        (rows, depth), columns = a.shape[-2:], b.shape[-1]
+        if depth > 1 and (rows * depth * columns > 64 or a.like.dtype.kind != "f"):
+            return None
+        # An outer product, or matrices too small to repay a call of BLAS.
+        terms = op.reshape(a, (*a.shape, 1)) * op.reshape(b, (*b.shape[:-2], 1, depth, columns))
+        return op.reshape(op.sum(terms, (len(a.shape) - 1,)), (*terms.shape[:-2], columns))
+
+    def _position(self, operation: Operation, x: Node, axis: int) -> Node:
+        best = (op.max if operation is table.argmax else op.min)(x, (axis,))
+        along = tuple(n if k == axis else 1 for k, n in enumerate(x.shape))
+        positions = self.source(table.positions, x.like.with_shape(along).with_dtype(np.int64))
+        return op.min(op.where((x == best) | (x != x), positions, x.shape[axis] - 1), (axis,))
+
+
+_REWRITES: dict[Kind | Operation, Callable[..., Node | None]] = {
+    Kind.ELEMENTWISE: Simplifier._elementwise,
+    Kind.REDUCTION: Simplifier._reduction,
+    Kind.COPY: lambda graph, operation, x: x,
+    Kind.VIEW: lambda graph, operation, x, static: graph.view(x, (operation.name, static)),
+    Kind.GATHER: Simplifier._gather,
+    Kind.UPDATE: Simplifier._update,
+    table.flip: Simplifier._flip,
+    table.trace: lambda graph, operation, x: op.sum(graph.view(x, ("diagonal", 0)), None),
+    table.mean: Simplifier._mean,
+    table.matmul: Simplifier._matmul,
+    table.argmax: Simplifier._position,
+    table.argmin: Simplifier._position,
+}
+
+
+def _require_elements(shape: shapes.Shape, index: Index) -> None:
+    viewed = index.viewed(shape)[: len(index.arrays)]
+    if 0 in viewed and 0 not in index.points:
+        raise out_of_range("of any value", viewed.index(0), 0)
+
+
+def _in_float32(reduction: Operation, x: Node, axes: shapes.Axes) -> Node:
+    return op.cast(reduction(op.cast(x, np.dtype(np.float32)), axes), x.like.dtype)
+
+
+def _number(x: Value) -> complex | None:
+    """The one number that all elements of `x` are known to be."""
+    return x if type(x) in NUMBERS else x.statics[0] if x.operation is table.full else None
+
+
+def key_of(operation: Operation, operands: Sequence[Value], statics: Any) -> tuple[Any, ...]:
+    """Two nodes of one spec that have the same one have the same value."""
+    exact = repr(statics) if operation is table.full else statics  # 0.0 == -0.0
+    return operation, exact, *[x.position if type(x) is Node else repr(x) for x in operands]

@@ -1,0 +1,232 @@
+"""A record of operations, unchanged, which can be replayed on the values of any level."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from devicerules.core import inference
+from devicerules.core.context import context
+from devicerules.core.primitive import (
+    NUMBERS,
+    Kind,
+    Operation,
+    Traced,
+    Value,
+    ended,
+    mixed_devices,
+    next_depth,
+    spec_of,
+    table,
+)
+from devicerules_gpu.devices import Device
+from devicerules_gpu.devices.base import Spec, spec
+from devicerules_gpu.errors import Line, TracerError, users_line
+
+
+class Node(Traced):
+    """An operation on earlier nodes and numbers, and its result. Of several results it is the first."""
+
+    __slots__ = ("kind", "line", "operands", "operation", "position", "results", "statics")
+
+    def __init__(
+        self, graph: "Graph", operation: Operation, operands: tuple[Value, ...], statics: Any, like: Spec
+    ) -> None:
+        self.level, self.operation, self.operands, self.statics = graph, operation, operands, statics
+        self.kind, self.like, self.position = operation.kind, like, len(graph.nodes)
+        self.results: tuple[Node, ...] | None = None
+        """All of them, unless the operation has just one."""
+        self.line: Line | None = None
+
+    @property
+    def parents(self) -> list["Node"]:
+        return [x for x in self.operands if type(x) is Node]
+
+
+class Graph:
+    """It is deeper than the running levels, so any value of theirs that it meets becomes an input."""
+
+    def __init__(self, device: Device, inlines: bool = False) -> None:
+        self.device, self.open, self.parent = device, True, context.graph
+        self.depth: float = next_depth()
+        self.inlines = inlines
+        """Whether nothing will differentiate it, so that a formula may stand for its operation."""
+        self.nodes: list[Node] = []
+        self.inputs: list[Node] = []
+        self.outputs: list[Node] = []
+        self.captured: list[Value] = []
+        """The values behind the inputs that follow the arguments."""
+        self.effects: list[Node] = []
+        self.order = 0
+        """How many derivatives will be taken of a replay, if that is known."""
+        self.wanted_data = False
+        """Whether any function went another way for want of its operands' data."""
+        self._captures: dict[int, Node] = {}
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        before, context.graph = context.graph, self
+        try:
+            yield
+        finally:
+            context.graph = before
+
+    def close(self) -> None:
+        self.open, self._captures, self.parent = False, {}, None
+
+    # Leaves
+
+    def input(self, like: Spec) -> Node:
+        self.inputs.append(self.new(table.input, (), (), like))
+        return self.inputs[-1]
+
+    def constant(self, value: Value) -> Node:
+        """A value that only the graph refers to."""
+        if (like := spec_of(value)).device is not self.device:
+            raise mixed_devices("compile", [self.device, like.device])
+        self.captured.append(value)
+        return self.input(like)
+
+    def capture(self, value: Value) -> Node:
+        """A value from outside, such as an array of the user's."""
+        if isinstance(value, np.generic):
+            return self.source(
+                table.full, spec((), self.device.nearest(value.dtype), self.device), value.item()
+            )
+        if self.parent and not isinstance(value, Traced):
+            value = self.parent.capture(value)
+        if id(value) not in self._captures:
+            self._captures[id(value)] = self.constant(value)
+        return self._captures[id(value)]
+
+    def borrow(self, array: Value) -> None:
+        """Note that an array of the user's is to be captured, if it is ever read."""
+        if self.parent:
+            self.parent.borrow(array)
+
+    def source(self, operation: Operation, like: Spec, *statics: Any) -> Node:
+        return self.new(operation, (), statics, like)
+
+    def lifted(self, x: Value) -> Value:
+        if type(x) is Node and not x.level.open:
+            raise ended("a compiled function")
+        return x if type(x) in NUMBERS or (type(x) is Node and x.level is self) else self.capture(x)
+
+    # Operations
+
+    def apply(self, operation: Operation, arguments: Sequence[Any]) -> Value:
+        arity = operation.arity(arguments)
+        operands, statics = tuple(map(self.lifted, arguments[:arity])), tuple(arguments[arity:])
+        if (formula := operation.value) is None:
+            return self.primitive(operation, operands, statics)
+        if self.inlines:
+            return formula(*operands, *statics)
+        if operation.kind is Kind.CONTROL:
+            return self._call(operation, operands, *statics)
+        body = traced(lambda *values: [formula(*values, *statics)], operands, self.device, inlines=True)
+        return self.new(operation, operands, statics, body.outputs[0].like)
+
+    def primitive(self, operation: Operation, operands: tuple[Value, ...], statics: tuple[Any, ...]) -> Value:
+        """Record an operation that devices implement."""
+        arguments = (*operands, *statics)
+        if not operation.parts:
+            return self.new(operation, operands, statics, inference.result_of(operation, arguments))
+        likes = [inference.result_of(part, arguments) for part in operation.parts]
+        return self.several(operation, operands, statics, likes).results
+
+    def effect(
+        self, operation: Operation, operands: Sequence[Value], statics: tuple[Any, ...], likes: Sequence[Spec]
+    ) -> Sequence[Node]:
+        """Record an operation that must run even if nothing needs its results."""
+        node = self.several(operation, tuple(map(self.lifted, operands)), statics, likes)
+        node.line = users_line()
+        self.effects.append(node)
+        return node.results or ()
+
+    def _call(self, operation: Operation, operands: tuple[Value, ...], callee: Any) -> Sequence[Node]:
+        """The callee becomes a graph within this one, and what it captures becomes operands."""
+        body = traced(callee.run, operands, self.device)
+        operands += tuple(map(self.lifted, body.captured))
+        statics = (callee._replace(run=body.run),)
+        likes = [x.like for x in body.outputs]
+        if body.effects:
+            return self.effect(operation, operands, statics, likes)
+        return self.several(operation, operands, statics, likes).results or ()
+
+    def new(self, operation: Operation, operands: tuple[Value, ...], statics: Any, like: Spec) -> Node:
+        self.nodes.append(Node(self, operation, operands, statics, like))
+        return self.nodes[-1]
+
+    def several(
+        self, operation: Operation, operands: tuple[Value, ...], statics: Any, likes: Sequence[Spec]
+    ) -> Node:
+        nothing = spec((0,), np.dtype(bool), self.device)
+        nodes = tuple([self.new(operation, operands, statics, like) for like in likes or [nothing]])
+        for node in nodes:
+            node.results = nodes[: len(likes)]
+        return nodes[0]
+
+    def forget_duplicates(self) -> None:
+        """What is recorded from now on is computed again, even if it has been before."""
+
+    def unknown(self, use: str, node: Node) -> TracerError:
+        if not self.open:
+            return ended("a compiled function")
+        return TracerError(
+            f"{use} needs the data of an array ({node.like}), which is not known under compile.",
+            "Branch with xp.where(condition, a, b), and index a plain array with xp.asarray(plain)[i]. "
+            "Floats are run-time values too; "
+            "pass a bool, an int or a string to compile one version for each value.",
+        )
+
+    # Once it is complete
+
+    def needed_for(self, outputs: Sequence[Node]) -> list[Node]:
+        """One node for each operation that these depend on, in order."""
+        needed = {node.position for node in (*outputs, *self.effects)}
+        for node in reversed(self.nodes):
+            if node.position in needed and node.results and node is not node.results[0]:
+                needed ^= {node.position}
+                needed.add(node.results[0].position)
+            elif node.position in needed:
+                needed.update([x.position for x in node.operands if type(x) is Node])
+        return [node for node in self.nodes if node.position in needed]
+
+    def replay(self, *arguments: Value) -> list[Value]:
+        """Apply its operations to these values, at whatever levels they have."""
+        return self.run(*arguments, *self.captured)
+
+    def run(self, *inputs: Value) -> list[Value]:
+        values = dict(zip([x.position for x in self.inputs], inputs))
+        for node in self.needed_for(self.outputs):
+            if node.operation is not table.input:
+                operands = [values[x.position] if type(x) is Node else x for x in node.operands]
+                like = (node.like,) if node.operation.kind is Kind.SOURCE else ()
+                result = node.operation.apply(*operands, *node.statics, *like)
+                made = [(node, result)] if node.results is None else zip(node.results, result)
+                values.update([(x.position, value) for x, value in made])
+        return [values[x.position] for x in self.outputs]
+
+
+def note_want_of_data() -> None:
+    """For a function that looks at its operands' data where it can, and does without under a graph."""
+    if context.graph is not None:
+        context.graph.wanted_data = True
+
+
+def traced(
+    function: Callable[..., Sequence[Value]],
+    arguments: Sequence[Value],
+    device: Device,
+    inlines: bool = False,
+) -> Graph:
+    """The graph of a function of values, for arguments like these. Numbers among them stay as they are."""
+    graph = Graph(device, inlines)
+    inputs = [x if type(x) in NUMBERS else graph.input(spec_of(x)) for x in arguments]
+    try:
+        with graph.recording():
+            graph.outputs = list(map(graph.lifted, function(*inputs)))
+    finally:
+        graph.close()
+    return graph
