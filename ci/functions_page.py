@@ -7,10 +7,10 @@ import textwrap
 import warnings
 from pathlib import Path
 
-import numpy as np
 import optree
 
 import devicerules as dr
+import numpy as np
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
@@ -83,8 +83,8 @@ INTRODUCTION = textwrap.dedent("""
     ```
 
     In the tables, **reverse, forward** means both modes, nested to any order. A **constant** result carries no
-    gradient. **All** is cpu, cuda, mlx and strict, eagerly and under `compile`. The tests have run on NumPy,
-    on the strict device and on MLX's CPU backend. They have not run on a CUDA or Metal GPU.
+    gradient. **All** is cpu, cuda, mlx and strict, eagerly and under `compile`. [Devices](devices.md) says
+    where each of them has been tested.
 
     Every binary ufunc has `reduce`, `accumulate` and `outer`. `add`, `subtract`, `multiply`, `maximum` and
     `minimum` have `at`.
@@ -96,7 +96,7 @@ INTRODUCTION = textwrap.dedent("""
     | Shapes and dtypes | None depends on data unless the table says so. `eig` is always complex, and `polymul` keeps leading zeros |
     | Ties | `max` and `min` share the gradient evenly. `sort`, `median` and `quantile` follow the stable order |
     | Unsupported arguments | A ufunc's `order`, `signature` and `reduceat`, `logsumexp`'s `b`, quantile `weights`, the methods `closest_observation` and `averaged_inverted_cdf`, odd reflection or a function in `pad`, named `bins`, `qr`'s mode `raw` |
-    | Order in memory | It decides whether `reshape` gives a view. Arguments, creation, copies, indexing, elementwise functions, reductions, scans and joining have NumPy's. Any other result, such as that of `einsum`, `stack` or `linalg`, is in C order |
+    | Order in memory | An array's order decides whether `reshape` gives a view or a copy. Arguments, and the results of creation, copies, indexing, elementwise functions, reductions, scans and joining, have the order that NumPy gives them. Any other result, such as that of `einsum`, `stack` or `linalg`, is in C order |
     | Results that are arguments | `diff(x, 0)`, `matrix_power(a, 1)`, `polyder(p, 0)` and `ix_` give copies |
     | `ufunc.at` that casts each result | `multiply.at` of integers by fractions, say, works eagerly on the CPU, and raises elsewhere |
     | Special functions | Real arguments only |
@@ -116,25 +116,26 @@ INTRODUCTION = textwrap.dedent("""
     | Vectors | The derivative is not finite, even if the function as a whole is smooth. No term is set to zero, which would give a wrong gradient. Near a tie, rounding errors grow as one over the gap |
     | `expm`, `matrix_power`, `inv`, `solve`, `det`, `slogdet`, `cholesky`, `qr`, `pinv`, `lstsq` | Ties do not matter |
 
-    On the CPU a real vector has NumPy's sign, and elsewhere the device's. A complex vector is turned so that
-    the element that LAPACK makes real stays real; for `svd`, the right vector's. `eig` has no derivative at a
+    On the CPU a real vector has NumPy's sign, and elsewhere the device's. A complex vector's phase is arbitrary,
+    so the derivative keeps real the element that LAPACK makes real. For `svd`, that is an element of the right
+    singular vector. `eig` has no derivative at a
     defective matrix, and near one its errors grow with the condition number of the eigenvectors.
 
     The extra columns of `svd(full_matrices=True)` and `qr(mode="complete")` are an arbitrary basis. The
     derivative is right for any function of the space that they span.
 
-    Values and vectors are separate primitives, so an eager call that uses both factorises more than once.
+    A gradient through `eigh`, `eig` or `svd` factorises the matrix once, even if it uses both values and vectors.
 
     ## Singular matrices
 
     | Function | At a singular matrix |
     |---|---|
-    | `inv`, `solve`, `solve_triangular`; `cholesky` unless positive definite | `LinAlgError` on the CPU. Elsewhere nothing reads the host: that matrix's result is not finite, and the rest of the batch is right |
+    | `inv`, `solve`, `solve_triangular`; `cholesky` unless positive definite | `LinAlgError` on the CPU. Other devices do not wait to check: that matrix's result is not finite, and the rest of the batch is right |
     | `det` | The first two derivatives are right at any rank. Higher ones are right if the rank falls short by 3 or less, and otherwise fail as `solve` does |
     | `slogdet` | The value is `(0, -inf)`. The derivative fails as `inv` does |
     | `qr` | The value is right. The derivative inverts R, and fails as `solve_triangular` does |
     | `svd` | The values have a gradient. If one is exactly zero, the vectors' derivative is not finite |
-    | `pinv`, `lstsq` | The derivative is that at constant rank. With a cutoff above the square root of the machine epsilon it is that of the truncated `svd`, with its limits |
+    | `pinv`, `lstsq` | The derivative assumes that the rank does not change. With a cutoff above the square root of the machine epsilon, it is the derivative of the truncated `svd`, so the limits of `svd` apply |
 
     A matrix that holds NaN or infinity gives NaN from `eig`, `eigh`, `svd`, `pinv` and `expm`, on every device.
     """).strip()  # noqa: E501
