@@ -5,10 +5,10 @@ import subprocess
 import sys
 import textwrap
 
-import numpy as np
 import optree
 
 import devicerules as dr
+import numpy as np
 from devicerules_gpu.devices import named
 
 in_single = False
@@ -119,15 +119,15 @@ def check_against_numpy(f, *args, device="cpu", mode=lambda f: f):
         assert_close(gradients[k], finite_differences(plain, x), rtol=1e-5, atol=1e-6)
 
 
-def calls_made(work):
-    """How many functions, in Python or built in, `work` calls."""
+def calls_made(work, built_in=True):
+    """How many functions `work` calls."""
     events = []
     sys.setprofile(lambda frame, event, argument: events.append(event))
     try:
         work()
     finally:
         sys.setprofile(None)
-    return events.count("call") + events.count("c_call")
+    return events.count("call") + built_in * events.count("c_call")
 
 
 def run_python(code, **options):

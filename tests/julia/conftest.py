@@ -1,37 +1,69 @@
+"""These tests use the child process. test_juliacall.py runs them again with the other transport."""
+
 import os
+import shlex
 import shutil
-import subprocess
-from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+import devicerules as dr
+from devicerules.julia import files, session
 
 
 @pytest.fixture(scope="session")
-def root() -> Path:
-    return ROOT
+def transport():
+    return os.environ.get("DEVICERULES_TEST_TRANSPORT", "process")
 
 
 @pytest.fixture(scope="session")
-def julia() -> Callable[..., subprocess.CompletedProcess[str]]:
-    """Runs the `julia` on PATH with the given arguments, from the repository's root."""
-    executable = shutil.which("julia")
-    if executable is None:
+def executable(tmp_path_factory):
+    """Julia with its compiler off, since nearly every call here is a first call."""
+    found = shutil.which(os.environ.get("DEVICERULES_JULIA") or "julia")
+    if found is None:
         pytest.skip("there is no julia on PATH")
+    if os.name == "nt":
+        return found
+    script = tmp_path_factory.mktemp("bin") / "julia"
+    script.write_text(f'#!/bin/sh\nexec {shlex.quote(found)} --compile=min "$@"\n')
+    script.chmod(0o755)
+    return str(script)
 
-    def run(*arguments: object, check: bool = True, **environment: str) -> subprocess.CompletedProcess[str]:
-        command = [executable, "--startup-file=no", *map(str, arguments)]
-        done = subprocess.run(
-            command,
-            cwd=ROOT,
-            env=os.environ | environment,
-            capture_output=True,
-            encoding="utf-8",
-            timeout=900,
-        )
-        assert not check or done.returncode == 0, done.stdout + done.stderr
-        return done
 
-    return run
+@pytest.fixture
+def julia(executable, transport, monkeypatch):
+    monkeypatch.setenv("DEVICERULES_JULIA", executable)
+    monkeypatch.setenv("DEVICERULES_JULIA_TRANSPORT", transport)
+    monkeypatch.setattr(files, "included", {})
+    return dr.julia
+
+
+@pytest.fixture
+def no_julia(monkeypatch):
+    """Any attempt to reach Julia fails."""
+
+    def forbid():
+        monkeypatch.setattr(session, "current", lambda: pytest.fail("Julia was asked"))
+
+    return forbid
+
+
+@pytest.fixture
+def include(julia, tmp_path):
+    def write_and_include(text, name="rules.jl"):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return julia.include(tmp_path / name)
+
+    return write_and_include
+
+
+@pytest.fixture(scope="session")
+def example():
+    return Path(__file__).parents[2] / "examples" / "softplus.jl"
+
+
+@pytest.fixture
+def functions(julia):
+    """`dr.julia.function`, with functions.jl included."""
+    julia.include(Path(__file__).with_name("functions.jl"))
+    return julia.function

@@ -4,7 +4,6 @@ from math import prod
 from typing import Any
 
 import numpy as np
-
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.devices.cpu import CPU
 from devicerules_gpu.indexing import WHOLE, Index
@@ -102,8 +101,9 @@ class Accumulator:
         if not self._everywhere:
             self._regions.append((None if index.arrays else mask, index))
             self._has_masked_region |= mask is not None and not index.arrays
-        if self._plain and self._owned and self._mask is None and self._everywhere:
+        if self._plain and self._owned and self._mask is None:
             self.so_far = CPU.add_in_place(self.so_far, value, index)
+            self._everywhere |= self._inherited  # see `total`
             return
         self._waiting.append((value, index))
         self._waiting_size += prod(value.shape)

@@ -4,7 +4,6 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-
 from devicerules.core.primitive import NUMBERS, Formula
 from devicerules.core.tracer import Tracer, read
 from devicerules.numpy._composing import common, composition, constant, floating, one_of, require, traced, xp
@@ -49,6 +48,17 @@ def _apply(word: Formula, shape: tuple[int, int], *operands: Any, dtype: Any = N
     if all(x.size for x in operands):
         return Tracer(word(*map(read, operands)))
     return xp.zeros((*operands[0].shape[:-2], *shape), dtype or operands[0].dtype)
+
+
+def _factors(word: Formula, x: Any, rows: int, dtype: Any = None) -> tuple[Any, Any]:
+    """The values, and the vectors with this many rows, from one factorisation."""
+    if x.size:
+        values, vectors = map(Tracer, word(read(x)))
+        return values[..., 0, :], vectors
+    batch, count = x.shape[:-2], x.shape[-1]
+    return xp.zeros((*batch, count), dtype or np.finfo(x.dtype).dtype), xp.zeros(
+        (*batch, rows, count), dtype or x.dtype
+    )
 
 
 def _adjoint(x: Any) -> Any:
@@ -250,9 +260,9 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
 @composition
 def eigh(a: Any, UPLO: str = "L") -> Any:
     x = _from_triangle(matrices(a, square=True), UPLO)
-    word, row = (op.eigvecsh, 0) if UPLO.upper() == "L" else (op.eigvecsh_upper, -1)
-    vectors = _apply(word, x.shape[-2:], x)
-    return EigResult(eigvalsh(a, UPLO), vectors * _phases(vectors, row))
+    word, row = (op.eigh, 0) if UPLO.upper() == "L" else (op.eigh_upper, -1)
+    values, vectors = _factors(word, x, x.shape[-1])
+    return EigResult(values, vectors * _phases(vectors, row))
 
 
 @composition
@@ -266,8 +276,8 @@ def eigvals(a: Any) -> Any:
 def eig(a: Any) -> Any:
     """Always complex, since no dtype depends on data."""
     x = matrices(a, square=True)
-    vectors = _apply(op.eigvecs, x.shape[-2:], x, dtype=np.result_type(x, np.complex64))
-    return EigResult(eigvals(x), vectors * _phases(vectors))
+    values, vectors = _factors(op.eig, x, x.shape[-1], np.result_type(x, np.complex64))
+    return EigResult(values, vectors * _phases(vectors))
 
 
 @composition
@@ -285,24 +295,24 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
     if hermitian:
         return _hermitian_svd(x)
     if _is_wide(x):
-        v, u = _singular_vectors(_adjoint(x), full_matrices, adjoint=True)
+        v, s, u = _singular(_adjoint(x), full_matrices, adjoint=True)
     else:
-        u, v = _singular_vectors(x, full_matrices, adjoint=False)
-    return SVDResult(u, svdvals(x), _adjoint(v))
+        u, s, v = _singular(x, full_matrices, adjoint=False)
+    return SVDResult(u, s, _adjoint(v))
 
 
-def _singular_vectors(x: Any, full: bool, adjoint: bool) -> tuple[Any, Any]:
-    """U and V of a matrix that is not wide, with the signs that NumPy finds for it or for its adjoint."""
+def _singular(x: Any, full: bool, adjoint: bool) -> tuple[Any, Any, Any]:
+    """U, S and V of a matrix that is not wide, with the signs that NumPy finds for it or for its adjoint."""
     rows, k = x.shape[-2:]
-    both = _apply(op.svdvecs_adjoint if adjoint else op.svdvecs, (rows + k, k), x)
+    s, both = _factors(op.svd_adjoint if adjoint else op.svd, x, rows + k)
     both = both * _phases(both[..., rows:, :], 0)
     u, v = both[..., :rows, :], both[..., rows:, :]
     if not full or rows == k:
-        return u, v
+        return u, s, v
     if not x.size:
-        return xp.broadcast_to(xp.eye(rows, dtype=x.dtype), (*x.shape[:-1], rows)), v
+        return xp.broadcast_to(xp.eye(rows, dtype=x.dtype), (*x.shape[:-1], rows)), s, v
     basis = _apply(lambda x: op.svdbasis(x, adjoint), (rows, rows), constant(x))
-    return _completed(u, basis[..., k:]), v
+    return _completed(u, basis[..., k:]), s, v
 
 
 def _hermitian_svd(x: Any) -> SVDResult:

@@ -1,9 +1,13 @@
 """Matrix products and contractions. All come down to `matmul`."""
 
 import collections
+import functools
 import string
+from collections.abc import Sequence
 from math import prod
 from typing import Any
+
+import opt_einsum
 
 from devicerules.core.primitive import Value, spec_of
 from devicerules.core.tracer import wrap
@@ -101,7 +105,7 @@ def einsum(
     optimize: Any = True,
     casting: str = "safe",
 ) -> Any:
-    """The operands are contracted in pairs, the cheapest first, whatever `optimize` says."""
+    """The operands are contracted in pairs, in the order that opt_einsum finds, whatever `optimize` says."""
     if not isinstance(subscripts, str):
         subscripts, operands = _from_sublists(subscripts, *operands)
     values = arrays_as("einsum", operands, dtype, casting)
@@ -119,18 +123,24 @@ def einsum(
         return deliver_exactly(_viewed(operands[0], inputs[0], output, lengths), out)
     terms = [_distinct(labels, x, lengths) for labels, x in zip(inputs, values)]
 
-    def needed(*taken: int) -> set[str]:
-        return set(output).union(*(labels for k, (labels, _) in enumerate(terms) if k not in taken))
-
-    def cost(pair: tuple[int, int]) -> int:
-        return prod(lengths[label] for label in set(terms[pair[0]][0] + terms[pair[1]][0]) & needed(*pair))
-
-    while len(terms) > 1:
-        i, j = min(((i, j) for j in range(len(terms)) for i in range(j)), key=cost)
-        terms[i] = _contracted(terms[i], terms[j], needed(i, j))
-        del terms[j]
+    for step in _order(tuple([labels for labels, _ in terms]), output, tuple(lengths.items())):
+        taken = [terms.pop(k) for k in sorted(step, reverse=True)]
+        while taken[1:]:
+            first, second = taken.pop(), taken.pop()
+            taken.append(_contracted(first, second, set(output).union(*(x[0] for x in (*terms, *taken)))))
+        terms += taken
     labels, x = _summed(terms[0], set(output))
     return deliver_exactly(wrap(op.copy(_permuted(x, [labels.index(label) for label in output]))), out)
+
+
+@functools.lru_cache(maxsize=256)
+def _order(
+    inputs: tuple[str, ...], output: str, lengths: tuple[tuple[str, int], ...]
+) -> Sequence[Sequence[int]]:
+    """Each step takes these terms out of the list, and appends their contraction."""
+    if len(inputs) < 3:
+        return [range(len(inputs))]
+    return opt_einsum.paths.auto(list(map(frozenset, inputs)), frozenset(output), dict(lengths))
 
 
 def _viewed(a: Any, labels: str, output: str, lengths: dict[str, int]) -> Any:
