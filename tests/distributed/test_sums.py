@@ -94,7 +94,7 @@ def test_trees_equal_a_single_process(client):
 @pytest.mark.parametrize("params_on_the_host", [False, True])
 def test_the_loss_runs_on_the_shards_device(client, device, params_on_the_host):
     def loss(w, x):
-        assert dr.tracer.like_of(w).device.name == dr.tracer.like_of(x).device.name == device
+        assert w.device == x.device == device
         return xp.sum((x @ w) ** 2)
 
     w = dr.to_device(W.astype(np.float32), "cpu" if params_on_the_host else device)

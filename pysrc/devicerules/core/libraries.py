@@ -19,3 +19,8 @@ def is_standard(module: Any) -> bool:
     if package in sys.stdlib_module_names:  # unless a user's own has taken the name
         return (getattr(sys.modules.get(package), "__file__", None) or _PYTHON[0]).startswith(_PYTHON)
     return package in _LIBRARIES or str(module).startswith(("mlx.core", "namedtuple_"))
+
+
+def is_installed(module: Any) -> bool:
+    """Whether it came from a package manager, and so is none of the user's own."""
+    return "-packages" + os.sep in (getattr(sys.modules.get(str(module)), "__file__", None) or "")

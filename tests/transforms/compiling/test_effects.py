@@ -125,6 +125,18 @@ def test_a_file_is_read_at_each_call(tmp_path):
             assert_close(f(X), rate * X)
 
 
+def test_a_file_that_is_only_written_to_is_a_log(tmp_path):
+    @dr.compile
+    def f(x):
+        with open(tmp_path / "log", "a", encoding="utf-8") as log:
+            print("traced", file=log)
+        (tmp_path / "shape").write_text(str(x.shape))
+        return 2 * x
+
+    f(X), f(X)
+    assert (tmp_path / "log").read_text() == "traced\n"
+
+
 def test_the_clock_is_read_at_each_call():
     f = dr.compile(lambda x: x * 0 + time.perf_counter_ns())
     with pytest.warns(UserWarning, match="clock"):
@@ -243,11 +255,6 @@ def test_an_argument_is_not_changed_through_another_name():
     ]:
         with pytest.raises(dr.Error, match=r"another name|shares memory"):
             dr.compile(f)(argument)
-
-
-def test_what_is_returned_twice_is_one_array():
-    first, second = dr.compile(lambda x: (y := 2 * x, y))(X)
-    assert first is second
 
 
 def test_a_generator_that_is_seeded_inside_needs_no_new_trace():

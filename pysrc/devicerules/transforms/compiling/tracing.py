@@ -145,9 +145,7 @@ class Trace:
         self._outputs += [self._node(arguments[k]) for k in self.written]
         given = {id(x): k for k, x in enumerate(arguments) if not isinstance(x, Tracer)}
         given |= {id(arguments[k]): k for k in self.written}
-        makers = {id(x): x for x in results}  # what is returned twice is one object
-        makers = {k: self._maker(x, given, old) for k, x in makers.items()}
-        self.results = [makers[id(x)] for x in results]
+        self.results = [self._maker(x, given, old) for x in results]
 
     def _node(self, x: Any) -> Node:
         return context.graph.lifted(read_undifferentiated(x))

@@ -1,6 +1,7 @@
 """What a function's code does with each name, read from its instructions."""
 
 import dis
+import itertools
 import string
 from bisect import bisect_right
 from collections import defaultdict
@@ -84,6 +85,11 @@ class Reading:
 
     def site_at(self, offset: int) -> Site:
         return Site(self.code, bisect_right(self._offsets, offset) - 1)
+
+    def last_constants(self, site: Site) -> list[Any]:
+        """The constants that a call's arguments end with."""
+        before = [x for x in self._instructions[: site.position] if x.opname != "PRECALL"]
+        return [x.argval for x in itertools.takewhile(lambda x: x.opname == "LOAD_CONST", reversed(before))]
 
     def _names(self, k: int) -> tuple[list[Name], list[Name]]:
         """Those that an instruction loads, and those that it assigns or deletes."""

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from devicerules.core import objects, trees
-from devicerules.core.libraries import is_ours, is_standard
+from devicerules.core.libraries import is_installed, is_ours, is_standard
 from devicerules.transforms.compiling.guards import contents, slots
 from devicerules.transforms.compiling.guards.bytecode import ANY_ITEM, ARGUMENT, Name, Reading
 from devicerules.transforms.compiling.guards.contents import Contents
@@ -189,6 +189,8 @@ class State:
             thing.items = slots.items_of(value)
         if isinstance(value, dict):
             for key, item in dict.items(value):
+                if type(key) is str and key in BOOKKEEPING:
+                    continue
                 yield key, path, None
                 yield item, f"{path}[{key!r}]" if is_plain_value(key) else f"{path}[...]", ("item", key)
         elif isinstance(value, (tuple, frozenset, *CONTAINERS)):
@@ -246,7 +248,7 @@ class State:
     def _watch_attributes(self, thing: Thing, names: Iterable[str]) -> None:
         value, members = thing.value, trees.members(type(thing.value))
         present = slots.attributes_of(value)
-        thing.is_open |= self._reflects
+        thing.is_open |= self._reflects and not _is_installed(value)
         # Python itself calls some of a class's methods, and compares or prints all of a namespace.
         if thing.is_open or isinstance(value, (type, SimpleNamespace)):
             names = [*names, *members, *[k for k, x in present.items() if type(x) is not ModuleType]]
@@ -259,6 +261,13 @@ class State:
 
 def _name_of(value: Any) -> str:
     return value.__name__ if type(value) is FunctionType else type(value).__name__
+
+
+def _is_installed(value: Any) -> bool:
+    """Whether it is a module, a class or a function of a package, through which the whole process is in reach."""
+    if not isinstance(value, (ModuleType, type, FunctionType)):
+        return False
+    return is_installed(value.__name__ if isinstance(value, ModuleType) else value.__module__)
 
 
 def _is_users(function: Any) -> bool:

@@ -6,6 +6,7 @@ import inspect
 import logging
 import os
 import random
+import re
 import sys
 import time
 from collections import Counter, defaultdict
@@ -116,7 +117,9 @@ class Watch:
                     self._called(frame)
             elif event == "return":
                 users.pop(id(frame), None)
-            elif event == "c_call" and argument in _OUTSIDE:
+            elif (
+                event == "c_call" and argument in _OUTSIDE and not (argument is open and _only_writes(frame))
+            ):
                 self._reached_outside(frame, _OUTSIDE[argument])
 
         return hook
@@ -199,6 +202,13 @@ class Watch:
 
 _LEVELS = logging.Logger.isEnabledFor.__code__, logging.Logger.getEffectiveLevel.__code__
 _ENVIRONMENT = type(os.environ).__getitem__.__code__
+
+
+def _only_writes(frame: FrameType) -> bool:
+    """Whether the file that this frame is opening is a log, as far as its mode can be seen."""
+    code = reading(frame.f_code)
+    modes = [*code.last_constants(code.site_at(frame.f_lasti)), frame.f_locals.get("mode")]
+    return any(type(mode) is str and re.fullmatch("[wax][bt]?", mode) for mode in modes)
 
 
 def _no_tracing(frame: FrameType, event: str, argument: Any) -> None:
