@@ -159,10 +159,10 @@ def segment_softmax(src: Any, index: Any, *, size: int, axis: int = 0) -> Any:
     highest = source == segments.spread(top)
     # Any shift cancels. Shifting by a lone maximum itself makes its gradient the sum of the others', where
     # it would be a difference of two numbers near 1.
-    count = segments.summed(highest)
-    nothing = op.where(highest & op.isfinite(source), source - detached(source), 0)
-    top = top + segments.summed(nothing) * op.cast(count == 1, segments.like.dtype)
-    settled = highest & ((segments.spread(count) == 1) | op.isinf(source))
+    lone = segments.summed(highest) == 1
+    top = op.where(lone, segments.summed(op.where(highest, source, 0)), top)
+    settled = highest & (segments.spread(lone) | op.isinf(source))
     weights = op.exp(op.where(settled, 0, source - segments.spread(top)))
     totals = segments.summed(weights)
-    return segments.restored(op.cast(weights / segments.spread(op.where(totals == 0, 1, totals)), dtype))
+    totals = totals + op.cast(totals == 0, segments.like.dtype)
+    return segments.restored(op.cast(weights / segments.spread(totals), dtype))
