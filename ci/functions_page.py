@@ -7,10 +7,10 @@ import textwrap
 import warnings
 from pathlib import Path
 
+import numpy as np
 import optree
 
 import devicerules as dr
-import numpy as np
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT / "tests"))

@@ -5,10 +5,10 @@ import subprocess
 import sys
 import textwrap
 
+import numpy as np
 import optree
 
 import devicerules as dr
-import numpy as np
 from devicerules_gpu.devices import named
 
 in_single = False

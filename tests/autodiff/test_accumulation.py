@@ -1,10 +1,10 @@
 """On the strict device, which raises at any host read and counts launches and bytes."""
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules_gpu.devices.strict import counting
 from support import assert_close, host, moved, normal
 

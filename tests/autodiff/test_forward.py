@@ -3,6 +3,7 @@
 import itertools
 import math
 
+import numpy as np
 import pytest
 import scipy.optimize
 import scipy.sparse
@@ -10,7 +11,6 @@ import scipy.special
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from support import assert_close, host, moved, normal
 
 

@@ -1,11 +1,11 @@
 """A recipe gives what the tape gives without it, in few of Python's calls."""
 
+import numpy as np
 import optree
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules.autodiff import quick
 from namespace_cases import CALLS, OURS, case
 from support import assert_close, calls_made, normal
@@ -35,8 +35,9 @@ def calls_for(statement):
 
 EXPRESSIONS = """x * w; x ** 2; x ** 0.5; 2 - x; x * (1 + k / 99); -x; xp.multiply(x, w); np.multiply(x, w);
 x * c; c * x; M @ x; x @ M; C @ x; xp.dot(M, x); M.dot(x); xp.einsum("ij,j", M, x);
-np.tanh(x); abs(x); x.copy(); xp.maximum(x, w); dr.nn.relu(x); xp.clip(x, 0, 1); xp.where(mask, x, 0); x + M.sum(0);
-x + M.mean(); x + M.max(axis=1); x + xp.trace(M); xp.cumsum(x); dr.special.softmax(x); x / xp.linalg.norm(x)"""
+np.tanh(x); abs(x); x.copy(); xp.maximum(x, w); dr.nn.relu(x); xp.clip(x, 0, 1); xp.where(mask, x, 0);
+x + M.sum(0); x + M.mean(); x + M.max(axis=1); x + xp.trace(M); xp.cumsum(x);
+dr.special.softmax(x); x / xp.linalg.norm(x)"""
 
 
 @pytest.mark.parametrize("expression", [x.strip() for x in EXPRESSIONS.split(";")])

@@ -1,10 +1,10 @@
 """A recorded graph, replayed at any level, gives what its function gives there."""
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules.core import scope
 from devicerules.core.graph import traced
 from devicerules.core.primitive import spec_of, table

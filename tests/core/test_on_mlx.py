@@ -2,10 +2,10 @@
 
 import warnings
 
+import numpy as np
 import pytest
 
 import devicerules as dr
-import numpy as np
 from alone import lines, program
 
 mx = pytest.importorskip("mlx.core", reason="MLX is not installed")

@@ -2,11 +2,11 @@
 
 import re
 
+import numpy as np
 import optree
 import pytest
 
 import devicerules as dr
-import numpy as np
 from alone import TRANSFORMS, assert_as_alone, lines, program
 from namespace_cases import CALLS, OURS, REFERENCE, case
 

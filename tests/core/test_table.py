@@ -1,10 +1,10 @@
 """The table of operations agrees with what devices compute."""
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules.core.graph import Graph
 from devicerules.core.primitive import Kind, Operation, op, spec_of
 from devicerules.core.tracer import read, wrap

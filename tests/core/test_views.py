@@ -2,13 +2,13 @@
 
 import tracemalloc
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from alone import assert_as_alone, lines
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.indexing import resolve

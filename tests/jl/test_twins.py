@@ -2,11 +2,11 @@
 
 import math
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules.core.primitive import spec_of
 from devicerules.core.tracer import Tracer, read
 from devicerules.rules.masks import settled

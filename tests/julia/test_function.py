@@ -1,6 +1,7 @@
 import gc
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -8,7 +9,6 @@ from hypothesis.extra import numpy as arrays
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from support import assert_close, finite_differences, normal
 
 X = normal(2, 3)

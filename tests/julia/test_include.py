@@ -1,11 +1,11 @@
 import os
 
+import numpy as np
 import pytest
 from scipy.special import expit
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from support import assert_close, finite_differences, normal, run_python
 
 X = np.array([-200.0, -3.0, -0.5, 0.0, 0.25, 4.0, 200.0], np.float32)

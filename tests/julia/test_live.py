@@ -1,8 +1,8 @@
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules.core.tracer import Tracer, read
 from devicerules.julia import session
 from devicerules.rules.vocabulary import op

@@ -9,10 +9,10 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import devicerules as dr
-import numpy as np
 from devicerules.julia import JuliaError, discovery, session, transports
 from support import assert_close, run_python
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import scipy.optimize
 import scipy.special
@@ -6,7 +7,6 @@ from hypothesis import strategies as st
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from support import assert_close, finite_differences, host, moved, normal
 
 REDUCERS = {"sum": np.sum, "mean": np.mean, "prod": np.prod, "max": np.max, "min": np.min}

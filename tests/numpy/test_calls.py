@@ -2,12 +2,12 @@
 
 import re
 
+import numpy as np
 import optree
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules_gpu.devices import strict
 from namespace_cases import (
     CALLS,

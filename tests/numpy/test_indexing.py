@@ -1,12 +1,12 @@
 """Reads, writes and views against NumPy's own values, and their gradients against finite differences."""
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from support import assert_close, check_against_numpy, finite_differences, host, moved, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore:This array has changed through a view")

@@ -1,5 +1,6 @@
 """Ties, singular matrices and failures, and agreement with PyTorch."""
 
+import numpy as np
 import pytest
 import scipy.linalg
 import scipy.stats
@@ -9,7 +10,6 @@ from hypothesis import strategies as st
 import devicerules as dr
 import devicerules.numpy as xp
 import gaussian_process
-import numpy as np
 from support import assert_close, finite_differences, host, moved, normal
 
 la = xp.linalg

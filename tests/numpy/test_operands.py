@@ -5,6 +5,7 @@ import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
@@ -12,7 +13,6 @@ import scipy.stats
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from alone import TRANSFORMS, assert_as_alone, assert_same, lines, program
 from namespace_cases import CALLS, OURS, case
 from support import calls_made

@@ -2,10 +2,10 @@
 
 import logging
 
+import numpy as np
 import pytest
 
 import devicerules as dr
-import numpy as np
 from alone import TRANSFORMS, assert_as_alone, assert_same, lines, program
 
 X = np.array([1, 2, 3], np.float32)

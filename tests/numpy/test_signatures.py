@@ -2,6 +2,7 @@
 
 import inspect
 
+import numpy as np
 import optree
 import pytest
 from hypothesis import given, settings
@@ -9,7 +10,6 @@ from hypothesis import strategies as st
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from namespace_cases import public_functions
 from support import assert_close, host, moved
 

@@ -1,11 +1,11 @@
 """Special functions and activations: accuracy over the whole line, and the limits at infinity."""
 
+import numpy as np
 import pytest
 import scipy.special
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules.rules.vocabulary import op
 from support import host, moved, nearest, tolerances
 

@@ -1,10 +1,10 @@
 """What a maximum discards contributes nothing, and a squared length is the polynomial that it equals."""
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from support import assert_close, moved
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -1,10 +1,10 @@
 """Determinants, least squares and factorisations are as accurate as NumPy's, and have its signs."""
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from support import assert_close, assert_digits, finite_differences, moved, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -1,10 +1,10 @@
 """A result that fits its dtype is not lost because a square, a sum or a partial product does not."""
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from support import assert_digits, finite_differences, moved, slopes
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -1,11 +1,11 @@
 """Small results that a difference of two numbers near 1 would lose. Closed forms give the answers."""
 
+import numpy as np
 import pytest
 from scipy import special
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from support import assert_digits, moved, slopes
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

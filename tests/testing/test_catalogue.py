@@ -2,11 +2,11 @@
 
 import re
 
+import numpy as np
 import pytest
 import scipy.special
 
 import devicerules.rules.generated
-import numpy as np
 from devicerules.core.primitive import Operation
 from devicerules.testing import Adapter, Verdict
 from devicerules.testing.adapter import Namespace

@@ -3,11 +3,11 @@
 import dataclasses
 import textwrap
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules.testing import Verdict, check_gradients
 from support import normal, run_python
 

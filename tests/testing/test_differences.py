@@ -1,12 +1,12 @@
 """Where finite differences are hard, a right rule still passes and a wrong one still fails."""
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules.special import log_softmax, logsumexp, softmax
 from devicerules.testing import check_gradients
 from support import normal

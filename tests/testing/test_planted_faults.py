@@ -1,10 +1,10 @@
 """The suite can fail: each planted fault is caught, and named."""
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 import planted
 from devicerules.testing import Verdict, check_gradients
 from devicerules.testing.cases import CASES

@@ -5,12 +5,12 @@ import inspect
 import multiprocessing
 import pickle
 
+import numpy as np
 import pytest
 import scipy.optimize
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from support import assert_close
 
 X = np.array([0.5, -1.0, 2.0])

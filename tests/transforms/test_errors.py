@@ -2,11 +2,11 @@
 
 import pickle
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from support import moved
 
 X = np.ones(3)

@@ -4,11 +4,11 @@ import functools
 import gc
 import tracemalloc
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from support import assert_close, check_against_numpy, finite_differences, host, moved, normal
 
 

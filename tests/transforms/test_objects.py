@@ -6,11 +6,11 @@ import dataclasses
 import functools
 import types
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from support import assert_close, moved
 
 X = np.array([0.5, -1.0, 2.0])

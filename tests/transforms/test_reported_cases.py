@@ -1,9 +1,9 @@
 """Gradients that other libraries' users reported wrong, on every device, eager and compiled."""
 
+import numpy as np
 import pytest
 
 import devicerules as dr
-import numpy as np
 from devicerules.testing.adapter import Namespace
 from devicerules.testing.adapters.own import DeviceRules
 from devicerules.testing.cases.reported import CASES

@@ -5,11 +5,11 @@ import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from support import assert_close, finite_differences, host, moved, nearest, normal, run_python
 
 

@@ -2,13 +2,13 @@
 
 import re
 
+import numpy as np
 import optree
 import pytest
 import scipy.special
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from namespace_cases import CALLS, OURS, case
 from support import assert_close, host, moved, run_python
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import mpmath as mp
-
 import numpy as np
 
 from .references import Reference, each

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import mpmath as mp
-
 import numpy as np
+
 from devicerules_gpu.indexing import as_slices
 
 

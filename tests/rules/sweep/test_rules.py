@@ -12,12 +12,12 @@ import os
 import zlib
 
 import mpmath as mp
+import numpy as np
 import optree
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules.core.primitive import Operation
 from devicerules.core.tracer import is_array, read, wrap
 from devicerules.rules.vocabulary import op

@@ -1,10 +1,10 @@
 """The polynomials, against NumPy in higher precision."""
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 
 MOST_ULPS = {"exp": 1.5, "log": 1, "tanh": 3, "expm1": 2.5, "log1p": 2, "sin": 2, "cos": 2}
 DTYPES = [np.float32, np.float64]

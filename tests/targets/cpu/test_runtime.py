@@ -6,11 +6,11 @@ import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules_gpu.targets.cpu import jit, threads
 from support import assert_close, normal, run_python
 

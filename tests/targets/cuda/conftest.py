@@ -1,6 +1,6 @@
+import numpy as np
 import pytest
 
-import numpy as np
 from devicerules.compiler import eager
 from devicerules.core import primitive
 from devicerules_gpu.devices import named

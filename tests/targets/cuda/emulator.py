@@ -11,10 +11,10 @@ import sys
 import weakref
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
-import numpy as np
 from devicerules_gpu.devices.strict import StrictArray
 
 _HERE = Path(__file__).parent

@@ -8,12 +8,12 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import optree
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules.core import locks
 from devicerules.tools import doctor
 from engines import DeviceRules

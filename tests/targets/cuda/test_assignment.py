@@ -1,5 +1,6 @@
 """The matching kernel against SciPy."""
 
+import numpy as np
 import pytest
 import scipy.optimize
 from hypothesis import given, settings
@@ -7,7 +8,6 @@ from hypothesis import strategies as st
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules_gpu.devices.strict import counting
 from support import host, normal
 

@@ -3,11 +3,11 @@
 import contextlib
 import operator
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules.core import locks
 from devicerules_gpu.devices import named
 from support import assert_close, normal

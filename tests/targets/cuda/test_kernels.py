@@ -1,12 +1,12 @@
 """The CUDA kernels against NumPy."""
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules_gpu.targets.cuda import schedule
 from support import assert_close, host, normal
 

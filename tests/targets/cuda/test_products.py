@@ -1,10 +1,10 @@
 """Batched products read their operands in place, however those are laid out."""
 
+import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import devicerules as dr
-import numpy as np
 from support import assert_close, normal
 
 

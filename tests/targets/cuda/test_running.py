@@ -2,11 +2,11 @@
 
 import gc
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules_gpu.devices.strict import counting
 from support import assert_close, host, normal
 

@@ -1,10 +1,10 @@
 """Gathers and scatters: repeated and bad indices, the dtypes that CuPy's atomics lack, and a fixed order."""
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules_gpu.devices import named
 from devicerules_gpu.indexing import Index
 from support import host, normal

@@ -3,11 +3,11 @@
 import functools
 from collections import defaultdict
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules.core import trees
 from devicerules.core.tracer import read, wrap
 from devicerules.rules.vocabulary import op

@@ -2,11 +2,11 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules_gpu.targets.cpu import jit, threads
 from engines import DeviceRules
 from support import assert_close, calls_made, host, moved, normal

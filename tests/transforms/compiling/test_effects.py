@@ -8,11 +8,11 @@ import types
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from support import assert_close, moved
 
 X = np.array([0.5, -1.0, 2.0])

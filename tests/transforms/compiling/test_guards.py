@@ -17,12 +17,12 @@ import types
 import warnings
 import weakref
 
+import numpy as np
 import pytest
 import scipy.sparse
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules.transforms.compiling import plans
 from support import assert_close, moved
 

@@ -1,10 +1,10 @@
 """Nothing reaches a kernel unchecked, and Ctrl-C stops one. What could crash runs in a process of its own."""
 
+import numpy as np
 import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-import numpy as np
 from devicerules.compiler.targets import runnable
 from devicerules.transforms.compiling.tracing import Trace
 from devicerules_gpu.targets.cpu.workspace import Workspaces
