@@ -137,8 +137,9 @@ def basic(shape: Shape, key: Any) -> tuple[Index, Shape, bool] | None:
                 return None
             item, axis, is_whole = item % shape[axis], axis + 1, False
         elif {type(item.start), type(item.stop), type(item.step)} <= _BOUNDS and item.step != 0:
-            kept.append(len(item := range(shape[axis])[item]))
-            axis, is_whole = axis + 1, is_whole and item == range(shape[axis])
+            span = range(*item.indices(shape[axis]))
+            kept.append(len(span))
+            item, axis, is_whole = span, axis + 1, is_whole and span == range(shape[axis])
         else:
             return None
         resolved.append(item)

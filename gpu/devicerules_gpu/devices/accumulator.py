@@ -4,6 +4,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.devices.cpu import CPU
 from devicerules_gpu.indexing import WHOLE, Index

@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
+
 from devicerules_gpu.devices.base import Device
 from devicerules_gpu.indexing import Index, as_slices
 from devicerules_gpu.shapes import Array, Axes, DType, Shape

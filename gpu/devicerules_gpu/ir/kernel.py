@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from devicerules_gpu.errors import Line
 from devicerules_gpu.ir.loops import Access, Buffer, Expression, Loop, coalesce
 from devicerules_gpu.shapes import DType
 
@@ -56,7 +57,7 @@ class Kernel(NamedTuple):
 class Site(NamedTuple):
     """Among a launch's arguments: where the user wrote an index, for the error if it is bad."""
 
-    line: Any
+    line: Line | None
 
 
 class Launch:

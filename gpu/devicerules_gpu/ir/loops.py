@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from devicerules_gpu.errors import Line
 from devicerules_gpu.shapes import DType
 
 DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
@@ -35,7 +36,7 @@ class Gather(NamedTuple):
     position: "Expression"
     stride: int
     length: int
-    line: Any
+    line: Line | None
     """Where the user wrote the index."""
 
 

@@ -15,17 +15,20 @@ from devicerules_gpu.devices.accumulator import Accumulator
 from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.indexing import Index
 
+Cotangent = Accumulator | Value
+"""A slot's sum so far. A light slot has just the dense sum, and one that results share has a dictionary."""
+
 Record = tuple[Any, ...]
 """A result's spec, its `Pull`, the slots of its operands, and then tuples of what was saved for them."""
 
-Pull = Callable[["Backward", Any, Record], None]
+Pull = Callable[["Backward", Cotangent, Record], None]
 """Passes a result's cotangent on to its operands' slots. That of a write has a true attribute `is_write`."""
 
 STAGE = 256
 """On a lazy device, both passes evaluate what they have after this many records."""
 
 
-def settle(device: LazyDevice, values: Iterable[Any]) -> None:
+def settle(device: LazyDevice, values: Iterable[Value]) -> None:
     arrays = []
     for x in values:
         while isinstance(x, Differentiated):
@@ -40,8 +43,7 @@ class Backward:
 
     def __init__(self, records: dict[int, Record]) -> None:
         self.records, self._pulled = records, itertools.count(1)
-        self.cotangents: dict[int, Any] = {}
-        """An accumulator for each slot; or for a light one, just the dense sum so far."""
+        self.cotangents: dict[int, Cotangent] = {}
 
     def gradients(self, seeds: Sequence[tuple[int, Value]], inputs: int) -> list[Value]:
         """Pull the seeded slots back to the first `inputs` slots."""
@@ -73,7 +75,7 @@ class Backward:
         return so_far
 
     @staticmethod
-    def resolved(cotangent: Any) -> Value:
+    def resolved(cotangent: Cotangent) -> Value:
         """A slot's entry as a single value, which may be masked."""
         if type(cotangent) is not Accumulator:
             return cotangent

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,14 @@ from devicerules.autodiff.backward import Pull
 from devicerules.autodiff.pulls import pull_for
 from devicerules.core import primitive
 from devicerules.core.context import context
-from devicerules.core.primitive import NUMBERS, Formula, Operation, Value, detached, spec_of
+from devicerules.core.primitive import (
+    NUMBERS,
+    Formula,
+    Operation,
+    Value,
+    detached,
+    spec_of,
+)
 from devicerules.rules.masks import settled
 from devicerules.rules.vocabulary import Cleared, Fill, Placed
 from devicerules_gpu.devices import Device
@@ -52,7 +58,7 @@ def _has_nan(x: Value) -> bool:
 
 
 def _checked(operation: Operation, device: Device, compute: Formula) -> Formula:
-    def check(*arguments: Any) -> Value:
+    def check(*arguments: Value) -> Value:
         if not context.debugging or operation is primitive.table.stop_gradient:
             return compute(*arguments)
         operands = arguments[: operation.arity(arguments)]
@@ -77,7 +83,7 @@ def watched_pull(operation: Operation, pullbacks: tuple[Formula, ...], first: in
     """The pull of a record that is being made now, which checks what its pullbacks let through."""
     line = users_line()
 
-    def watched(pullback: Formula, *arguments: Any) -> Value:
+    def watched(pullback: Formula, *arguments: Value) -> Value:
         result = pullback(*arguments)
         if _has_nan(detached(settled(result.value if type(result) in (Fill, Placed, Cleared) else result))):
             raise NaNError(

@@ -1,12 +1,10 @@
 """Forward mode: each value carries its tangent along."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
 from devicerules.core.primitive import (
     NUMBERS,
+    Arguments,
     Differentiated,
     Kind,
     Operation,
@@ -24,6 +22,7 @@ from devicerules_gpu.errors import NoRuleError
 
 class Dual(Differentiated):
     __slots__ = ("owns_tangent", "tangent")
+    level: "Forward"
 
     def __init__(self, value: Value, tangent: Value, level: "Forward", owns_tangent: bool = False) -> None:
         self.value, self.tangent, self.level, self.like = value, tangent, level, spec_of(value)
@@ -39,7 +38,7 @@ class Forward:
     def follow_lengths(self) -> None:
         self.has_lengths = True
 
-    def apply(self, operation: Operation, arguments: Sequence[Any]) -> Value:
+    def apply(self, operation: Operation, arguments: Arguments) -> Value:
         if not self.open:
             raise ended("jvp")
         if operation.kind is Kind.CONTROL:
@@ -64,7 +63,12 @@ class Forward:
         return followed(operation, arguments, dual) if self.has_lengths else dual
 
     def _dual(
-        self, operation: Operation, values: list[Any], tangents: dict[int, Value], value: Value, results: Any
+        self,
+        operation: Operation,
+        values: list[Value],
+        tangents: dict[int, Value],
+        value: Value,
+        results: Value,
     ) -> Value:
         like = spec_of(value)
         with np.errstate(all="ignore"):  # a later `where` may discard a NaN
@@ -76,7 +80,7 @@ class Forward:
         )
 
 
-def _linear(operation: Operation, values: list[Any], tangents: dict[int, Value]) -> Value:
+def _linear(operation: Operation, values: list[Value], tangents: dict[int, Value]) -> Value:
     """The operation itself, on the tangents."""
     arguments = list(values)
     for k in range(operation.arity(values)):
@@ -88,7 +92,7 @@ def _linear(operation: Operation, values: list[Any], tangents: dict[int, Value])
 
 
 def _summed(
-    operation: Operation, values: Sequence[Any], tangents: dict[int, Value], result: Any, like: Spec
+    operation: Operation, values: Arguments, tangents: dict[int, Value], result: Value, like: Spec
 ) -> Value:
     formulas = operation.pullbacks if operation.has_partials else operation.pushforwards
     total, in_single = None, like.dtype.char == "e" and needs_single(operation)

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
-from devicerules.autodiff.backward import Backward, Pull, Record
+from devicerules.autodiff.backward import Backward, Cotangent, Pull, Record
 from devicerules.compiler.eager import fused
 from devicerules.core.context import context
-from devicerules.core.primitive import NUMBERS, Formula, Operation, Traced, Value
+from devicerules.core.primitive import NUMBERS, Formula, Operation, Saved, Traced, Value
 from devicerules.rules.masks import Masked, unpacked
 from devicerules.rules.vocabulary import Cleared, Fill, Placed, needs_single, op, widened
 from devicerules_gpu.devices.accumulator import Accumulator
@@ -16,7 +15,7 @@ from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Shape
 
-Edge = tuple[int, Formula, tuple[Any, ...]]
+Edge = tuple[int, Formula, Saved]
 """An operand's slot, its pullback, and what that pullback saved."""
 
 
@@ -25,7 +24,7 @@ def pull_for(operation: Operation, pullbacks: tuple[Formula, ...], first: int) -
     """For records whose differentiated operands have these pullbacks, and start at position `first`."""
     is_linear, in_single = operation.form == "linear", needs_single(operation)
 
-    def pull(backward: Backward, delta: Any, record: Record) -> None:
+    def pull(backward: Backward, delta: Cotangent, record: Record) -> None:
         like, _, parents, *saved = record
         value, mask, owned, holes = delta, None, False, []
         if type(delta) is Accumulator:
@@ -50,7 +49,7 @@ def pull_for(operation: Operation, pullbacks: tuple[Formula, ...], first: int) -
     return pull
 
 
-def _route(backward: Backward, slot: int, result: Any, source: Value, copy: bool = False) -> None:
+def _route(backward: Backward, slot: int, result: Value, source: Value, copy: bool = False) -> None:
     """Add what a linear pullback made of `source`. With `copy`, the sum may keep no view of that."""
     kind, target = type(result), backward.records[slot][0]
     if kind is Fill:
@@ -98,7 +97,7 @@ def _pull_dense(backward: Backward, edge: Edge, like: Spec, partial: bool, value
         backward.add(slot, result, mask, result is not so_far and _is_fresh(result, value, target))
 
 
-def _may_fuse(backward: Backward, slot: int, *values: Any) -> bool:
+def _may_fuse(backward: Backward, slot: int, *values: Value) -> bool:
     so_far = backward.cotangents.get(slot)
     values += (so_far.so_far if type(so_far) is Accumulator else so_far,)
     return context.fusing and context.graph is None and not any(isinstance(x, Traced) for x in values)
@@ -106,7 +105,7 @@ def _may_fuse(backward: Backward, slot: int, *values: Any) -> bool:
 
 def _contribution(
     pullback: Formula, like: Spec, target: Spec, partial: bool, so_far: Value, value: Value, mask: Value,
-    *saved: Any,
+    *saved: Value,
 ) -> tuple[Value, Value]:  # fmt: skip
     """What one operand gets, added to `so_far`: a value, which is None for zero, and a mask."""
     if not partial:  # only a product with a partial derivative can take a fill as it is

@@ -1,7 +1,7 @@
 """Finds the recipe for a call, by what is known of its arguments. A call that has none goes the long way."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import EllipsisType, NoneType
 from typing import Any
 
@@ -16,6 +16,7 @@ from devicerules.core.primitive import (
     ARITHMETIC,
     HOST_TYPES,
     NUMBERS,
+    Arguments,
     Kind,
     Operation,
     Traced,
@@ -89,12 +90,14 @@ _primitives = _Recipes()
 class QuickTape(Tape):
     """The tape of a user's function."""
 
+    stretch: Stretch | None
+
     def __init__(self) -> None:
         super().__init__()
         self.quick = self._may_be_quick = not self.is_debugged and self.recorder is None
 
     def mark_checkpoint(self, is_start: bool) -> None:
-        stretch: Any = self.stretch
+        stretch = self.stretch
         if is_start and stretch:
             stretch.inner += (object(),)
         elif stretch and stretch.inner:
@@ -103,7 +106,7 @@ class QuickTape(Tape):
             self.stretch = Stretch(self.depth) if is_start else None
             self.quick = not is_start and not self.has_lengths
 
-    def apply(self, operation: Operation, arguments: Sequence[Any]) -> Value:
+    def apply(self, operation: Operation, arguments: Arguments) -> Value:
         if not self.quick or not operation.is_built_in or operation.kind is Kind.CONTROL:
             return Tape.apply(self, operation, arguments)
         parts: list[Any] = [operation]
@@ -123,10 +126,8 @@ class QuickTape(Tape):
                 return Tape.apply(self, operation, arguments)
             operands.append(x)
         if operation.has_index and (index := arguments[arity]).steps:
-            parts.append(
-                index.row is not None
-                or viewed(getattr(arguments[0], "like", arguments[0]).shape, index.steps)
-            )
+            whole = arguments[0].like if isinstance(arguments[0], Traced) else arguments[0]
+            parts.append(index.row is not None or viewed(whole.shape, index.steps))
             operands.append(index)
             arity += 1
         if (run := _primitives.get(key := (*parts, *arguments[arity:]), _unknown)) is _unknown:
@@ -134,7 +135,7 @@ class QuickTape(Tape):
         return run(self, *operands) if run else Tape.apply(self, operation, arguments)
 
 
-def _of_primitive(tape: Tape, operation: Operation, arguments: Sequence[Any], operands: list[Any]) -> Sketch:
+def _of_primitive(tape: Tape, operation: Operation, arguments: Arguments, operands: list[Any]) -> Sketch:
     def call(*stand_ins: Value) -> tuple[Value, Box]:
         left = list(zip(operands, stand_ins))[::-1]
         return operation.apply(*[left.pop()[1] if left and x is left[-1][0] else x for x in arguments]), None
@@ -154,7 +155,7 @@ def remembered(function: Function, is_arithmetic: bool = False) -> Function:
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
-        tape = context.tape
+        tape: QuickTape | None = context.tape  # type: ignore[assignment]  # no other is quick
         if tape is None or not tape.quick:
             return function(*arguments, **options)
         parts: list[Any] = [(*options,) if options else None]

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from devicerules.autodiff.backward import Backward, Pull, Record
+from devicerules.autodiff.backward import Backward, Cotangent, Pull, Record
 from devicerules.autodiff.tape import Tape, Variable
-from devicerules.autodiff.writing import Source, mark
+from devicerules.autodiff.writing import Mark, Source, mark
 from devicerules.core import scope
 from devicerules.core.graph import Graph, Node
-from devicerules.core.primitive import Kind, Operation, Traced, Value
+from devicerules.core.primitive import Arguments, Kind, Operation, Traced, Value, spec_of
 from devicerules.core.tracer import Tracer
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.devices.accumulator import Accumulator
@@ -56,7 +56,7 @@ class _Sketch(Graph):
     is_quiet = False
     """Whether NumPy's warnings were turned off for any operation."""
 
-    def apply(self, operation: Operation, arguments: Sequence[Any]) -> Value:
+    def apply(self, operation: Operation, arguments: Arguments) -> Value:
         if operation.kind is Kind.CONTROL or len(self.nodes) > _MOST_NODES:
             raise UnfitError
         self.is_quiet |= "ignore" in np.geterr().values()
@@ -70,8 +70,8 @@ def recipe(function: Callable[..., tuple[Value, Box]], operands: Sequence[Operan
     with scope.suspended(), np.errstate(all="warn"):
         graph, tape = _Sketch(CPU, inlines=not orders), Tape()
         graph.order, tape.is_debugged, tape.recorder = max(orders, default=0), False, None
-        inputs = [graph.input(x.like) if type(x) is Array else mark(x) for x in operands]
-        stand_ins = [tape.variable(x, x.like) if k in active else x for k, x in enumerate(inputs)]
+        inputs = [graph.input(x.like) if isinstance(x, Array) else mark(x) for x in operands]
+        stand_ins = [tape.variable(x, spec_of(x)) if k in active else x for k, x in enumerate(inputs)]
         with graph.recording():
             result, box = scope.call(function, stand_ins, {}, CPU, tape)
     slot, value = (result.slot, result.value) if type(result) is Variable else (None, result)
@@ -116,7 +116,12 @@ class _Back:
     """The way back through a recipe's records, from the slot `result` to the first `count`."""
 
     def __init__(
-        self, records: dict[int, Record], result: int, count: int, inputs: Sequence[Any], is_plain: bool
+        self,
+        records: dict[int, Record],
+        result: int,
+        count: int,
+        inputs: Sequence[Node | Mark],
+        is_plain: bool,
     ) -> None:
         self._records, self._result, self._count = records, result, count
         self._inputs, self._is_plain = inputs, is_plain
@@ -128,12 +133,13 @@ class _Back:
 
     def pull(self) -> Pull:
         """A light array's cotangent is mostly dense. Each other form gets a function when it first comes."""
-        forms: dict[Any, Callable[..., None]] = {}
+        forms: dict[tuple[Shape, Shape | None, bool, bool], Callable[..., None]] = {}
         like, is_write = self._records[self._result][0], self._is_write
 
-        def of_any_form(backward: Backward, delta: Any, record: Record) -> None:
+        def of_any_form(backward: Backward, delta: Cotangent, record: Record) -> None:
             holes: list[Index] = []
-            value, mask, owned = delta, None, False
+            value: Value = delta
+            mask, owned = None, False
             if type(delta) is Accumulator:
                 value, mask, owned = delta.total()
                 holes = delta.holes if is_write else holes

@@ -1,12 +1,11 @@
 """A stretch of a tape that saves nothing. It notes its operations, and the walk back records them anew."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from devicerules.autodiff.backward import Backward, Record
+from devicerules.autodiff.backward import Backward, Cotangent, Record
 from devicerules.autodiff.tape import Tape, Variable
 from devicerules.core.context import context
-from devicerules.core.primitive import Operation, Value, spec_of
+from devicerules.core.primitive import Arguments, Operation, Value, spec_of
 from devicerules_gpu.devices.base import Spec
 
 
@@ -26,7 +25,7 @@ class _Given(NamedTuple):
 
 class _Note(NamedTuple):
     operation: Operation
-    arguments: list[Any]
+    arguments: list[_Made | _Given | Value]
     inner: tuple[object, ...]
     """The stretches that it lies in, within this one."""
 
@@ -36,7 +35,7 @@ class Stretch:
         self._depth, self._notes = depth, dict[int, _Note]()
         self.inner: tuple[object, ...] = ()
 
-    def forgotten(self, tape: Tape, operation: Operation, arguments: Sequence[Any], result: Value) -> Value:
+    def forgotten(self, tape: Tape, operation: Operation, arguments: Arguments, result: Value) -> Value:
         ours = {k: x for k, x in enumerate(arguments) if type(x) is Variable and x.level is tape}
         if not any(map(operation.pullback, ours)) or (like := spec_of(result)).dtype.kind not in "fc":
             return None
@@ -53,7 +52,7 @@ class Stretch:
         self._notes[variable.slot] = _Note(operation, noted, self.inner)
         return variable
 
-    def _pull(self, backward: Backward, cotangent: Any, record: Record) -> None:
+    def _pull(self, backward: Backward, cotangent: Cotangent, record: Record) -> None:
         """Put true records in place of the stretch's, up to this one, and have the walk take it again."""
         if context.graph is not None:
             context.graph.forget_duplicates()
@@ -63,7 +62,7 @@ class Stretch:
             x.slot: at for at, note in self._notes.items() for x in note.arguments if type(x) is _Made
         }
 
-        def restored(x: Any) -> Any:
+        def restored(x: _Made | _Given | Value) -> Value:
             if type(x) is _Given:
                 return Variable(x.value, tape, x.slot, x.like)
             return made[x.slot] if type(x) is _Made else x

@@ -2,13 +2,24 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from devicerules.autodiff import debugging
-from devicerules.autodiff.backward import STAGE, Backward, Pull, Record, settle
+from devicerules.autodiff.backward import STAGE, Backward, Cotangent, Pull, Record, settle
 from devicerules.autodiff.pulls import pull_for
 from devicerules.core.context import context
-from devicerules.core.primitive import Differentiated, Kind, Operation, Value, ended, next_depth, op, spec_of
+from devicerules.core.primitive import (
+    Arguments,
+    Differentiated,
+    Kind,
+    Operation,
+    Saved,
+    Value,
+    ended,
+    next_depth,
+    op,
+    spec_of,
+)
 from devicerules.rules.lengths import followed
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.devices.lazy import LazyDevice
@@ -16,13 +27,14 @@ from devicerules_gpu.devices.lazy import LazyDevice
 
 class Variable(Differentiated):
     __slots__ = ("slot",)
+    level: "Tape"
 
     def __init__(self, value: Value, level: "Tape", slot: int, like: Spec) -> None:
         self.value, self.level, self.slot, self.like = value, level, slot, like
 
 
 class Forgetting(Protocol):
-    def forgotten(self, tape: "Tape", operation: Operation, arguments: Sequence[Any], result: Value) -> Value:
+    def forgotten(self, tape: "Tape", operation: Operation, arguments: Arguments, result: Value) -> Value:
         """The result as a variable, or None if the operation needs a record of the usual kind."""
 
 
@@ -48,9 +60,10 @@ class Tape:
     def follow_lengths(self) -> None:
         self.has_lengths, self.quick = True, False
 
-    def variable(
-        self, value: Value, like: Spec, pull: Pull | None = None, *rest: tuple[Any, ...]
-    ) -> Variable:
+    def mark_checkpoint(self, is_start: bool) -> None:
+        """Only the tape of a user's function forgets."""
+
+    def variable(self, value: Value, like: Spec, pull: Pull | None = None, *rest: Saved) -> Variable:
         """A new slot. `rest` is that of its record: its operands' slots, and what is saved."""
         slot = self.next_slot()
         self.records[slot] = (like, pull, *rest)
@@ -59,7 +72,7 @@ class Tape:
             settle(like.device, [value, *(x for record in recent for kept in record[3:] for x in kept)])
         return Variable(value, self, slot, like)
 
-    def apply(self, operation: Operation, arguments: Sequence[Any]) -> Value:
+    def apply(self, operation: Operation, arguments: Arguments) -> Value:
         if not self.open:
             raise ended("a gradient")
         if operation.kind is Kind.CONTROL:
@@ -87,10 +100,10 @@ class Tape:
     def _record(
         self,
         operation: Operation,
-        values: Sequence[Any],
+        values: Arguments,
         active: dict[int, Variable],
         value: Value,
-        results: Any,
+        results: Value,
     ) -> Value:
         if not operation.pullbacks or (like := spec_of(value)).dtype.kind not in "fc":
             return value
@@ -115,10 +128,15 @@ class Tape:
         """Results that are pulled back together. `walk` gets the cotangents that there are, by position."""
         if not results:
             return []
-        shared = self.variable(None, spec_of(results[0]), lambda backward, found, _: walk(backward, found))
+
+        def pull(backward: Backward, found: Value, record: Record) -> None:
+            walk(backward, found)
+
+        shared = self.variable(None, spec_of(results[0]), pull)
         return [self.variable(x, spec_of(x), _hand_over, (shared.slot,), (k,)) for k, x in enumerate(results)]
 
 
-def _hand_over(backward: Backward, cotangent: Any, record: Record) -> None:
+def _hand_over(backward: Backward, cotangent: Cotangent, record: Record) -> None:
     _, _, (shared,), (position,) = record
-    backward.cotangents.setdefault(shared, {})[position] = backward.resolved(cotangent)
+    found: Value = backward.cotangents.setdefault(shared, {})
+    found[position] = backward.resolved(cotangent)

@@ -20,9 +20,12 @@ _GLOBALS |= {x.__name__: x for x in (Accumulator, Index, Tracer, Variable, np.er
 _METHODS = {table.reshape: "reshape", table.transpose: "transpose", table.cast: "astype"}
 
 
-def mark(operand: Any) -> Any:
+Mark = float | Index
+
+
+def mark(operand: Index | type[float]) -> Mark:
     """A stand-in that is known again wherever it turns up: NaN for any number, and an index by its steps."""
-    return float("nan") if operand is float else Index((*operand.steps,), (), operand.row)
+    return Index((*operand.steps,), (), operand.row) if isinstance(operand, Index) else float("nan")
 
 
 def _is_marked(x: Any, mark: Any) -> bool:
@@ -34,15 +37,15 @@ def _is_marked(x: Any, mark: Any) -> bool:
 class Source:
     """The operand `k` is the variable `a{k}`. Any other object enters as a constant of the closure."""
 
-    def __init__(self, operands: Sequence[Any], is_plain: bool) -> None:
+    def __init__(self, operands: Sequence[Node | Mark], is_plain: bool) -> None:
         self._operands, self._is_plain = operands, is_plain
         self._lines: list[str] = []
-        self._constants: list[Any] = []
+        self._constants: list[object] = []
 
     def add(self, line: str) -> None:
         self._lines.append(line)
 
-    def name(self, x: Any) -> str:
+    def name(self, x: object) -> str:
         if type(x) is Node:
             return f"v{x.position}"
         if type(x) is Index and x.arrays:
@@ -53,7 +56,7 @@ class Source:
         self._constants.append(x)
         return f"c{len(self._constants) - 1}"
 
-    def names(self, items: Iterable[Any]) -> str:
+    def names(self, items: Iterable[object]) -> str:
         return f"({''.join(f'{self.name(x)}, ' for x in items)})"
 
     def compute(self, nodes: Sequence[Node], quietly: bool = False) -> None:

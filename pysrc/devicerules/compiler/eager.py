@@ -4,7 +4,7 @@ Two things are compiled, each on its own and as it comes: a primitive, and one p
 unbroadcasting and accumulation.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -17,7 +17,7 @@ from devicerules.compiler.targets import Computation, runnable
 from devicerules.core import primitive
 from devicerules.core.context import context
 from devicerules.core.graph import Node
-from devicerules.core.primitive import NUMBERS, Formula, Kind, Operation, Value, spec_of, table
+from devicerules.core.primitive import NUMBERS, Arguments, Formula, Kind, Operation, Value, spec_of, table
 from devicerules.core.tracer import is_array
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import CPU, Device
@@ -132,7 +132,7 @@ def _work(operation: Operation) -> Callable[..., int] | None:
     return _broadcast_size if kind is Kind.ELEMENTWISE else None
 
 
-def would_fuse(operation: Operation, arguments: Sequence[Any]) -> bool:
+def would_fuse(operation: Operation, arguments: Arguments) -> bool:
     """Whether eager mode would give such a call to a kernel. Its operands are nodes."""
     work = _work(operation)
     return bool(work and work(*[x.like if type(x) is Node else x for x in arguments]) >= CPU.fuses_from)
@@ -165,7 +165,7 @@ def _accelerated_on_gpu(operation: Operation, device: Device, compute: Formula) 
             return bool(index.arrays) and (x.flags.c_contiguous or x.size <= _CHEAP_COPY)
         return bool(index.arrays) and (x.size <= _CHEAP_COPY or _scattered(x, index) > 0)
 
-    def run(*arguments: Any) -> Value:
+    def run(*arguments: Value) -> Value:
         if not context.fusing or not suits(*arguments):
             return compute(*arguments)
         result = fused(operation.apply, device, *arguments)
@@ -181,14 +181,14 @@ def _accelerated(operation: Operation, device: Device, compute: Formula) -> Form
         return compute
     large = CPU.fuses_from
 
-    def run(*arguments: Any) -> Value:
+    def run(*arguments: Value) -> Value:
         result = fused(operation.apply, CPU, *arguments)
         return result[()] if not result.shape else result.copy() if result is arguments[0] else result
 
     def suits(arguments: tuple[Any, ...]) -> bool:
         return context.fusing and all(x.dtype in DTYPES for x in arguments if type(x) is np.ndarray)
 
-    def weighed(*arguments: Any) -> Value:
+    def weighed(*arguments: Value) -> Value:
         return run(*arguments) if work(*arguments) >= large and suits(arguments) else compute(*arguments)
 
     # The commonest calls are turned away at a glance.

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 from functools import reduce
 from math import prod
-from typing import Any
 
 from devicerules.compiler import scalars
 from devicerules.compiler.fusion import TINY, Fusion, keeps_axes
@@ -14,6 +13,7 @@ from devicerules.core.graph import Node
 from devicerules.core.primitive import Kind, Value, table
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.errors import Line
 from devicerules_gpu.indexing import Index, diagonal_span
 from devicerules_gpu.ir.layout import Layout
 from devicerules_gpu.ir.loops import DTYPES, Access, Buffer, Expression, Expressions, Gather, Loop, Sink
@@ -146,7 +146,7 @@ class _Lowering:
 
     def _loop(
         self, kind: str, value: Value, shape: Shape, target: Place, fresh: bool = False,
-        indices: Sequence[Node] = (), line: Any = None,
+        indices: Sequence[Node] = (), line: Line | None = None,
     ) -> None:  # fmt: skip
         """Write `value`, at each point of `shape`, to `target`."""
         if 0 in shape:
@@ -184,7 +184,9 @@ class _Lowering:
             merged[sink.access] = sink
         return list(merged.values())
 
-    def _access(self, place: Place, point: Point, indices: Sequence[Node] = (), line: Any = None) -> Access:
+    def _access(
+        self, place: Place, point: Point, indices: Sequence[Node] = (), line: Line | None = None
+    ) -> Access:
         layout, gathers = place.layout, []
         along = layout.strides[len(indices) :]
         if indices:

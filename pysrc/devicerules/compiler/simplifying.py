@@ -3,7 +3,7 @@
 Its nodes are those of the table, less the ones that others can express. A gather's index has no steps.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from devicerules.core.primitive import (
     NUMBERS,
     Kind,
     Operation,
+    Statics,
     Traced,
     Value,
     carries_gradient,
@@ -38,7 +39,7 @@ class Simplifier(Graph):
     def __init__(self, device: Device) -> None:
         super().__init__(device, inlines=True)
         self.depth, self.parent = 0, None  # below every derivative: those reach it as plain primitives
-        self._known: dict[Any, Node] = {}
+        self._known: dict[Hashable, Node] = {}
         self._row_writes: dict[Node, RowWrites] = {}  # by the last of each chain
 
     def close(self) -> None:
@@ -53,14 +54,14 @@ class Simplifier(Graph):
             raise ended("a gradient" if carries_gradient(value) else "a compiled function")
         return super().capture(value)
 
-    def source(self, operation: Operation, like: Spec, *statics: Any) -> Node:
+    def source(self, operation: Operation, like: Spec, *statics: object) -> Node:
         if like.device is not self.device:
             raise mixed_devices("compile", [self.device, like.device])
         if operation is table.empty:
             return self.new(operation, (), (), like)
         return self._shared(operation, (), tuple([like.dtype.type(x).item() for x in statics]), like)
 
-    def primitive(self, operation: Operation, operands: tuple[Value, ...], statics: tuple[Any, ...]) -> Value:
+    def primitive(self, operation: Operation, operands: tuple[Value, ...], statics: Statics) -> Value:
         operation = operation.original
         if operation.whole and operation.whole[1]:  # a first result is cheaper alone
             return self.primitive(operation.whole[0], operands, statics)[operation.whole[1]]
@@ -76,9 +77,11 @@ class Simplifier(Graph):
                 node.line = users_line()
         return node.results or node
 
-    def _shared(self, operation: Operation, operands: tuple[Value, ...], statics: Any, like: Spec) -> Node:
+    def _shared(
+        self, operation: Operation, operands: tuple[Value, ...], statics: Statics, like: Spec
+    ) -> Node:
         """The node for this operation, or an earlier one that is the same."""
-        key = (*key_of(operation, operands, statics), like)
+        key = key_of(operation, operands, statics), like
         if (node := self._known.get(key)) is None:
             node = self._known[key] = self.new(operation, operands, statics, like)
         return node
@@ -213,7 +216,7 @@ def _number(x: Value) -> complex | None:
     return x if type(x) in NUMBERS else x.statics[0] if x.operation is table.full else None
 
 
-def key_of(operation: Operation, operands: Sequence[Value], statics: Any) -> tuple[Any, ...]:
+def key_of(operation: Operation, operands: Sequence[Value], statics: Statics) -> Hashable:
     """Two nodes of one spec that have the same one have the same value."""
     exact = repr(statics) if operation is table.full else statics  # 0.0 == -0.0
     return operation, exact, *[x.position if type(x) is Node else repr(x) for x in operands]

@@ -1,19 +1,47 @@
-"""What the running thread is in the middle of."""
+"""What the running thread is in the middle of, and what lower folders may ask of the levels there."""
 
 import threading
-from typing import Any
+from collections.abc import Sequence
+from typing import Protocol
 
+from devicerules.core.primitive import Formula, Level, Operation, Statics, Value
 from devicerules_gpu.devices import Device
+from devicerules_gpu.devices.base import Spec
+
+
+class RunningTape(Level, Protocol):
+    """See `autodiff/tape.py`."""
+
+    quick: bool
+
+    def mark_checkpoint(self, is_start: bool) -> None: ...
+
+
+class RunningGraph(Level, Protocol):
+    """See `core/graph.py`."""
+
+    inlines: bool
+    wanted_data: bool
+
+    def constant(self, value: Value) -> Value: ...
+    def capture(self, value: Value) -> Value: ...
+    def borrow(self, array: Value) -> None: ...
+    def lifted(self, x: Value) -> Value: ...
+    def source(self, operation: Operation, like: Spec, *statics: object) -> Value: ...
+    def forget_duplicates(self) -> None: ...
+    def effect(
+        self, operation: Operation, operands: Sequence[Value], statics: Statics, likes: Sequence[Spec]
+    ) -> Sequence[Value]: ...
 
 
 class Context(threading.local):
     device: Device | None = None
     """The inputs' device while any transform runs; new arrays are made there."""
-    tape: Any = None
+    tape: RunningTape | None = None
     """The tape that is recording, if reverse mode is the innermost transform."""
-    graph: Any = None
+    graph: RunningGraph | None = None
     """The graph that is recording, such as that of `compile`."""
-    recorder: Any = None
+    recorder: Formula | None = None
     """Under `julia.live()`: runs and records a tape's operations in its place."""
     debugging = False
     fusing = True

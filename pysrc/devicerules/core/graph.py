@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
@@ -10,8 +9,11 @@ from devicerules.core import inference
 from devicerules.core.context import context
 from devicerules.core.primitive import (
     NUMBERS,
+    Arguments,
+    Callee,
     Kind,
     Operation,
+    Statics,
     Traced,
     Value,
     ended,
@@ -29,9 +31,10 @@ class Node(Traced):
     """An operation on earlier nodes and numbers, and its result. Of several results it is the first."""
 
     __slots__ = ("kind", "line", "operands", "operation", "position", "results", "statics")
+    level: "Graph"
 
     def __init__(
-        self, graph: "Graph", operation: Operation, operands: tuple[Value, ...], statics: Any, like: Spec
+        self, graph: "Graph", operation: Operation, operands: tuple[Value, ...], statics: Statics, like: Spec
     ) -> None:
         self.level, self.operation, self.operands, self.statics = graph, operation, operands, statics
         self.kind, self.like, self.position = operation.kind, like, len(graph.nodes)
@@ -105,7 +108,7 @@ class Graph:
         if self.parent:
             self.parent.borrow(array)
 
-    def source(self, operation: Operation, like: Spec, *statics: Any) -> Node:
+    def source(self, operation: Operation, like: Spec, *statics: object) -> Node:
         return self.new(operation, (), statics, like)
 
     def lifted(self, x: Value) -> Value:
@@ -115,7 +118,7 @@ class Graph:
 
     # Operations
 
-    def apply(self, operation: Operation, arguments: Sequence[Any]) -> Value:
+    def apply(self, operation: Operation, arguments: Arguments) -> Value:
         arity = operation.arity(arguments)
         operands, statics = tuple(map(self.lifted, arguments[:arity])), tuple(arguments[arity:])
         if (formula := operation.value) is None:
@@ -127,7 +130,7 @@ class Graph:
         body = traced(lambda *values: [formula(*values, *statics)], operands, self.device, inlines=True)
         return self.new(operation, operands, statics, body.outputs[0].like)
 
-    def primitive(self, operation: Operation, operands: tuple[Value, ...], statics: tuple[Any, ...]) -> Value:
+    def primitive(self, operation: Operation, operands: tuple[Value, ...], statics: Statics) -> Value:
         """Record an operation that devices implement."""
         arguments = (*operands, *statics)
         if not operation.parts:
@@ -136,7 +139,7 @@ class Graph:
         return self.several(operation, operands, statics, likes).results
 
     def effect(
-        self, operation: Operation, operands: Sequence[Value], statics: tuple[Any, ...], likes: Sequence[Spec]
+        self, operation: Operation, operands: Sequence[Value], statics: Statics, likes: Sequence[Spec]
     ) -> Sequence[Node]:
         """Record an operation that must run even if nothing needs its results."""
         node = self.several(operation, tuple(map(self.lifted, operands)), statics, likes)
@@ -144,7 +147,7 @@ class Graph:
         self.effects.append(node)
         return node.results or ()
 
-    def _call(self, operation: Operation, operands: tuple[Value, ...], callee: Any) -> Sequence[Node]:
+    def _call(self, operation: Operation, operands: tuple[Value, ...], callee: Callee) -> Sequence[Node]:
         """The callee becomes a graph within this one, and what it captures becomes operands."""
         body = traced(callee.run, operands, self.device)
         operands += tuple(map(self.lifted, body.captured))
@@ -154,12 +157,12 @@ class Graph:
             return self.effect(operation, operands, statics, likes)
         return self.several(operation, operands, statics, likes).results or ()
 
-    def new(self, operation: Operation, operands: tuple[Value, ...], statics: Any, like: Spec) -> Node:
+    def new(self, operation: Operation, operands: tuple[Value, ...], statics: Statics, like: Spec) -> Node:
         self.nodes.append(Node(self, operation, operands, statics, like))
         return self.nodes[-1]
 
     def several(
-        self, operation: Operation, operands: tuple[Value, ...], statics: Any, likes: Sequence[Spec]
+        self, operation: Operation, operands: tuple[Value, ...], statics: Statics, likes: Sequence[Spec]
     ) -> Node:
         nothing = spec((0,), np.dtype(bool), self.device)
         nodes = tuple([self.new(operation, operands, statics, like) for like in likes or [nothing]])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.core.primitive import NUMBERS, Kind, Operation, Value
+from devicerules.core.primitive import NUMBERS, Arguments, Kind, Operation, Statics, Value
 from devicerules_gpu import shapes
 from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.indexing import shape_after
@@ -15,16 +15,17 @@ from devicerules_gpu.shapes import DType, Shape
 _BOOL = np.dtype(bool)
 
 
-def result_of(operation: Operation, arguments: Sequence[Any]) -> Spec:
+def result_of(operation: Operation, arguments: Arguments) -> Spec:
     """For one that has no formula for its value. Its operands are traced values or numbers."""
     arguments = operation.with_whole_index(arguments)
-    operands, statics = arguments[: operation.arity(arguments)], arguments[operation.arity(arguments) :]
+    arity = operation.arity(arguments)
+    operands, statics = arguments[:arity], tuple(arguments[arity:])
     likes = [x.like for x in operands if type(x) not in NUMBERS]
     shape, device = _shape(operation, [like.shape for like in likes], statics), likes[0].device
     return spec(shape, device.nearest(_dtype(operation, operands, likes, statics)), device)
 
 
-def _shape(operation: Operation, given: list[Shape], statics: Sequence[Any]) -> Shape:
+def _shape(operation: Operation, given: list[Shape], statics: Statics) -> Shape:
     match operation.kind:
         case _ if operation.shape:
             return operation.shape(given[0], given[-1], *statics)

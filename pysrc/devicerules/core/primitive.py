@@ -5,7 +5,7 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,6 +18,15 @@ from devicerules_gpu.shapes import Shape
 Value = Any
 """A device's array, a Python number, or a `Traced` that stands for an array. Values never change."""
 
+Statics = tuple[Any, ...]
+"""An operation's arguments that are no values, such as axes or a shape. Each operation has its own."""
+
+Arguments = Sequence[Value]
+"""An operation's operands, and then its statics."""
+
+Saved = tuple[Value, ...]
+"""What a pullback needs besides the cotangent."""
+
 Formula = Callable[..., Value]
 NUMBERS = (bool, int, float, complex)
 
@@ -27,6 +36,11 @@ class Vocabulary:
 
     def __init__(self) -> None:
         self.rules: dict[str, Operation] = {}
+
+    if TYPE_CHECKING:  # at run time these would slow every lookup
+
+        def __getattr__(self, word: str) -> Formula: ...
+        def __setattr__(self, word: str, meaning: Formula) -> None: ...
 
     def register(self, *modules: ModuleType) -> None:
         for module in modules:
@@ -48,7 +62,7 @@ class Table:
         return vars(self).setdefault(name, op.rules[name])
 
 
-op: Any = Vocabulary()
+op = Vocabulary()
 table = Table()
 
 
@@ -58,7 +72,13 @@ class Level(Protocol):
     depth: float
     open: bool
 
-    def apply(self, operation: "Operation", arguments: Sequence[Any]) -> Value: ...
+    def apply(self, operation: "Operation", arguments: Arguments) -> Value: ...
+
+
+class Differentiating(Level, Protocol):
+    """A level of either mode."""
+
+    def follow_lengths(self) -> None: ...
 
 
 next_depth = itertools.count(1).__next__
@@ -71,7 +91,7 @@ class Traced:
     __array_ufunc__ = None
     __hash__ = object.__hash__
 
-    level: Any
+    level: Level
     like: Spec
 
     @property
@@ -82,14 +102,22 @@ class Traced:
         return op.negative(self)
 
 
+class Radical(NamedTuple):
+    """`factor * sqrt(square)`."""
+
+    factor: Value
+    square: Value
+
+
 class Differentiated(Traced):
     """A value that has a derivative at its level, in either mode."""
 
     __slots__ = ("radical", "value")
 
     value: Value
-    radical: Any
-    """Set only on a length: see `lengths`."""
+    level: Differentiating
+    radical: Radical
+    """Set only on a length: see `rules/lengths.py`."""
 
 
 def carries_gradient(x: Value) -> bool:
@@ -180,7 +208,7 @@ class Callee(NamedTuple):
     """A function of values that a level must not look into unasked."""
 
     run: Callable[..., Sequence[Value]]
-    differentiated: Callable[["Callee", Any, Sequence[Value]], Sequence[Value]]
+    differentiated: Callable[["Callee", Differentiating, Sequence[Value]], Sequence[Value]]
     """Its results at a level that differentiates, from itself, the level and the operands."""
 
 
@@ -233,10 +261,10 @@ class Operation:
     def __repr__(self) -> str:
         return f"<operation {self.name}>"
 
-    def __call__(self, *arguments: Any) -> Value:
+    def __call__(self, *arguments: Value) -> Value:
         return self.apply(*arguments)
 
-    def arity(self, arguments: Sequence[Any]) -> int:
+    def arity(self, arguments: Arguments) -> int:
         """How many of the arguments are values."""
         return len(arguments) - len(self.statics)
 
@@ -244,7 +272,7 @@ class Operation:
         position = 0 if self.variadic else position
         return self.pullbacks[position] if position < len(self.pullbacks) else None
 
-    def with_whole_index(self, arguments: Sequence[Any]) -> Sequence[Any]:
+    def with_whole_index(self, arguments: Arguments) -> Arguments:
         """The arguments as formulas and devices take them: with the index's arrays inside it."""
         count, arity = len(self.operands), self.arity(arguments)
         if not self.has_index or count == arity:
@@ -262,7 +290,7 @@ class Operation:
             raise NoRuleError(f"{self.name} is not available on the {device.name} device.")
         return compute
 
-    def _saver(self, formula: Formula) -> Callable[[Sequence[Any], Value, int], tuple[Any, ...]]:
+    def _saver(self, formula: Formula) -> Callable[[Arguments, Value, int], Saved]:
         """Written out as one expression, because it runs for every operation that is recorded."""
         sources = {"Ω": "result", "Ω1": "result[0]", "Ω2": "result[1]", "position": "position"}
         sources |= {name: f"arguments[{k - len(self.statics)}]" for k, name in enumerate(self.statics)}
@@ -289,14 +317,17 @@ def forget_routes() -> None:
         routes.clear()
 
 
-class _Routes(dict[Any, Formula | None]):
+_Kinds = tuple[type, ...] | frozenset[type]
+
+
+class _Routes(dict[type | _Kinds, Formula | None]):
     """By the types of an operation's operands: the device's function, or None if a level comes first."""
 
     def __init__(self, operation: Operation) -> None:
         self.operation = operation
         _all_routes.append(self)
 
-    def __missing__(self, key: Any) -> Formula | None:
+    def __missing__(self, key: type | _Kinds) -> Formula | None:
         kinds = key if isinstance(key, (tuple, frozenset)) else (key,)
         self[key] = None if any(issubclass(k, Traced) for k in kinds) else _direct(self.operation, kinds)
         return self[key]
@@ -311,7 +342,7 @@ def _dispatcher(operation: Operation) -> Formula:
         compute = routes[type(x)]
         return compute(x) if compute else x.level.apply(operation, (x,))
 
-    def with_statics(x: Value, *rest: Any) -> Value:
+    def with_statics(x: Value, *rest: object) -> Value:
         compute = routes[type(x)]
         return compute(x, *rest) if compute else x.level.apply(operation, (x, *rest))
 
@@ -319,17 +350,18 @@ def _dispatcher(operation: Operation) -> Formula:
         compute = routes[type(x), type(y)]
         return compute(x, y) if compute else of_any(x, y)
 
-    def of_any(*arguments: Any) -> Value:
+    def of_any(*arguments: Value) -> Value:
         arity = len(arguments) - statics
         if has_index and (index := arguments[arity]).arrays:
             arguments = (*arguments[:arity], *index.arrays, Index(index.steps), *arguments[arity + 1 :])
             arity += len(index.arrays)
         if compute := routes[distinct(map(type, arguments[:arity]))]:
             return compute(*arguments)
-        top: Any = None
+        top: Level | None = None
         for x in arguments[:arity]:
             if isinstance(x, Traced) and (top is None or x.level.depth > top.depth):
                 top = x.level
+        assert top is not None
         return top.apply(operation, arguments)
 
     if has_index or operation.variadic or count not in (1, 2):
@@ -337,7 +369,7 @@ def _dispatcher(operation: Operation) -> Formula:
     return (with_statics if statics else of_one) if count == 1 else of_any if statics else of_two
 
 
-def _direct(operation: Operation, kinds: Any) -> Formula:
+def _direct(operation: Operation, kinds: _Kinds) -> Formula:
     if operation.kind in (Kind.SOURCE, Kind.CONTROL, Kind.OPAQUE):
         return operation.native(CPU)
     arrays = [kind for kind in kinds if kind not in NUMBERS]

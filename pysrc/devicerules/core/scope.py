@@ -1,13 +1,13 @@
 """What every transform does around the user's function."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from devicerules.core import locks
-from devicerules.core.context import context
+from devicerules.core.context import RunningTape, context
 from devicerules.core.tracer import TRACED_TYPES, is_array, like_of
 from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.errors import Error
@@ -28,7 +28,13 @@ def device_of(leaves: Iterable[Any]) -> Device:
     return context.device or CPU
 
 
-def call(f: Callable[..., Any], args: Any, kwargs: Any, device: Device, tape: Any = None) -> Any:
+def call(
+    f: Callable[..., Any],
+    args: Iterable[Any],
+    kwargs: Mapping[str, Any],
+    device: Device,
+    tape: RunningTape | None = None,
+) -> Any:
     before = context.device, context.tape
     context.device, context.tape = device, tape
     try:

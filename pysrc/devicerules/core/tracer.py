@@ -17,7 +17,17 @@ import numpy as np
 from devicerules.core.advice import dropped_gradient
 from devicerules.core.context import context
 from devicerules.core.copies import Writes
-from devicerules.core.primitive import Differentiated, Traced, Value, carries_gradient, op, spec_of
+from devicerules.core.graph import Node
+from devicerules.core.primitive import (
+    Differentiated,
+    Operation,
+    Traced,
+    Value,
+    carries_gradient,
+    op,
+    spec_of,
+    table,
+)
 from devicerules_gpu.devices import CPU, device_of_type
 from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError, in_library
@@ -193,7 +203,7 @@ class Number(Tracer):
 TRACED_TYPES = (Tracer, Traced)
 
 
-def is_array(x: Any) -> bool:
+def is_array(x: object) -> bool:
     return isinstance(x, Tracer) or device_of_type(type(x)) is not None
 
 
@@ -372,8 +382,8 @@ def _follow(value: Value, steps: tuple[Step, ...]) -> Value:
     return value
 
 
-def write(x: Tracer, word: str, value: Value, index: Index) -> None:
-    """Apply the update `word` to `x`. The value has the dtype of `x` and fits what `index` selects."""
+def write(x: Tracer, update: Operation, value: Value, index: Index) -> None:
+    """Apply an update to `x`. The value has the dtype of `x` and fits what `index` selects."""
     writer = x
     while True:
         if not x._writable:
@@ -382,32 +392,33 @@ def write(x: Tracer, word: str, value: Value, index: Index) -> None:
         store = base._store or base._shared()
         if store.borrowed:
             raise plain_target()
-        if store.private and index.row is not None and word == "setindex":
+        if store.private and index.row is not None and update is table.setindex:
             new, private = op.set_in_place(store.value, value, index), True
         else:
-            new, private = _updated(store, word, value, index)
+            new, private = _updated(store, update, value, index)
         if type(store) is not Window:
             break
-        x, word, (value, index) = store.whole, "setindex", store.put(new)
+        x, update, (value, index) = store.whole, table.setindex, store.put(new)
     store.value, store.private, store.version, base._value = new, private, next_time(), None
     if store.writes or (new.like if isinstance(new, Traced) else spec_of(new)).device.name == "mlx":
         store.writes = store.writes or Writes(base, new.shape)
         store.writes.add(writer, index.steps)
 
 
-def _updated(store: Store, word: str, value: Value, index: Index) -> tuple[Value, bool]:
+def _updated(store: Store, update: Operation, value: Value, index: Index) -> tuple[Value, bool]:
     """The store's next value, and whether nothing else refers to that."""
     old = store.value
-    if word == "setindex" and index.row is None and not index.arrays and hasattr(value, "shape"):
+    if update is table.setindex and index.row is None and not index.arrays and hasattr(value, "shape"):
         if not index.steps:
             return op.broadcast(value, old.shape), False
         if len(index.steps) == 1 and index.steps[0][0] == "transpose" and value.shape:
             return op.broadcast(op.transpose(value, inverse(index.steps[0][1])), old.shape), False
-    if word in ("setindex", "addindex"):
-        in_place = op.set_in_place if word == "setindex" else op.add_in_place
-        return (in_place if store.private else getattr(op, word))(old, value, index), True
-    counts_itself = () if word == "mulindex" else (True,)
-    return getattr(op, word)(old, value, index, *counts_itself), False  # their pullbacks save the result
+    if update.is_write:
+        in_place = op.set_in_place if update is table.setindex else op.add_in_place
+        return (in_place if store.private else update.apply)(old, value, index), True
+    if update is table.mulindex:  # the pullbacks of the rest save their result
+        return op.mulindex(old, value, index), False
+    return update.apply(old, value, index, True), False
 
 
 def _check_writes(x: Tracer) -> int:
@@ -445,6 +456,6 @@ def concrete(x: Any, use: str) -> Value:
     value = read(x)
     if carries_gradient(value):
         raise dropped_gradient(use, spec_of(value))
-    if isinstance(value, Traced):
+    if isinstance(value, Node):
         raise value.level.unknown(use, value)
     return value

@@ -16,6 +16,7 @@ from devicerules.autodiff.quick import remembered
 from devicerules.autodiff.tape import Tape
 from devicerules.core import scope
 from devicerules.core.context import context
+from devicerules.core.graph import Node
 from devicerules.core.primitive import Differentiated, Traced
 from devicerules.core.tracer import Tracer, View, is_array
 from devicerules.numpy._results import finisher
@@ -173,7 +174,7 @@ def _in_transform_of(value: Traced, function: Function, arguments: Any, options:
     data, before = value, context.graph
     while isinstance(data, Differentiated):
         data = data.value
-    context.graph = data.level if isinstance(data, Traced) else None
+    context.graph = data.level if isinstance(data, Node) else None
     tape = value.level if isinstance(value.level, Tape) else None
     try:
         with _one_at_a_time:

@@ -8,7 +8,7 @@ import numpy as np
 from devicerules.core import orders
 from devicerules.core.context import context
 from devicerules.core.orders import Order
-from devicerules.core.primitive import NUMBERS, Traced, Value, spec_of
+from devicerules.core.primitive import NUMBERS, Operation, Traced, Value, spec_of, table
 from devicerules.core.tracer import (
     Number,
     Tracer,
@@ -36,7 +36,6 @@ from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 from devicerules_gpu.indexing import WHOLE, Index, basic
 from devicerules_gpu.shapes import Shape
-from devicerules_gpu.updates import UPDATES
 
 __all__ = ["copyto", "nonzero"]
 
@@ -88,7 +87,7 @@ def _has_ellipsis(key: Any) -> bool:
 def setitem(x: Any, key: Any, value: Any) -> None:
     """`x[key] = value`."""
     if not _set_where(_target(x), key, value):
-        update(x, "setindex", key, value)
+        update(x, table.setindex, key, value)
 
 
 _checked_getitem, _checked_setitem = checked(getitem, "indexing"), explaining(setitem, "assignment")
@@ -97,7 +96,7 @@ _checked_getitem, _checked_setitem = checked(getitem, "indexing"), explaining(se
 def read_item(x: Tracer, key: Any) -> Any:
     """A tracer's `__getitem__`. A basic key needs none of the general steps."""
     whole = x._value if x._store is None else x._store.value
-    lengths = x._shape if type(x) is View else getattr(whole, "like", whole).shape
+    lengths = x._shape if type(x) is View else (whole.like if isinstance(whole, Traced) else whole).shape
     if lengths and (found := basic(lengths, key)):
         index, selected, is_scalar = found
         if not is_scalar:
@@ -112,14 +111,14 @@ def write_item(x: Tracer, key: Any, value: Any) -> None:
     if (like := x._like).shape and (found := basic(like.shape, key)):
         index, selected, _ = found
         if type(value) is float and like.dtype.char in "fd":
-            return write(x, "setindex", value, index)
+            return write(x, table.setindex, value, index)
         if type(value) is View and value._store is x._store and _is_at(value, x, index):
             return _hand_over(value, x)
         if type(value) in (Tracer, View) and type(value._store) is not Window:
             new = value._read() if value._value is None else value._value
             given = new.like if isinstance(new, Traced) else spec_of(new)
             if given.scalar is like.scalar and given.shape in (selected, ()):
-                return write(x, "setindex", new, index)
+                return write(x, table.setindex, new, index)
     _checked_setitem(x, key, value)
 
 
@@ -171,11 +170,13 @@ def _hand_over(part: Any, whole: Any) -> None:
         writes.hand_over(part, whole)
 
 
-def update(x: Any, word: str, key: Any, value: Any) -> None:
+def update(x: Any, operation: Operation, key: Any, value: Any) -> None:
     """Apply one of the update primitives to `x[key]`."""
     like = like_of(_target(x))
     index, order, _ = Selection(WHOLE) if key is ... else selection(like, key)
-    is_view = word == "setindex" and type(value) is View and isinstance(x, Tracer) and not index.arrays
+    is_view = (
+        operation is table.setindex and type(value) is View and isinstance(x, Tracer) and not index.arrays
+    )
     if is_view and _is_at(value, x, index):
         return _hand_over(value, x)
     selected = index.selected(like.shape)
@@ -185,15 +186,15 @@ def update(x: Any, word: str, key: Any, value: Any) -> None:
         _hand_over(value, x)
     if order is not None and type(new) not in NUMBERS and new.shape:
         new = op.transpose(new, shapes.inverse(order))
-    store(x, word, new, index)
+    store(x, operation, new, index)
 
 
-def store(x: Any, word: str, new: Value, index: Index) -> None:
+def store(x: Any, operation: Operation, new: Value, index: Index) -> None:
     if isinstance(x, Tracer):
-        write(x, word, new, index)
+        write(x, operation, new, index)
     elif any(isinstance(part, Traced) for part in (new, *index.arrays)) or context.graph is not None:
         raise plain_target()
-    elif (result := like_of(x).device.update(UPDATES[word], x, new, index)) is not x:
+    elif (result := like_of(x).device.update(operation.combiner, x, new, index)) is not x:
         x[...] = result
 
 
@@ -229,7 +230,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
             raise ArgumentTypeError(f"where= must be of booleans, not {like_of(where).dtype}.")
         given = operands("assignment", [where, src, dst], like.device)
         src = wrap(op.where(*conformed("assignment", given, [np.dtype(bool), like.dtype, like.dtype])))
-    update(dst, "setindex", ..., src)
+    update(dst, table.setindex, ..., src)
 
 
 def deliver_exactly(result: Any, out: Any) -> Any:
@@ -245,7 +246,7 @@ def deliver(result: Any, out: Any, where: Any = True, casting: str = "same_kind"
         return result
     is_traced = type(result) is Tracer and type(out) in (Tracer, View) and where is True
     if is_traced and (like := out._like) is result._like and like.shape:  # as in `x += y`
-        write(out, "setindex", read(result), WHOLE)
+        write(out, table.setindex, read(result), WHOLE)
         return out
     (out,) = out if type(out) is tuple else (out,)
     if not is_array(out) or not shapes.fits(shape(result), shape(out)):

@@ -4,6 +4,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from devicerules.core.primitive import NUMBERS, Formula
 from devicerules.core.tracer import Tracer, read
 from devicerules.numpy._composing import common, composition, constant, floating, one_of, require, traced, xp
@@ -53,8 +54,8 @@ def _apply(word: Formula, shape: tuple[int, int], *operands: Any, dtype: Any = N
 def _factors(word: Formula, x: Any, rows: int, dtype: Any = None) -> tuple[Any, Any]:
     """The values, and the vectors with this many rows, from one factorisation."""
     if x.size:
-        values, vectors = map(Tracer, word(read(x)))
-        return values[..., 0, :], vectors
+        factors: list[Any] = list(map(Tracer, word(read(x))))
+        return factors[0][..., 0, :], factors[1]
     batch, count = x.shape[:-2], x.shape[-1]
     return xp.zeros((*batch, count), dtype or np.finfo(x.dtype).dtype), xp.zeros(
         (*batch, rows, count), dtype or x.dtype

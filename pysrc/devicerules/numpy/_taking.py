@@ -3,7 +3,7 @@
 from typing import Any
 
 from devicerules.core.orders import may_be_permuted
-from devicerules.core.primitive import NUMBERS, spec_of
+from devicerules.core.primitive import NUMBERS, spec_of, table
 from devicerules.core.tracer import Tracer, like_of, wrap, wrap_array
 from devicerules.numpy._creation import copy
 from devicerules.numpy._indexing import deliver_exactly, fitted, getitem, store, update
@@ -57,7 +57,7 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> Non
             f"put_along_axis: with axis=None the indices are a vector, not of shape {shape(indices)}."
         )
     key = _flat_key(arr, indices) if axis is None else _along_axis("put_along_axis", arr, indices, axis)
-    update(arr, "setindex", key, values)
+    update(arr, table.setindex, key, values)
 
 
 def _flat_key(a: Any, flat: Any) -> tuple[Any, ...]:
@@ -80,4 +80,4 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     if shape(val):  # NumPy repeats the values as often as needed
         val = take(Tracer(operands("fill_diagonal", [val], like.device).values[0]), range(count), mode="wrap")
     index = Index((("diagonal", 0),) * (len(lengths) - 1))
-    store(a, "setindex", fitted(val, like, (count,)), index)
+    store(a, table.setindex, fitted(val, like, (count,)), index)

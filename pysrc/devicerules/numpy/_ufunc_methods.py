@@ -8,7 +8,7 @@ import numpy as np
 
 from devicerules.core import trees
 from devicerules.core.context import context
-from devicerules.core.primitive import NUMBERS, detached, spec_of
+from devicerules.core.primitive import NUMBERS, detached, spec_of, table
 from devicerules.core.tracer import Tracer, is_array, like_of, read, wrap
 from devicerules.numpy import _creation, _indexing, _reductions, _views
 from devicerules.numpy._calls import checked
@@ -29,7 +29,7 @@ _ASSOCIATIVE = frozenset(
 )
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 _REDUCTIONS |= {"logical_and": "all", "logical_or": "any"}
-_UPDATES = {COMBINERS[kind]: word for word, kind in UPDATES.items() if kind in COMBINERS}
+_UPDATES = {COMBINERS[kind]: op.rules[word] for word, kind in UPDATES.items() if kind in COMBINERS}
 
 
 def _operand(name: str, array: Any, dtype: Any) -> Any:
@@ -93,7 +93,9 @@ def _at(name: str, a: Any, indices: Any, b: Any) -> None:
     """NumPy combines in the wider dtype, and casts each result back. Mostly, casting `b` does the same."""
     like = like_of(a)
     if type(b) in NUMBERS and like.dtype.kind in "fc" and type(b) is not complex:
-        return _indexing.update(a, _UPDATES.get(name, "addindex"), indices, -b if name == "subtract" else b)
+        return _indexing.update(
+            a, _UPDATES.get(name, table.addindex), indices, -b if name == "subtract" else b
+        )
     b = int(b) if type(b) is float and b.is_integer() else b
     (value,), (kind,), _ = operands(f"{name}.at", [b], like.device)
     value = as_array(value, like.device, like.device.nearest(np.dtype(kind)))
@@ -102,7 +104,7 @@ def _at(name: str, a: Any, indices: Any, b: Any) -> None:
     if wide == like.dtype or like.dtype.kind in "fc" or wraps_alike or _holds(like.dtype, b):
         value = op.cast(value, like.dtype)
         return _indexing.update(
-            a, _UPDATES.get(name, "addindex"), indices, wrap(-value if name == "subtract" else value)
+            a, _UPDATES.get(name, table.addindex), indices, wrap(-value if name == "subtract" else value)
         )
     if like.device is not CPU or context.graph is not None:
         raise ArgumentTypeError(
@@ -115,7 +117,7 @@ def _at(name: str, a: Any, indices: Any, b: Any) -> None:
         trees.map_leaves(lambda x: on_host(x, "An index") if is_array(x) else x, indices),
         detached(value),
     )
-    _indexing.update(a, "setindex", ..., result)
+    _indexing.update(a, table.setindex, ..., result)
 
 
 def _holds(dtype: DType, number: Any) -> bool:

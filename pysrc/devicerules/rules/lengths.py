@@ -5,29 +5,23 @@ their curvature there as 0. So where a second derivative can be taken, a length 
 through scaling and rearranging, and its square is differentiated as that.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
 from devicerules.core.primitive import (
     NUMBERS,
+    Arguments,
     Differentiated,
     Kind,
     Operation,
+    Radical,
     Value,
     detached,
     spec_of,
     table,
 )
 from devicerules.rules.vocabulary import nesting, op
-
-
-class Radical(NamedTuple):
-    """`factor * sqrt(square)`."""
-
-    factor: Value
-    square: Value
 
 
 def measured(length: Value, square: Callable[[], Value]) -> Value:
@@ -43,7 +37,7 @@ def _is_known_nonzero(x: Value) -> bool:
     return isinstance(x, (np.ndarray, np.generic)) and bool(x.all())
 
 
-def followed(operation: Operation, arguments: Sequence[Any], result: Value) -> Value:
+def followed(operation: Operation, arguments: Arguments, result: Value) -> Value:
     """The rule's result, which is mended if it is a length's square, and marked if it is a length."""
     operands = arguments[: len(operation.operands)]
     radicals = [getattr(x, "radical", None) for x in operands]
@@ -70,7 +64,7 @@ def followed(operation: Operation, arguments: Sequence[Any], result: Value) -> V
     return result
 
 
-def _alike(operation: Operation, part: Value, arguments: Sequence[Any]) -> Value:
+def _alike(operation: Operation, part: Value, arguments: Arguments) -> Value:
     if type(part) in NUMBERS:
         return part
     return operation.apply(op.broadcast(part, spec_of(arguments[0]).shape), *arguments[1:])

@@ -6,9 +6,17 @@ value, through every operation that can carry it, and is applied as late as poss
 
 from collections.abc import Sequence
 from math import inf
-from typing import Any
 
-from devicerules.core.primitive import NUMBERS, Kind, Operation, Traced, Value, spec_of, table
+from devicerules.core.primitive import (
+    NUMBERS,
+    Arguments,
+    Kind,
+    Operation,
+    Traced,
+    Value,
+    spec_of,
+    table,
+)
 from devicerules.rules.vocabulary import op
 from devicerules_gpu import shapes
 
@@ -45,7 +53,7 @@ class _Masks:
 
     depth, open = inf, True
 
-    def apply(self, operation: Operation, arguments: Sequence[Any]) -> Value:
+    def apply(self, operation: Operation, arguments: Arguments) -> Value:
         first = arguments[0]
         if operation in (table.add, table.subtract):
             return self._join(operation, arguments, terms=arguments)
@@ -61,7 +69,7 @@ class _Masks:
             return Masked(result, op.any(first.mask, arguments[1]) if first.mask.shape else first.mask)
         return result
 
-    def _join(self, operation: Operation, arguments: Sequence[Any], terms: Sequence[Value]) -> Value:
+    def _join(self, operation: Operation, arguments: Arguments, terms: Sequence[Value]) -> Value:
         masks = [unpacked(term)[1] for term in terms if not (type(term) in NUMBERS and term == 0)]
         if all(mask is masks[0] for mask in masks):
             return Masked(operation.apply(*[unpacked(x)[0] for x in arguments]), masks[0])

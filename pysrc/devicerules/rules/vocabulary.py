@@ -12,6 +12,7 @@ from devicerules.core.graph import Node
 from devicerules.core.primitive import (
     NUMBERS,
     Differentiated,
+    Formula,
     Kind,
     Operation,
     Traced,
@@ -74,7 +75,7 @@ op.cleared = Cleared
 
 
 def _source(name: str, *statics: str) -> Operation:
-    def make(*arguments: Any) -> Value:
+    def make(*arguments: Value) -> Value:
         *numbers, like = arguments
         if context.graph is not None:
             return context.graph.source(operation, like, *numbers)
@@ -147,11 +148,17 @@ def where(condition: Value, x: Value, y: Value) -> Value:
     return (x if condition else y) if type(condition) is bool else _apply["where"](condition, x, y)
 
 
+def _unless_so_shaped(word: str) -> Formula:
+    def shaped(x: Value, shape: Shape) -> Value:
+        return x if (x.like if isinstance(x, Traced) else x).shape == shape else _apply[word](x, shape)
+
+    return shaped
+
+
 op.cast, op.where, op.iscomplex = cast, where, is_complex
 op.conj = lambda x: _apply["conj"](x) if is_complex(x) else x
 op.real = lambda x: _apply["real"](x) if is_complex(x) else x
-op.reshape = lambda x, shape: x if getattr(x, "like", x).shape == shape else _apply["reshape"](x, shape)
-op.broadcast = lambda x, shape: x if getattr(x, "like", x).shape == shape else _apply["broadcast"](x, shape)
+op.reshape, op.broadcast = _unless_so_shaped("reshape"), _unless_so_shaped("broadcast")
 
 
 # Compositions that rules need

@@ -10,10 +10,18 @@ import numpy as np
 
 from devicerules.autodiff.backward import Backward
 from devicerules.autodiff.forward import Dual, Forward
-from devicerules.autodiff.tape import Tape
+from devicerules.autodiff.tape import Tape, Variable
 from devicerules.core import objects, scope, sharing, trees
 from devicerules.core.context import context
-from devicerules.core.primitive import Callee, Differentiated, Traced, Value, carries_gradient, spec_of
+from devicerules.core.primitive import (
+    Callee,
+    Differentiated,
+    Differentiating,
+    Traced,
+    Value,
+    carries_gradient,
+    spec_of,
+)
 from devicerules.core.tracer import Number, Tracer, is_array, is_written, kind_of, read, unwritable, wrap
 from devicerules.rules.masks import settled
 from devicerules.rules.vocabulary import op
@@ -145,11 +153,13 @@ class _Call:
         self._result = result.without_arrays()
         return list(result.arrays.values())
 
-    def _differentiated(self, callee: Callee, level: Any, operands: Sequence[Value]) -> list[Value]:
+    def _differentiated(
+        self, callee: Callee, level: Differentiating, operands: Sequence[Value]
+    ) -> list[Value]:
         """Peel off the level, apply the rest, and put it back on. Further operands are what `f` captured."""
         self._refuse_captured(operands[len(self._arguments.arrays) :], 0)
         given = self._arguments.filled(operands).arrays
-        active = {k: x for k, x in given.items() if isinstance(x, Differentiated) and x.level is level}
+        active: dict[int, Value] = {k: x for k, x in given.items() if getattr(x, "level", None) is level}
         values = [x.value if isinstance(x, Differentiated) and x.level is level else x for x in operands]
         results = op.custom_rule(*values, callee)
         arguments, result = self._arguments.filled(values), self._result.filled(results)
@@ -158,8 +168,10 @@ class _Call:
                 f"custom_rule: {self.name} returned nothing floating, so its rule would never run.",
                 "Return a float or a floating array.",
             )
-        differentiate = self._forward if isinstance(level, Forward) else self._reverse
-        return list((result.arrays | differentiate(level, active, arguments, result)).values())
+        if isinstance(level, Tape):
+            return list((result.arrays | self._reverse(level, active, arguments, result)).values())
+        assert isinstance(level, Forward)
+        return list((result.arrays | self._forward(level, active, arguments, result)).values())
 
     def _value(self, arguments: _Values) -> _Values:
         args = arguments.tree()
@@ -206,7 +218,7 @@ class _Call:
         return gradients
 
     def _reverse(
-        self, tape: Tape, active: dict[int, Any], arguments: _Values, result: _Values
+        self, tape: Tape, active: dict[int, Variable], arguments: _Values, result: _Values
     ) -> dict[int, Value]:
         floating, slots = result.floating(), {k: x.slot for k, x in active.items()}
 
@@ -229,7 +241,7 @@ class _Call:
         return dict(zip(floating, tape.several(list(floating.values()), walk)))
 
     def _forward(
-        self, level: Forward, active: dict[int, Any], arguments: _Values, result: _Values
+        self, level: Forward, active: dict[int, Dual], arguments: _Values, result: _Values
     ) -> dict[int, Value]:
         floating, tangents = (
             result.floating(),

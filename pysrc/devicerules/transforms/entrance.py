@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from devicerules.core import locks, objects, orders, scope, sharing, trees
-from devicerules.core.context import context
-from devicerules.core.primitive import Differentiated, Value, carries_gradient, spec_of
+from devicerules.core.context import RunningTape, context
+from devicerules.core.primitive import Differentiated, Level, Value, carries_gradient, spec_of
 from devicerules.core.tracer import Tracer, is_array, is_written, kind_of, like_of, plain, read
 from devicerules.transforms import boundary, rebuilt
 from devicerules.transforms.boundary import Result
@@ -81,7 +81,13 @@ class Entrance:
         return array
 
     def call(
-        self, f: Callable[..., Any], entered: Any, given: Any, has_objects: bool, level: Any, tape: Any = None
+        self,
+        f: Callable[..., Any],
+        entered: Any,
+        given: Any,
+        has_objects: bool,
+        level: Level,
+        tape: RunningTape | None = None,
     ) -> tuple[list[Any], trees.Structure]:
         """The leaves and the structure of the result. `entered` and `given` are pairs of args and kwargs."""
         may_repeat = len(self._given) > 1 and len(set(map(id, self._given))) < len(self._given)
@@ -134,7 +140,7 @@ def _refuse_bound_functions(copies: list[rebuilt.Copy]) -> None:
                 )
 
 
-def _pass_changes_on(copies: list[rebuilt.Copy], level: Any) -> None:
+def _pass_changes_on(copies: list[rebuilt.Copy], level: Level) -> None:
     """An object has state, such as a count or a cache, so what is assigned or written to it must last."""
     if any(each.has_changed for each in rebuilt.repeated(copies)):
         raise ArgumentError(

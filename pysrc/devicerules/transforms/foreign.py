@@ -11,7 +11,16 @@ from typing import Any
 
 from devicerules.autodiff.forward import Dual, Forward
 from devicerules.core import primitive, scope, trees
-from devicerules.core.primitive import NUMBERS, Formula, Operation, Traced, Value, mixed_devices, spec_of
+from devicerules.core.primitive import (
+    NUMBERS,
+    Arguments,
+    Formula,
+    Operation,
+    Traced,
+    Value,
+    mixed_devices,
+    spec_of,
+)
 from devicerules.core.tracer import Store, Tracer, is_array, read, wrap
 from devicerules.rules.vocabulary import op
 from devicerules.transforms import boundary
@@ -171,9 +180,7 @@ def _differentiated_as(
 # Primitives
 
 
-def _linearised(
-    operation: Operation, device: LazyDevice, compute: Formula, arguments: Sequence[Any]
-) -> Value:
+def _linearised(operation: Operation, device: LazyDevice, compute: Formula, arguments: Arguments) -> Value:
     """The value, less the rule's tangent along a step that is zero but has the operands' derivative.
 
     That takes only plain operations, which the library can still fuse and export.
@@ -189,9 +196,7 @@ def _linearised(
     return op.where(op.isfinite(mended), mended, compute(*arguments))
 
 
-def _by_its_rule(
-    operation: Operation, device: LazyDevice, compute: Formula, arguments: Sequence[Any]
-) -> Value:
+def _by_its_rule(operation: Operation, device: LazyDevice, compute: Formula, arguments: Arguments) -> Value:
     count = operation.arity(arguments)
     given, statics = _Arrays(tuple(arguments[:count])), arguments[count:]
 
@@ -206,7 +211,7 @@ def _by_its_rule(
     return tuple(results) if operation.parts else results[0]
 
 
-def _as_it_is(operation: Operation, device: LazyDevice, compute: Formula, arguments: Sequence[Any]) -> Value:
+def _as_it_is(operation: Operation, device: LazyDevice, compute: Formula, arguments: Arguments) -> Value:
     return compute(*arguments)
 
 
@@ -224,7 +229,7 @@ def _intercepted(operation: Operation, device: Device, compute: Formula) -> Form
     if not isinstance(device, LazyDevice) or mend is None:
         return compute
 
-    def run(*arguments: Any) -> Value:
+    def run(*arguments: Value) -> Value:
         if getattr(_mending, "now", False) or not device.is_transforming():
             return compute(*arguments)
         _mending.now = True

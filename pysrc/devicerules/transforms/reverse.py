@@ -71,7 +71,7 @@ class Recording:
         self.inputs.append(like)
         return self.tape.variable(value, like)
 
-    def is_ours(self, value: Any) -> bool:
+    def is_ours(self, value: Value) -> bool:
         return type(value) is Variable and value.level is self.tape
 
     def leave(self, leaf: Any) -> Any:

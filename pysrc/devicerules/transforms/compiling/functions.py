@@ -63,11 +63,12 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
         for plan in by_key.get(key, ()):
             if plan.dict_keys and plan.dict_keys != dict_keys(structure):
                 continue
-            if type(captured := plan.guard()) is list:
-                if plan.is_simple:
-                    return plan.result(leaves, arrays, captured)
+            if isinstance(captured := plan.guard(), str):
+                changed = changed or captured
+            elif plan.is_simple:
+                return plan.result(leaves, arrays, captured)
+            else:
                 return plans.call(plan, key, args, kwargs, leaves, arrays, captured)
-            changed = changed or captured
         return plans.trace_and_call(key, changed, args, kwargs, leaves, arrays)
 
     return transformed(compiled, compile, f)

@@ -21,7 +21,9 @@ class Plan:
         self.device, self.written = trace.device, trace.written
         self.results, self.structure, self.assigned = trace.results, trace.structure, trace.assigned
         self.repeats = [change.repeat for change in trace.effects.traced]
-        self.guard: Any = None if trace.effects.obstacle else trace.guard()
+        self.is_replayable = not trace.effects.obstacle
+        if self.is_replayable:
+            self.guard = trace.guard()
         self.dict_keys = dict_keys
         """Those of its arguments, unless all are strings."""
         self.is_simple = not (self.assigned or self.repeats or trace.calls_back_early)

@@ -37,7 +37,7 @@ class Plans:
         self._has_warned = False
 
     def trace_and_call(
-        self, key: Key, changed: Any, args: Any, kwargs: Any, leaves: list[Any], arrays: list[Value]
+        self, key: Key, changed: str | None, args: Any, kwargs: Any, leaves: list[Any], arrays: list[Value]
     ) -> Any:
         """`changed` is what kept an earlier plan with this key from serving."""
         trace, previous = Trace(self.f, args, kwargs), self._latest_key
@@ -58,7 +58,7 @@ class Plans:
     ) -> Any:  # fmt: skip
         setters = plan.setters((args, kwargs))
         result = plan.result(leaves, arrays, captured)
-        if plan.calls_back_early and plan.guard and type(changed := plan.guard()) is str:
+        if plan.calls_back_early and plan.is_replayable and type(changed := plan.guard()) is str:
             self._require_same_graph(plan, changed, key, Trace(self.f, args, kwargs), captured)
         if setters:
             result, values = result
@@ -70,7 +70,7 @@ class Plans:
         plan = Plan(trace, self._run(trace, key), None if trace.has_only_text_keys else dict_keys(key[0]))
         with self._lock:
             self._latest_key = key
-            if plan.guard:
+            if plan.is_replayable:
                 self.by_key[key] = [plan, *self.by_key.pop(key, [])][:_MOST_PLANS]
                 if len(self.by_key) > _MOST_KEYS:
                     del self.by_key[next(iter(self.by_key))]

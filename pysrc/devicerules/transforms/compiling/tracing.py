@@ -148,6 +148,7 @@ class Trace:
         self.results = [self._maker(x, given, old) for x in results]
 
     def _node(self, x: Any) -> Node:
+        assert context.graph is not None
         return context.graph.lifted(read_undifferentiated(x))
 
     def _maker(self, x: Any, given: dict[int, int], old: set[int]) -> Maker:
@@ -181,7 +182,7 @@ class Trace:
 
 
 def _signature(node: Node) -> tuple[Any, ...]:
-    statics = None if node.operation is table.callback else node.statics
+    statics = () if node.operation is table.callback else node.statics
     return node.position, node.like, simplifying.key_of(node.operation, node.operands, statics)
 
 

@@ -264,7 +264,7 @@ def _name_of(value: Any) -> str:
 
 
 def _is_installed(value: Any) -> bool:
-    """Whether it is a module, a class or a function of a package, through which the whole process is in reach."""
+    """Whether it is a package's module, class or function, through which the whole process is in reach."""
     if not isinstance(value, (ModuleType, type, FunctionType)):
         return False
     return is_installed(value.__name__ if isinstance(value, ModuleType) else value.__module__)
