@@ -3,6 +3,8 @@
 import gc
 import itertools
 import random
+import statistics
+import threading
 import time
 import types
 import warnings
@@ -33,6 +35,17 @@ def numpys_own_generator():
 def pythons_own_generator():
     random.seed(0)
     return lambda x: x * random.random()
+
+
+def pythons_generator_in_a_library():
+    random.seed(0)
+    normal = statistics.NormalDist()
+    return lambda x: x * normal.samples(1)[0]
+
+
+def pythons_generator_in_an_iterator():
+    random.seed(0)
+    return lambda x: x * next(iter(random.random, None))
 
 
 def counter():
@@ -72,6 +85,8 @@ def queue():
         (generator, "draws from `rng`"),
         (numpys_own_generator, "draws from np.random"),
         (pythons_own_generator, "draws from the module random"),
+        (pythons_generator_in_a_library, "draws from the module random"),
+        (pythons_generator_in_an_iterator, "draws from the module random"),
         (counter, "changes `calls`"),
         (counter_in_an_array, "writes to `calls`"),
         (iterator, "takes items from `batches`"),
@@ -86,6 +101,27 @@ def test_what_cannot_be_replayed_is_traced_again_with_one_warning(program, cause
         warnings.simplefilter("always")
         assert_close(np.stack([compiled(X) for _ in range(4)]), expected)
     assert len(caught) == 1 and cause in str(caught[0].message) and caught[0].filename == __file__
+
+
+def test_another_threads_draws_are_not_the_functions():
+    stop, traces = threading.Event(), []
+
+    def draw():
+        while not stop.wait(0.001):
+            random.random()
+
+    def f(x):
+        traces.append(time.sleep(0.05))
+        return 2 * x
+
+    compiled, thread = dr.compile(f), threading.Thread(target=draw)
+    thread.start()
+    try:
+        assert compiled(X).tolist() == compiled(X).tolist() == (2 * X).tolist()
+    finally:
+        stop.set()
+        thread.join()
+    assert len(traces) == 1
 
 
 def test_noise_from_mlx():

@@ -33,6 +33,7 @@ _BUFFERS = (
     ctypes.Array.__mro__[1],
 )  # the last for all of ctypes
 _MOST_BYTES = 1 << 30  # of an array that is kept for comparing
+PYTHONS_GENERATOR = "the module random"
 WRITING = "writes to {}"
 
 
@@ -79,7 +80,7 @@ def of(x: Any) -> Contents | None:
 def of_global_generators() -> dict[str, Contents]:
     readers: dict[str, Callable[[], Any]] = {
         "np.random": lambda: pickle.dumps(np.random.get_state(legacy=False)),
-        "the module random": random.getstate,
+        PYTHONS_GENERATOR: random.getstate,
     }
     if mx := sys.modules.get("mlx.core"):
         if threading.current_thread() is not threading.main_thread():

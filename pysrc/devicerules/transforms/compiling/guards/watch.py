@@ -58,6 +58,7 @@ class Watch:
         """For each run of a site, what it gave to the graph or to a user's function."""
         self.turns: Counter[Site] = Counter()
         """How often each site in a loop has run. It is empty if a debugger keeps us from counting."""
+        self._has_drawn = False  # from the module random
         self._serials: dict[int, int] = {}  # by the ids of the user's frames
         self._importing: FrameType | None = None
 
@@ -77,6 +78,9 @@ class Watch:
             if was_collecting:
                 gc.enable()
             self.state.add_imports()
+            # Servers such as Dask's draw from it on their own threads, which is none of the function's doing.
+            if not self._has_drawn and id(random) not in self.state.things:
+                del self.generators[contents.PYTHONS_GENERATOR]
 
     def captured(self, array: Any) -> None:
         """Note that the graph takes a plain array, at the site that the user's code has reached."""
@@ -117,15 +121,17 @@ class Watch:
                     self._called(frame)
             elif event == "return":
                 users.pop(id(frame), None)
-            elif (
-                event == "c_call" and argument in _OUTSIDE and not (argument is open and _only_writes(frame))
-            ):
-                self._reached_outside(frame, _OUTSIDE[argument])
+            elif event == "c_call":
+                if argument in _OUTSIDE and not (argument is open and _only_writes(frame)):
+                    self._reached_outside(frame, _OUTSIDE[argument])
+                elif argument.__self__ is _RANDOM:
+                    self._has_drawn = True
 
         return hook
 
     def _called(self, frame: FrameType) -> None:
         module = str(frame.f_globals.get("__name__"))
+        self._has_drawn |= module == "random"
         if module.endswith("importlib._bootstrap") and frame.f_code.co_name == "_find_and_load":
             self._importing = frame
         elif not is_standard(module) or "__users_code__" in frame.f_globals:
@@ -201,6 +207,7 @@ class Watch:
 
 
 _LEVELS = logging.Logger.isEnabledFor.__code__, logging.Logger.getEffectiveLevel.__code__
+_RANDOM = inspect.getattr_static(random, "random").__self__
 _ENVIRONMENT = type(os.environ).__getitem__.__code__
 
 
