@@ -73,7 +73,7 @@ end
     @test occursin("def _softplus_x(Δ: Value, x: Value) -> Value:\n    return Δ * logistic(x)\n", source)
     @test occursin("def _logistic_x(Δ: Value, Ω: Value) -> Value:\n    return Δ * Ω * (1 - Ω)\n", source)
     @test occursin("x * op.where(x > 0, op.full(2, spec_of(x)), 1) - (op.relu(x) - x / 6.283185307179586)", source)
-    @test occursin("softplus = Rule(\"softplus\", \"elementwise\", operands=(\"x\",), value=_softplus,", source)
+    @test occursin("softplus = Rule(\n    \"softplus\",\n    \"elementwise\",\n    operands=(\"x\",),\n    value=_softplus,", source)
 end
 
 @elementwise function gated(x, gate)

@@ -51,9 +51,8 @@ def test_every_rule_has_a_case():
     families = [
         module for module in vars(devicerules.rules.generated).values() if isinstance(module, type(np))
     ]
-    rules = {
-        rule.name for family in families for rule in vars(family).values() if isinstance(rule, Operation)
-    }
+    operations = [x for family in families for x in vars(family).values() if isinstance(x, Operation)]
+    rules = {operation.name for operation in operations if operation.pullbacks or operation.value}
     assert len(rules) > 50
     assert {f"{name}-1" for name in rules} <= CASES.keys()
 

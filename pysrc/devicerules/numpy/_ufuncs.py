@@ -1,5 +1,6 @@
 """NumPy's ufuncs, with its rules for dtypes and broadcasting."""
 
+import inspect
 from collections.abc import Callable
 from functools import lru_cache
 from math import inf, log, pi
@@ -93,6 +94,8 @@ def _ufunc(name: str, compute: Formula | None) -> Function:
         return orders.following(result, arguments) if any(map(orders.may_be_permuted, arguments)) else result
 
     function = checked(general, name, is_arithmetic=name in ARITHMETIC.values())
+    if name in _UNARY:
+        function.__signature__ = inspect.signature(lambda x, /, *rest, **options: None)  # type: ignore[attr-defined]
     function.__module__ = "devicerules.numpy"
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"`numpy.{name}`, on any device."
@@ -160,10 +163,12 @@ def _shifted(x: Value, bits: Value, left: bool) -> Value:
     return x
 
 
-_NATIVE = """add subtract multiply divide negative square sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin
-cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh arctan2 hypot abs sign maximum minimum
-logaddexp rint remainder fmod floor_divide less less_equal greater greater_equal equal not_equal isfinite
-isinf isnan invert bitwise_and bitwise_or bitwise_xor""".split()
+_UNARY = """negative square sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan
+sinh cosh tanh arcsinh arccosh arctanh abs""".split()
+"""Their public signature names the array."""
+_NATIVE = """add subtract multiply divide arctan2 hypot sign maximum minimum logaddexp rint remainder fmod
+floor_divide less less_equal greater greater_equal equal not_equal isfinite isinf isnan invert bitwise_and
+bitwise_or bitwise_xor""".split()
 _COMPOSED: dict[str, Formula] = {
     "power": _power,
     "float_power": _power,
@@ -194,5 +199,5 @@ degrees=rad2deg asin=arcsin acos=arccos atan=arctan asinh=arcsinh acosh=arccosh 
 bitwise_not=invert bitwise_invert=invert bitwise_left_shift=left_shift
 bitwise_right_shift=right_shift""".split()
 
-UFUNCS = {name: _ufunc(name, formula) for name, formula in (dict.fromkeys(_NATIVE) | _COMPOSED).items()}
+UFUNCS = {name: _ufunc(name, _COMPOSED.get(name)) for name in (*_UNARY, *_NATIVE, *_COMPOSED)}
 UFUNCS.update({alias: UFUNCS[name] for alias, name in (pair.split("=") for pair in _ALIASES)})

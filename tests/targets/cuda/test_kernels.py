@@ -10,7 +10,7 @@ import devicerules.numpy as xp
 from devicerules_gpu.targets.cuda import schedule
 from support import assert_close, host, normal
 
-from ..compiler import test_random_programs as random_programs
+from ...compiler import test_random_programs as random_programs
 from .emulator import KernelFault
 
 
