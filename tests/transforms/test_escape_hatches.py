@@ -101,6 +101,34 @@ def test_checkpoint_saves_memory():
     assert peak_bytes(lambda: deep(dr.checkpoint)(x)) < peak_bytes(lambda: deep(lambda f: f)(x)) / 4
 
 
+FACTORS = {
+    "values": lambda a: a * xp.linalg.eigh(a + a.T)[0] / 9,
+    "vectors": lambda a: xp.linalg.eigh(a + a.T)[1] ** 2,
+    "both": lambda a: (usv := xp.linalg.svd(a))[0] ** 2 * usv[1],
+}
+
+
+@pytest.mark.parametrize("factor", FACTORS.values(), ids=FACTORS)
+def test_checkpoint_forgets_an_operation_with_several_results(factor, mode):
+    def block(a, depth=2, inner=dr.checkpoint):
+        given = a
+        for k in range(depth):
+            a = (inner if k % 2 else lambda f: f)(factor)(a + given)
+        return a
+
+    def loss(a):
+        return xp.sum(xp.sin(dr.checkpoint(block)(a)))
+
+    a = normal(3, 3)
+    assert_close(mode(dr.grad(loss))(a), finite_differences(loss, a), rtol=1e-4, atol=1e-6)
+    large = normal(100, 100) / 100
+    held = [
+        peak_bytes(lambda wrap=wrap: dr.vjp(wrap(lambda a: block(a, 40, lambda f: f)), large))
+        for wrap in (dr.checkpoint, lambda f: f)
+    ]
+    assert held[0] < held[1] / 4
+
+
 def test_checkpoint_gives_what_its_function_did_the_first_time(mode):
     def late_binding(x):
         def scaled(y):

@@ -26,20 +26,25 @@ class _Given(NamedTuple):
 class _Note(NamedTuple):
     operation: Operation
     arguments: list[_Made | _Given | Value]
+    slots: list[int]
+    """Those of its results."""
     inner: tuple[object, ...]
     """The stretches that it lies in, within this one."""
 
 
 class Stretch:
     def __init__(self, depth: float) -> None:
-        self._depth, self._notes = depth, dict[int, _Note]()
+        self._depth, self._notes, self._slots = depth, list[_Note](), set[int]()
         self.inner: tuple[object, ...] = ()
 
     def forgotten(self, tape: Tape, operation: Operation, arguments: Arguments, result: Value) -> Value:
         ours = {k: x for k, x in enumerate(arguments) if type(x) is Variable and x.level is tape}
-        if not any(map(operation.pullback, ours)) or (like := spec_of(result)).dtype.kind not in "fc":
+        rules, results = (operation.parts, result) if operation.parts else ((operation,), (result,))
+        if not all(any(map(rule.pullback, ours)) for rule in rules):
             return None
-        made = {k for k, x in ours.items() if x.slot in self._notes}
+        if any(spec_of(x).dtype.kind not in "fc" for x in results):
+            return None
+        made = {k for k, x in ours.items() if x.slot in self._slots}
         # An array from outside may be overwritten later. Its reads and writes are linear, and save nothing.
         is_in_place = operation.is_write and operation.original is not operation
         if operation.form == "linear" and not (0 in made if is_in_place else made):
@@ -47,10 +52,12 @@ class Stretch:
         noted = list(arguments)
         for k, x in ours.items():
             noted[k] = _Made(x.slot) if k in made else _Given(x.value, x.slot, x.like)
-        variable = tape.variable(result, like)
-        tape.records[variable.slot] = like, self._pull, (), (variable.slot,)
-        self._notes[variable.slot] = _Note(operation, noted, self.inner)
-        return variable
+        variables = tuple([tape.variable(x, spec_of(x)) for x in results])
+        for x in variables:
+            tape.records[x.slot] = x.like, self._pull, (), (x.slot,)
+            self._slots.add(x.slot)
+        self._notes.append(_Note(operation, noted, [x.slot for x in variables], self.inner))
+        return variables if operation.parts else variables[0]
 
     def _pull(self, backward: Backward, cotangent: Cotangent, record: Record) -> None:
         """Put true records in place of the stretch's, up to this one, and have the walk take it again."""
@@ -58,24 +65,23 @@ class Stretch:
             context.graph.forget_duplicates()
         (last,), tape, made, stretches = record[3], Tape(), dict[int, Variable](), dict[object, Stretch]()
         tape.depth = self._depth
-        last_use = {
-            x.slot: at for at, note in self._notes.items() for x in note.arguments if type(x) is _Made
-        }
+        last_use = {x.slot: note.slots for note in self._notes for x in note.arguments if type(x) is _Made}
 
         def restored(x: _Made | _Given | Value) -> Value:
             if type(x) is _Given:
                 return Variable(x.value, tape, x.slot, x.like)
             return made[x.slot] if type(x) is _Made else x
 
-        for slot, (operation, noted, inner) in self._notes.items():
-            tape.next_slot, tape.stretch = iter([slot]).__next__, None
+        for operation, noted, slots, inner in self._notes:
+            tape.next_slot, tape.stretch = iter(slots).__next__, None
             if inner:
                 tape.stretch = stretch = stretches.setdefault(inner[0], Stretch(self._depth))
                 stretch.inner = inner[1:]
-            made[slot] = tape.apply(operation, list(map(restored, noted)))
-            if slot == last:
+            result = tape.apply(operation, list(map(restored, noted)))
+            made.update(zip(slots, result if operation.parts else (result,)))
+            if last in slots:
                 break
-            for used in {x.slot for x in noted if type(x) is _Made and last_use[x.slot] == slot}:
+            for used in {x.slot for x in noted if type(x) is _Made and last_use[x.slot] is slots}:
                 del made[used]
         backward.records.update(tape.close())
         backward.cotangents[last] = cotangent

@@ -35,7 +35,7 @@ class Variable(Differentiated):
 
 class Forgetting(Protocol):
     def forgotten(self, tape: "Tape", operation: Operation, arguments: Arguments, result: Value) -> Value:
-        """The result as a variable, or None if the operation needs a record of the usual kind."""
+        """The results as variables, or None if the operation needs records of the usual kind."""
 
 
 class Tape:
@@ -88,11 +88,10 @@ class Tape:
         if operation.whole:
             return self.apply(operation.whole[0], arguments)[operation.whole[1]]
         result = operation.apply(*values)
-        if operation.parts:
-            return tuple(
-                [self._record(part, values, active, x, result) for part, x in zip(operation.parts, result)]
-            )
         variable = self.stretch and self.stretch.forgotten(self, operation, arguments, result)
+        if operation.parts:
+            parts = zip(operation.parts, result)
+            return variable or tuple([self._record(part, values, active, x, result) for part, x in parts])
         if variable is None:
             variable = self._record(operation, values, active, result, result)
         return followed(operation, arguments, variable) if self.has_lengths else variable
