@@ -3,7 +3,10 @@
 import operator
 from functools import lru_cache, reduce
 from math import prod
+from types import EllipsisType, NoneType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, BadIndexError, Error
@@ -121,22 +124,31 @@ def resolve(shape: Shape, key: tuple[Any, ...]) -> Key:
 
 
 def basic(shape: Shape, key: Any) -> tuple[Index, Shape, bool] | None:
-    """For a key of Python's integers, slices and None alone: its index, the shape that it selects, and
+    """For a key of integers, slices, None and an ellipsis alone: its index, the shape that it selects, and
     whether NumPy gives a scalar for it. None for any other key, or a bad one."""
-    if type(key) is int and shape and -shape[0] <= key < shape[0]:
-        return Index.of_row(key % shape[0]), shape[1:], len(shape) == 1
+    if type(key) in _INTEGERS and shape and -shape[0] <= (row := int(key)) < shape[0]:
+        return Index.of_row(row % shape[0]), shape[1:], len(shape) == 1
+    items = key if type(key) is tuple else (key,)
+    kinds = list(map(type, items))
+    if EllipsisType in kinds:
+        place, spare = kinds.index(EllipsisType), len(shape) + 1 + kinds.count(NoneType) - len(items)
+        if spare < 1 or len(items) == 1:  # it may select a 0-d array, or need no index at all
+            return None
+        items = (*items[:place], *[slice(None)] * spare, *items[place + 1 :])
     resolved: list[int | range | None] = []
     kept, axis, is_whole = [], 0, True
-    for item in key if type(key) is tuple else (key,):
+    for item in items:
         if item is None:
             kept.append(1)
-        elif axis == len(shape) or type(item) not in (int, slice):
+        elif axis == len(shape):
             return None
-        elif type(item) is int:
-            if not -shape[axis] <= item < shape[axis]:
+        elif type(item) in _INTEGERS:
+            if not -shape[axis] <= (item := int(item)) < shape[axis]:
                 return None
             item, axis, is_whole = item % shape[axis], axis + 1, False
-        elif {type(item.start), type(item.stop), type(item.step)} <= _BOUNDS and item.step != 0:
+        elif type(item) is slice and {type(item.start), type(item.stop), type(item.step)} <= _BOUNDS:
+            if item.step == 0:
+                return None
             span = range(*item.indices(shape[axis]))
             kept.append(len(span))
             item, axis, is_whole = span, axis + 1, is_whole and span == range(shape[axis])
@@ -149,7 +161,8 @@ def basic(shape: Shape, key: Any) -> tuple[Index, Shape, bool] | None:
     return tuple.__new__(Index, ((step,), (), None)), selected, not selected
 
 
-_BOUNDS = frozenset({int, type(None)})
+_INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
+_BOUNDS = _INTEGERS | {NoneType}
 
 
 def _span(length: int, item: slice) -> range:

@@ -51,6 +51,23 @@ def test_a_replay_is_differentiated(f, device, mode):
     assert_close(slope, np.sum(host(gradient) * A), rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "f, order",
+    [
+        (lambda t: xp.linalg.norm(t * np.ones(3)) ** 2, 2),
+        (lambda t: xp.prod(t * np.ones(3)), 3),
+        (lambda t: xp.linalg.det(t * np.eye(3)), 3),
+    ],
+)
+def test_a_replay_is_refused_from_the_order_at_which_it_would_be_wrong(f, order):
+    derivative = replaying(recorded(f, np.array(1.0)))
+    for _ in range(order - 1):
+        derivative = dr.grad(derivative)
+    assert derivative(np.array(0.0)) == 0
+    with pytest.raises(dr.Error, match=f"below order {order}"):
+        dr.grad(derivative)(np.array(0.0))
+
+
 def test_an_operation_keeps_its_rule():
     graph = recorded(dr.special.logsumexp, A)
     assert [node.operation for node in graph.needed_for(graph.outputs)] == [table.input, table.logsumexp]

@@ -12,6 +12,7 @@ from devicerules.autodiff.stretches import Stretch
 from devicerules.autodiff.tape import Tape, Variable
 from devicerules.core import orders
 from devicerules.core.context import context
+from devicerules.core.graph import nesting
 from devicerules.core.primitive import (
     ARITHMETIC,
     HOST_TYPES,
@@ -25,7 +26,6 @@ from devicerules.core.primitive import (
     spec_of,
 )
 from devicerules.core.tracer import Number, Store, Tracer, View, is_written, kind_of, like_of, read
-from devicerules.rules.vocabulary import nesting
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.errors import Error
@@ -38,6 +38,7 @@ Sketch = tuple[Callable[..., tuple[Value, Box]], list[Operand]]
 PATIENCE = 8
 """Making a recipe costs dozens of calls. So it waits until one tape has seen a call so often, or two have."""
 
+_HASTY_KEYS = 1 << 8  # with more, shapes or constants keep changing, and two tapes are no sign of a third
 _MOST_KEYS = 1 << 12  # for all primitives, or for one function
 _MOST_ITEMS = 16  # in a list among the arguments
 _OWN_KEYS = frozenset({int, str, NoneType, EllipsisType})
@@ -55,7 +56,7 @@ class _Recipes(dict[Key, Function | None]):
         if len(self._sightings) >= _MOST_KEYS:
             self._sightings.clear()
         first, count = self._sightings.get(key, (tape.depth, 0))
-        if first == tape.depth and count + 1 < PATIENCE:
+        if count + 1 < PATIENCE and (first == tape.depth or len(self) >= _HASTY_KEYS):
             self._sightings[key] = first, count + 1
             return None
         if len(self) >= _MOST_KEYS:
@@ -107,7 +108,9 @@ class QuickTape(Tape):
             self.quick = not is_start and not self.has_lengths
 
     def apply(self, operation: Operation, arguments: Arguments) -> Value:
-        if not self.quick or not operation.is_built_in or operation.kind is Kind.CONTROL:
+        if not self.quick or context.debugging or not operation.is_built_in or len(arguments) > _MOST_ITEMS:
+            return Tape.apply(self, operation, arguments)
+        if operation.kind is Kind.CONTROL:
             return Tape.apply(self, operation, arguments)
         parts: list[Any] = [operation]
         operands = []
@@ -156,7 +159,7 @@ def remembered(function: Function, is_arithmetic: bool = False) -> Function:
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
         tape: QuickTape | None = context.tape  # type: ignore[assignment]  # no other is quick
-        if tape is None or not tape.quick:
+        if tape is None or not tape.quick or context.debugging:
             return function(*arguments, **options)
         parts: list[Any] = [(*options,) if options else None]
         operands: list[Any] = []
@@ -182,7 +185,7 @@ def remembered(function: Function, is_arithmetic: bool = False) -> Function:
         try:
             if run:
                 return run(tape, *operands)
-        except OverflowError:  # an integer that no float holds, which the long way will name
+        except (OverflowError, Error):  # the long way will name the call
             pass
         return function(*arguments, **options)
 
@@ -264,7 +267,14 @@ def _of_function(tape: Tape, function: Function, arguments: Any, options: Any, o
 
     descriptions = list(map(description, operands))
     arrays = [x for x in descriptions if type(x) is Array]
-    takes_numbers_as_floats = len(arrays) == len(operands) or all(x.like.dtype.char in "fd" for x in arrays)
-    if not takes_numbers_as_floats or not any(x.is_active for x in arrays):
+    if not any(x.is_active for x in arrays):
+        raise UnfitError
+    if len(arrays) < len(operands) and not _takes_a_number_as_it_is(arguments, options, arrays[0]):
         raise UnfitError
     return call, descriptions
+
+
+def _takes_a_number_as_it_is(arguments: Any, options: Any, array: Array) -> bool:
+    """Only then is the number's mark known again: a cast would lose it, and a list may hold its like."""
+    is_pair = len(arguments) == 2 and not any(type(x) in (tuple, list) for x in arguments)
+    return is_pair and not options and array.like.dtype.char in "fd"

@@ -79,6 +79,8 @@ def recipe(function: Callable[..., tuple[Value, Box]], operands: Sequence[Operan
         raise UnfitError
     if graph.captured or graph.effects or graph.wanted_data or tape.has_lengths:
         raise UnfitError
+    if graph.inexact_from <= graph.order:
+        raise UnfitError
 
     back = None if slot is None else _Back(tape.close(), slot, len(active), inputs, not orders)
     parents = [active[k] for k in back.parents] if back else []

@@ -1,5 +1,6 @@
 """A record of operations, unchanged, which can be replayed on the values of any level."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -11,6 +12,7 @@ from devicerules.core.primitive import (
     NUMBERS,
     Arguments,
     Callee,
+    Differentiated,
     Kind,
     Operation,
     Statics,
@@ -63,6 +65,8 @@ class Graph:
         self.effects: list[Node] = []
         self.order = 0
         """How many derivatives will be taken of a replay, if that is known."""
+        self.inexact_from = sys.maxsize
+        """The lowest order of derivative for which some function would have recorded other operations."""
         self.wanted_data = False
         """Whether any function went another way for want of its operands' data."""
         self._captures: dict[int, Node] = {}
@@ -201,6 +205,11 @@ class Graph:
         return self.run(*arguments, *self.captured)
 
     def run(self, *inputs: Value) -> list[Value]:
+        if any(has_order(x, self.inexact_from) for x in inputs if self.inexact_from < sys.maxsize):
+            raise TracerError(
+                f"This function was recorded for derivatives below order {self.inexact_from}.",
+                "Record it inside the transforms that differentiate it.",
+            )
         values = dict(zip([x.position for x in self.inputs], inputs))
         for node in self.needed_for(self.outputs):
             if node.operation is not table.input:
@@ -210,6 +219,24 @@ class Graph:
                 made = [(node, result)] if node.results is None else zip(node.results, result)
                 values.update([(x.position, value) for x, value in made])
         return [values[x.position] for x in self.outputs]
+
+
+def nesting(x: Value) -> int:
+    """The highest order of derivative that the running transforms can take of `x`."""
+    if isinstance(x, Differentiated):
+        return 1 + nesting(x.value)
+    return x.level.order if type(x) is Node else 0
+
+
+def has_order(x: Value, order: int) -> bool:
+    """Whether they can take one of this order. If not, no replay of the graph that `x` lies in may either."""
+    while isinstance(x, Differentiated):
+        x, order = x.value, order - 1
+    if type(x) is not Node:
+        return order <= 0
+    if x.level.order < order:
+        x.level.inexact_from = min(x.level.inexact_from, order)
+    return x.level.order >= order
 
 
 def note_want_of_data() -> None:

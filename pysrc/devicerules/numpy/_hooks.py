@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -73,13 +74,20 @@ def _on_function(x: Tracer, function: Any, types: Any, args: Any, options: Any) 
     name = function.__name__
     if name in _DESCRIBING:
         return function(*trees.map_leaves(_stand_in, args), **options)
-    ours = _ours(function.__module__, name)
+    ours, takes_like = _twin_of(function.__module__, name)
     if ours is None:
         return _without_rule(f"{function.__module__}.{name}", function, args, options)
-    if "like" in (inspect.unwrap(ours).__kwdefaults__ or ()):
+    if takes_like:
         options = {"like": x, **options}  # NumPy has taken it out
     result = ours(*args, **options)
     return Number(read(result)) if name in ("allclose", "array_equal") else result  # Python's bools
+
+
+@cache
+def _twin_of(module: str, name: str) -> tuple[Function | None, bool]:
+    """Ours, and whether it has the argument `like`."""
+    ours = _ours(module, name)
+    return ours, ours is not None and "like" in (inspect.unwrap(ours).__kwdefaults__ or ())
 
 
 _DESCRIBING = frozenset({"result_type", "can_cast", "iscomplexobj", "isrealobj", "common_type"})

@@ -20,7 +20,6 @@ from devicerules.core.tracer import (
     located,
     peek,
     plain_target,
-    read,
     select,
     wrap,
     wrap_array,
@@ -244,10 +243,6 @@ def deliver(result: Any, out: Any, where: Any = True, casting: str = "same_kind"
     """Honour `out=`."""
     if out is None:
         return result
-    is_traced = type(result) is Tracer and type(out) in (Tracer, View) and where is True
-    if is_traced and (like := out._like) is result._like and like.shape:  # as in `x += y`
-        write(out, table.setindex, read(result), WHOLE)
-        return out
     (out,) = out if type(out) is tuple else (out,)
     if not is_array(out) or not shapes.fits(shape(result), shape(out)):
         raise ArgumentError(

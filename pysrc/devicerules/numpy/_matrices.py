@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from devicerules.core.graph import has_order
 from devicerules.core.primitive import NUMBERS, Formula
 from devicerules.core.tracer import Tracer, read
 from devicerules.numpy._composing import common, composition, constant, floating, one_of, require, traced, xp
 from devicerules.numpy._searching import is_readable
-from devicerules.rules.vocabulary import nesting, op
+from devicerules.rules.vocabulary import op
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentTypeError, LinAlgError
 
@@ -163,7 +164,7 @@ def det(a: Any) -> Any:
     x = matrices(a, square=True)
     if x.shape[-1] < 2:
         return xp.sum(x, (-2, -1)) if x.shape[-1] else xp.ones(x.shape[:-2], x.dtype)
-    if nesting(read(x)) < 3 or not x.size:
+    if not x.size or not has_order(read(x), 3):
         return _apply(op.det, (1, 1), x)[..., 0, 0]
     # The rule's third derivative inverts the matrix, which a singular one does not allow.
     expanded = _expanded_det(x)

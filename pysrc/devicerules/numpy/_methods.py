@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from devicerules.autodiff.quick import remembered
-from devicerules.core.primitive import ARITHMETIC, COMPARISONS, NUMBERS
-from devicerules.core.tracer import Number, Tracer, is_immutable
+from devicerules.core.primitive import ARITHMETIC, COMPARISONS, NUMBERS, Traced, table
+from devicerules.core.tracer import Number, Tracer, is_immutable, write
 from devicerules.numpy import (
     _creation,
     _elementwise,
@@ -29,6 +29,7 @@ from devicerules.numpy._dtypes import MlxDType
 from devicerules.numpy._operands import dtype_for
 from devicerules.numpy._ufuncs import UFUNCS, Function
 from devicerules_gpu.errors import ArgumentTypeError, MissingNameError, in_library
+from devicerules_gpu.indexing import WHOLE
 
 NO_RULE_FIX = (
     "Write it with functions of devicerules.numpy, or call it on dr.stop_gradient(x) if it is a constant."
@@ -81,6 +82,10 @@ def _is_foreign(x: Tracer, y: Any, name: str) -> bool:
 def _in_place(operate: Function, deliver: Function = _indexing.deliver) -> Function:
     def method(x: Tracer, y: Any) -> Any:
         result = operate(x, y)
+        new = result._value if type(result) is Tracer else None
+        if isinstance(new, Traced) and new.like is x._like and new.like.shape:
+            write(x, table.setindex, new, WHOLE)
+            return x
         return result if result is NotImplemented or is_immutable(x) else deliver(result, x)
 
     return method

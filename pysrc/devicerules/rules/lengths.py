@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from devicerules.core.graph import Node, has_order
 from devicerules.core.primitive import (
     NUMBERS,
     Arguments,
@@ -21,12 +22,14 @@ from devicerules.core.primitive import (
     spec_of,
     table,
 )
-from devicerules.rules.vocabulary import nesting, op
+from devicerules.rules.vocabulary import op
 
 
 def measured(length: Value, square: Callable[[], Value]) -> Value:
     """`length`, which is the root of `square()`."""
-    if nesting(length) > 1 and not _is_known_nonzero(detached(length)):
+    if type(length) is Node:  # a graph cannot remember the polynomial for the levels of a replay
+        length.level.inexact_from = min(length.level.inexact_from, 2)
+    elif has_order(length, 2) and not _is_known_nonzero(detached(length)):
         with np.errstate(all="ignore"):
             length.radical = Radical(1, square())
         length.level.follow_lengths()

@@ -6,8 +6,9 @@ that, these functions take running products instead, which are slower.
 
 from math import prod
 
+from devicerules.core.graph import has_order
 from devicerules.core.primitive import Value, spec_of, table
-from devicerules.rules.vocabulary import nesting, op
+from devicerules.rules.vocabulary import op
 from devicerules_gpu import shapes
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Axes
@@ -15,7 +16,7 @@ from devicerules_gpu.updates import POSITION
 
 
 def product(x: Value, axes: Axes) -> Value:
-    if nesting(x) < 3 or spec_of(x).size < 2:
+    if spec_of(x).size < 2 or not has_order(x, 3):
         return op.prod(x, axes)
     shape, merged = shapes.reduced(x.shape, axes), axes or tuple(range(len(x.shape)))
     kept = [axis for axis in range(len(x.shape)) if axis not in merged]
@@ -25,7 +26,7 @@ def product(x: Value, axes: Axes) -> Value:
 
 def multiplied_at(x: Value, factors: Value, index: Index) -> Value:
     like, selected = spec_of(x), index.selected(x.shape)
-    if nesting(factors) < 3 or not index.arrays or not prod(selected):
+    if not index.arrays or not prod(selected) or not has_order(factors, 3):
         return table.mulindex(x, factors, index)
     flat = (prod(selected),)
     places = op.reshape(op.getindex(op.positions(like.with_dtype(POSITION)), index), flat)

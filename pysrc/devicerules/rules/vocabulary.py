@@ -8,10 +8,8 @@ import numpy as np
 
 import devicerules.rules.generated  # noqa: F401  (registers the rules)
 from devicerules.core.context import context
-from devicerules.core.graph import Node
 from devicerules.core.primitive import (
     NUMBERS,
-    Differentiated,
     Formula,
     Kind,
     Operation,
@@ -28,7 +26,7 @@ from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Axes, DType, Shape
 from devicerules_gpu.updates import POSITION
 
-__all__ = ["Cleared", "Fill", "Placed", "aligned", "needs_single", "nesting", "op", "widened"]
+__all__ = ["Cleared", "Fill", "Placed", "aligned", "needs_single", "op", "widened"]
 
 for _operation in map(op.rules.__getitem__, SPECIAL):
     _operation.value, _operation.fallback = None, _operation.value
@@ -225,13 +223,6 @@ op.upperblock = lambda a: op.getindex(a, _rows(a, range(a.shape[-2] - a.shape[-1
 op.lowerblock = lambda a: op.getindex(a, _rows(a, range(a.shape[-2] - a.shape[-1], a.shape[-2])))
 op.columnsums = lambda a: op.sum(a, (len(a.shape) - 2,))
 op.entrysum = lambda a: op.sum(a, (len(a.shape) - 2, len(a.shape) - 1))
-
-
-def nesting(x: Value) -> int:
-    """The highest order of derivative that the running transforms can take of `x`."""
-    if isinstance(x, Differentiated):
-        return 1 + nesting(x.value)
-    return x.level.order if type(x) is Node else 0
 
 
 def aligned(x: Value, rank: int) -> Value:
