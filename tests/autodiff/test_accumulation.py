@@ -163,3 +163,16 @@ def test_half_precision_counts_in_single(device, mode):
     for reduction in (xp.mean, xp.max):
         assert_close(mode(dr.grad(lambda x, f=reduction: 1024 * f(x)))(x)[:1], [1024 / 70_000], rtol=2e-3)
     assert host(mode(dr.grad(lambda x: xp.sum(xp.cumsum(x[:5000] * 0 + x[:5000]))))(x))[0] == 5000
+
+
+@pytest.mark.parametrize("name", ["multiply", "divide", "subtract", "power", "maximum", "hypot", "logaddexp"])
+@pytest.mark.parametrize("finish", [lambda y: y, lambda y: y * y, lambda y: xp.where(y > 1.5, y, 0)])
+def test_a_large_array_that_is_both_operands(name, finish, mode):
+    x = np.linspace(0.5, 2.1, 1 << 17)
+
+    def f(x):
+        return finish(getattr(xp, name)(x, x))
+
+    smooth = np.abs(f(x + 1e-6) - f(x - 1e-6)) < 1e-3
+    found = mode(dr.grad(lambda x: xp.sum(f(x))))(x)
+    assert_close(found[smooth], ((f(x + 1e-6) - f(x - 1e-6)) / 2e-6)[smooth], atol=1e-6)

@@ -128,6 +128,13 @@ def test_an_error_names_the_call_that_has_a_recipe(impatient):
         gradient(C, np.full(4, 2))
 
 
+def test_a_singular_matrix_is_explained_with_a_recipe_too(impatient):
+    gradient = dr.grad(lambda a: xp.sum(xp.linalg.cholesky(a)))
+    gradient(M)
+    with pytest.raises(dr.Error, match="cholesky"):
+        gradient(-M)
+
+
 def test_an_integer_beyond_all_floats_is_named(impatient):
     with pytest.raises(dr.Error, match="multiply"):
         dr.grad(lambda x: xp.sum(x * 2 * 10**400))(C)

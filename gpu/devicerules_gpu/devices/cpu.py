@@ -141,7 +141,8 @@ class Cpu(Device):
     def add_in_place(self, x: Array, value: Array, index: Index) -> Array:
         if index.row is None:
             return self.update("add", x, value, index)
-        x[index.row] += value
+        row = x[index.row, ...]
+        row += value
         return x
 
 

@@ -35,6 +35,8 @@ def debug() -> Iterator[None]:
     if _checked not in primitive.interceptors:
         primitive.interceptors.append(_checked)
         primitive.forget_routes()
+    if context.tape is not None:
+        context.tape.quick = False  # a recipe goes past the checks
     with _checking(True), np.errstate(all="ignore"):
         yield
 

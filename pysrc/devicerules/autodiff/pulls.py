@@ -40,6 +40,8 @@ def pull_for(operation: Operation, pullbacks: tuple[Formula, ...], first: int) -
             for slot, pullback, kept in edges:
                 _route(backward, slot, pullback(value if mask is None else Masked(value, mask), *kept), value)
         else:
+            if operation.has_partials and parents[1:] == parents[:1] and like.size >= like.device.fuses_from:
+                edges = [(parents[0], _summed(*pullbacks, len(saved[0])), saved[0] + saved[1])]
             for edge in edges:
                 _pull_dense(backward, edge, like, operation.has_partials, value, mask)
         if isinstance(like.device, LazyDevice):
@@ -47,6 +49,12 @@ def pull_for(operation: Operation, pullbacks: tuple[Formula, ...], first: int) -
 
     pull.is_write = operation.is_write  # type: ignore[attr-defined]
     return pull
+
+
+@lru_cache(maxsize=1 << 10)
+def _summed(first: Formula, second: Formula, split: int) -> Formula:
+    """For an operand that stands twice, as in `x * x`: one kernel then does for both."""
+    return lambda delta, *saved: first(delta, *saved[:split]) + second(delta, *saved[split:])
 
 
 def _route(backward: Backward, slot: int, result: Value, source: Value, copy: bool = False) -> None:

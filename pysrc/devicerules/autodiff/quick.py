@@ -44,6 +44,7 @@ _MOST_ITEMS = 16  # in a list among the arguments
 _OWN_KEYS = frozenset({int, str, NoneType, EllipsisType})
 _ARITHMETIC = frozenset(map(op.rules.__getitem__, ARITHMETIC.values()))
 _unknown: Any = object()
+_absent = object()
 
 
 class _Recipes(dict[Key, Function | None]):
@@ -105,12 +106,22 @@ class QuickTape(Tape):
             stretch.inner = stretch.inner[:-1]
         elif self._may_be_quick:
             self.stretch = Stretch(self.depth) if is_start else None
-            self.quick = not is_start and not self.has_lengths
+            self.quick = not (is_start or self.has_lengths or context.debugging)
 
     def apply(self, operation: Operation, arguments: Arguments) -> Value:
-        if not self.quick or context.debugging or not operation.is_built_in or len(arguments) > _MOST_ITEMS:
+        if not self.quick or context.debugging:
             return Tape.apply(self, operation, arguments)
-        if operation.kind is Kind.CONTROL:
+        if operation.has_index and type(index := arguments[-1]) is Index and index.row is not None:
+            x, y = arguments[0], arguments[-2]  # a row's key, written out as in `remembered`
+            if type(x) is Variable and type(y) is Variable and x.level is self and y.level is self:
+                key = (operation, x.like, y.like, True) if len(arguments) > 2 else (operation, x.like, True)
+                if (
+                    type(x.value) in HOST_TYPES
+                    and type(y.value) in HOST_TYPES
+                    and (run := _primitives.get(key))
+                ):
+                    return run(self, *arguments)
+        if not operation.is_built_in or operation.kind is Kind.CONTROL or len(arguments) > _MOST_ITEMS:
             return Tape.apply(self, operation, arguments)
         parts: list[Any] = [operation]
         operands = []
@@ -157,9 +168,27 @@ def remembered(function: Function, is_arithmetic: bool = False) -> Function:
     recipes, varying = _Recipes(), frozenset((int, float, np.float32, np.float64) if is_arithmetic else ())
 
     @functools.wraps(function)
-    def call(*arguments: Any, **options: Any) -> Any:
+    def call(x: Any = _absent, y: Any = _absent, /, *rest: Any, **options: Any) -> Any:
         tape: QuickTape | None = context.tape  # type: ignore[assignment]  # no other is quick
-        if tape is None or not tape.quick or context.debugging:
+        # The key of one or two variables, which the loop below takes three times as long to find.
+        if (
+            type(x) is Tracer
+            and type(a := x._value) is Variable
+            and a.level is tape
+            and not (rest or options)
+        ):
+            is_usual = tape.quick and type(a.value) in HOST_TYPES and (x._store is None or a.like.shape)
+            try:
+                if is_usual and y is _absent and (run := recipes.get((None, a.like))):
+                    return run(tape, a)
+                if is_usual and type(y) is Tracer and type(b := y._value) is Variable and b.level is tape:
+                    is_usual = type(b.value) in HOST_TYPES and (y._store is None or b.like.shape)
+                    if is_usual and (run := recipes.get((None, a.like, b.like))):
+                        return run(tape, a, b)
+            except Exception:  # the long way will explain it
+                pass
+        arguments = (x, y, *rest) if y is not _absent else () if x is _absent else (x,)
+        if tape is None or not tape.quick:
             return function(*arguments, **options)
         parts: list[Any] = [(*options,) if options else None]
         operands: list[Any] = []
@@ -185,7 +214,7 @@ def remembered(function: Function, is_arithmetic: bool = False) -> Function:
         try:
             if run:
                 return run(tape, *operands)
-        except (OverflowError, Error):  # the long way will name the call
+        except Exception:  # the long way will explain it
             pass
         return function(*arguments, **options)
 

@@ -218,6 +218,8 @@ def _pass_on(
     if is_whole and mask is None and target.light:
         source.add(f"else: backward.cotangents[{slot}] = {name} if so_far is None else so_far + {name}")
     else:
+        if way == "add" and mask is None and target.light:
+            source.add(f"elif so_far is not None: backward.cotangents[{slot}] = so_far + {name}")
         source.add(f"else: backward.{way}({slot}, {name}, {masked}, {last})")
 
 

@@ -18,6 +18,8 @@ from devicerules_gpu.indexing import Index
 _GLOBALS: dict[str, Any] = {"__name__": __name__, "new": object.__new__, "HOST_TYPES": HOST_TYPES}
 _GLOBALS |= {x.__name__: x for x in (Accumulator, Index, Tracer, Variable, np.errstate)}
 _METHODS = {table.reshape: "reshape", table.transpose: "transpose", table.cast: "astype"}
+_OPERATORS = {table.add: "{} + {}", table.subtract: "{} - {}", table.multiply: "{} * {}"}
+_OPERATORS |= {table.divide: "{} / {}", table.negative: "-{}"}
 
 
 Mark = float | Index
@@ -50,6 +52,8 @@ class Source:
             return f"v{x.position}"
         if type(x) is Index and x.arrays:
             return f"tuple.__new__(Index, ({self.name(Index(x.steps))}.steps, {self.names(x.arrays)}, None))"
+        if x is None or type(x) is bool:
+            return repr(x)
         for k, operand in enumerate(self._operands):
             if _is_marked(x, operand):
                 return f"a{k}"
@@ -76,6 +80,8 @@ class Source:
             return f"{self.name(operation.apply)}{self.names(arguments)}"
         if operation in _METHODS:
             return f"{self.name(arguments[0])}.{_METHODS[operation]}{self.names(arguments[1:])}"
+        if operation in _OPERATORS:
+            return _OPERATORS[operation].format(*map(self.name, arguments))
         return f"{self.name(operation.native(CPU))}{self.names(arguments)}"
 
     def function(self, *parameters: str) -> Callable[..., Any]:

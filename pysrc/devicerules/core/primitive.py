@@ -334,7 +334,7 @@ class _Routes(dict[type | _Kinds, Formula | None]):
 
 
 def _dispatcher(operation: Operation) -> Formula:
-    """The primitive as a function. The first three are the last, written out for the commonest signatures."""
+    """The primitive as a function. The others are `of_any`, written out for the commonest signatures."""
     routes, count, statics = _Routes(operation), len(operation.operands), len(operation.statics)
     distinct, has_index = frozenset if operation.variadic else tuple, operation.has_index
 
@@ -350,6 +350,20 @@ def _dispatcher(operation: Operation) -> Formula:
         compute = routes[type(x), type(y)]
         return compute(x, y) if compute else of_any(x, y)
 
+    def of_a_part(x: Value, index: Index, *rest: Value) -> Value:
+        if rest or index.arrays:
+            return of_any(x, index, *rest)
+        compute = routes[type(x)]
+        return compute(x, index) if compute else x.level.apply(operation, (x, index))
+
+    def into_a_part(x: Value, y: Value, index: Index, *rest: Value) -> Value:
+        if not (rest or index.arrays):
+            if compute := routes[type(x), type(y)]:
+                return compute(x, y, index)
+            if type(x) is type(y) and x.level is y.level:
+                return x.level.apply(operation, (x, y, index))
+        return of_any(x, y, index, *rest)
+
     def of_any(*arguments: Value) -> Value:
         arity = len(arguments) - statics
         if has_index and (index := arguments[arity]).arrays:
@@ -364,6 +378,8 @@ def _dispatcher(operation: Operation) -> Formula:
         assert top is not None
         return top.apply(operation, arguments)
 
+    if has_index and statics == 1:
+        return of_a_part if count == 1 else into_a_part
     if has_index or operation.variadic or count not in (1, 2):
         return of_any
     return (with_statics if statics else of_one) if count == 1 else of_any if statics else of_two
