@@ -15,8 +15,6 @@ import numpy as np
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules.transforms.compiling.functions import _Compiled, _Trace
-from devicerules_gpu.targets.cpu.workspace import Workspaces
 from engines import DeviceRules
 from workloads import WORKLOADS, gatv2
 
@@ -83,12 +81,13 @@ def main() -> None:
 
 def fixed_costs() -> None:
     loss, params, (x, source, target) = gatv2(np.random.default_rng(0), 1)
-    step = DeviceRules(compiled=False, gpu=False).step(loss)
+    step = DeviceRules(compiled=True, gpu=False).step(loss)
 
-    def plan(dropped: int) -> None:  # timed alone, because a whole call varies by more than this takes
-        _Compiled(_Trace(step, (params, x, source[dropped:], target[dropped:]), {}), Workspaces())
+    def planning(edges: int) -> float:  # few edges, because a call on all of them varies by more than this
+        arguments = params, x, source[-edges:], target[-edges:]
+        return milliseconds(step, *arguments) - milliseconds(step, *arguments)
 
-    extra = statistics.median(milliseconds(plan, dropped) for dropped in range(9))
+    extra = statistics.median(planning(25_000 + more) for more in range(7))
     print(f"\nA new edge count costs compiled gatv2 {extra:.0f} ms extra.")
 
     code = "import time; start = time.perf_counter(); import devicerules; print(time.perf_counter() - start)"
