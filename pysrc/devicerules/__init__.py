@@ -12,6 +12,7 @@ from devicerules.transforms.compiling.functions import compile, explain
 from devicerules.transforms.custom import custom_rule
 from devicerules.transforms.forward import jvp
 from devicerules.transforms.jacobians import hessian, hvp, jacobian
+from devicerules.transforms.mapping import vmap
 from devicerules.transforms.reverse import grad, gradient, stop_gradient, value_and_grad, vjp
 from devicerules.transforms.transfer import host_callback, to_device
 from devicerules_gpu.errors import Error
@@ -47,6 +48,7 @@ __all__ = [
     "to_device",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]
 
 

@@ -93,6 +93,28 @@ def test_every_form_live(julia, include, name):
         check_form(rules, name)
 
 
+@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("axes", [(0, 0), (0, None), (None, 0)])
+def test_every_form_under_vmap(include, name, axes, mode):
+    rules, (ours, plain) = include(FORMS), CALLS[name]
+    x, y = normal(*[4] * (axes[0] == 0), 2, 3, seed=3), normal(*[4] * (axes[1] == 0), 3, seed=1)
+
+    def looped(x, y):
+        pairs = zip(np.broadcast_to(x, (4, 2, 3)), np.broadcast_to(y, (4, 3)))
+        return sum(np.sin(plain(*pair)).sum() for pair in pairs)
+
+    mapped = dr.vmap(lambda x, y: xp.sin(ours(rules, x, y)), axes)
+    value, (dx, dy) = mode(dr.value_and_grad(lambda x, y: xp.sum(mapped(x, y)), (0, 1)))(x, y)
+    assert_close(value, looped(x, y))
+    assert_close(dx, finite_differences(lambda x: looped(x, y), x))
+    assert_close(dy, finite_differences(lambda y: looped(x, y), y))
+
+
+def test_an_index_that_differs_between_examples(include):
+    pick, x, k = include(FORMS).pick, normal(3), np.array([[0, 0], [2, 0]])
+    assert_close(dr.grad(lambda x: xp.sum(dr.vmap(pick, (None, 0))(x, k) ** 2))(x), [6, 0, 2] * x)
+
+
 def test_a_result_is_never_the_argument(include):
     x = np.ones(3)
     assert not np.shares_memory(include(FORMS).itself(x), x)

@@ -97,8 +97,8 @@ class Accumulator:
         if mask is not None:
             value = self.ops.where(mask, value, 0)
         self.holes, self._plain = [], self._plain and type(value) in _PLAIN
-        if index.arrays and self._plain and value.size >= CPU.fuses_from:  # a kernel scatters faster
-            self._plain = False
+        if index.arrays and self._plain:  # a kernel scatters a large value faster
+            self._plain = value.size < CPU.fuses_from and _PLAIN.issuperset(map(type, index.arrays))
         if not self._everywhere:
             self._regions.append((None if index.arrays else mask, index))
             self._has_masked_region |= mask is not None and not index.arrays

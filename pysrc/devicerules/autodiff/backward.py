@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.core.primitive import Differentiated, Value
+from devicerules.core.primitive import Value, innermost
 from devicerules.core.tracer import TRACED_TYPES
-from devicerules.rules.masks import Masked
+from devicerules.rules.masks import Masked, unpacked
 from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices import device_of_type
 from devicerules_gpu.devices.accumulator import Accumulator
@@ -29,13 +29,7 @@ STAGE = 256
 
 
 def settle(device: LazyDevice, values: Iterable[Value]) -> None:
-    arrays = []
-    for x in values:
-        while isinstance(x, Differentiated):
-            x = x.value
-        if device_of_type(type(x)) is device:
-            arrays.append(x)
-    device.settle(arrays)
+    device.settle([x for x in map(innermost, values) if device_of_type(type(x)) is device])
 
 
 class Backward:
@@ -51,7 +45,7 @@ class Backward:
         # What a mask will discard may well be NaN, and a formula may have a mask to the right of an array.
         with np.errstate(all="ignore"), device.tracing(TRACED_TYPES):
             for slot, seed in seeds:
-                self.add(slot, seed)
+                self.add(slot, *unpacked(seed))
             self.run(until=inputs)
             return [self.accumulator(slot).dense() for slot in range(inputs)]
 

@@ -16,6 +16,7 @@ from devicerules.core.primitive import (
     Operation,
     Value,
     detached,
+    innermost,
     spec_of,
 )
 from devicerules.rules.masks import settled
@@ -56,7 +57,7 @@ def _has_nan(x: Value) -> bool:
     if type(x) is tuple:
         return any(map(_has_nan, x))
     like = spec_of(x)
-    return like.dtype.kind in "fc" and bool(np.isnan(like.device.download(x)).any())
+    return like.dtype.kind in "fc" and bool(np.isnan(like.device.download(innermost(x))).any())
 
 
 def _checked(operation: Operation, device: Device, compute: Formula) -> Formula:

@@ -108,6 +108,7 @@ def _pull_dense(backward: Backward, edge: Edge, like: Spec, partial: bool, value
 def _may_fuse(backward: Backward, slot: int, *values: Value) -> bool:
     so_far = backward.cotangents.get(slot)
     values += (so_far.so_far if type(so_far) is Accumulator else so_far,)
+    values += tuple([array for x in values if type(x) is Index for array in x.arrays])
     return context.fusing and context.graph is None and not any(isinstance(x, Traced) for x in values)
 
 

@@ -70,11 +70,12 @@ class _Recipes(dict[Key, Function | None]):
 
 
 def _key_of_value(x: Value, tape: Tape) -> Key | None:
-    """For an array's value, which may be the tape's. None if it is not on the CPU."""
+    """For an array's value, which may be the tape's. None if it is not on the CPU, or is a deeper level's."""
     is_active = type(x) is Variable and x.level is tape
     inner = x.value if is_active else x
     if isinstance(inner, Traced):
-        return (inner.like, is_active, nesting(inner)) if inner.like.device is CPU else None
+        is_outer = inner.like.device is CPU and inner.level.depth < tape.depth
+        return (inner.like, is_active, nesting(inner)) if is_outer else None
     return (inner.shape, inner.dtype, is_active) if isinstance(inner, (np.ndarray, np.generic)) else None
 
 

@@ -49,6 +49,8 @@ class Tape:
         self.is_debugged, self.recorder = context.debugging, context.recorder
         self.stretch: Forgetting | None = None
         """Inside a checkpoint: what notes each operation, in place of its record."""
+        self.needs_arrays = False
+        """Whether any pullback is foreign code, which may be unable to take a traced cotangent."""
         self.quick = False
         """Whether a recipe may stand in for `apply`."""
 

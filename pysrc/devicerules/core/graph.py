@@ -18,6 +18,7 @@ from devicerules.core.primitive import (
     Statics,
     Traced,
     Value,
+    Wrapper,
     ended,
     mixed_devices,
     next_depth,
@@ -223,15 +224,15 @@ class Graph:
 
 def nesting(x: Value) -> int:
     """The highest order of derivative that the running transforms can take of `x`."""
-    if isinstance(x, Differentiated):
-        return 1 + nesting(x.value)
+    if isinstance(x, Wrapper):
+        return isinstance(x, Differentiated) + nesting(x.value)
     return x.level.order if type(x) is Node else 0
 
 
 def has_order(x: Value, order: int) -> bool:
     """Whether they can take one of this order. If not, no replay of the graph that `x` lies in may either."""
-    while isinstance(x, Differentiated):
-        x, order = x.value, order - 1
+    while isinstance(x, Wrapper):
+        x, order = x.value, order - isinstance(x, Differentiated)
     if type(x) is not Node:
         return order <= 0
     if x.level.order < order:

@@ -109,18 +109,50 @@ class Radical(NamedTuple):
     square: Value
 
 
-class Differentiated(Traced):
-    """A value that has a derivative at its level, in either mode."""
+class Wrapper(Traced):
+    """A value whose level has put it around one of the levels outside, or a device's array."""
 
-    __slots__ = ("radical", "value")
+    __slots__ = ("value",)
 
     value: Value
+
+
+class Batched(Wrapper):
+    """It stands for one example. Its value has them all, along the first axis."""
+
+    __slots__ = ()
+
+    def __init__(self, value: Value, level: Level) -> None:
+        like = spec_of(value)
+        self.value, self.level, self.like = value, level, like.with_shape(like.shape[1:])
+
+
+class Differentiated(Wrapper):
+    """A value that has a derivative at its level, in either mode."""
+
+    __slots__ = ("radical",)
+
     level: Differentiating
     radical: Radical
     """Set only on a length: see `rules/lengths.py`."""
 
 
+def innermost(x: Value) -> Value:
+    """The device's array, or the graph's node, that holds the data of `x`."""
+    while isinstance(x, Wrapper):
+        x = x.value
+    return x
+
+
+def is_batched(x: Value) -> bool:
+    return type(x) is Batched or (isinstance(x, Wrapper) and is_batched(x.value))
+
+
 def carries_gradient(x: Value) -> bool:
+    while type(x) is Batched:
+        if not x.level.open:
+            raise ended("vmap")
+        x = x.value
     if isinstance(x, Differentiated) and not x.level.open:
         raise ended("a gradient")
     return isinstance(x, Differentiated)

@@ -19,6 +19,7 @@ from devicerules.core.context import context
 from devicerules.core.copies import Writes
 from devicerules.core.graph import Node
 from devicerules.core.primitive import (
+    Batched,
     Differentiated,
     Operation,
     Traced,
@@ -458,4 +459,9 @@ def concrete(x: Any, use: str) -> Value:
         raise dropped_gradient(use, spec_of(value))
     if isinstance(value, Node):
         raise value.level.unknown(use, value)
+    if type(value) is Batched:
+        raise TracerError(
+            f"{use} needs the data of an array ({value.like}), which differs between the examples of vmap.",
+            "Branch with xp.where(condition, a, b), and index a plain array with xp.asarray(plain)[i].",
+        )
     return value

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.core.primitive import Operation, Traced, Value, spec_of
+from devicerules.core.primitive import Operation, Traced, Value, is_batched, spec_of
 from devicerules.core.tracer import wrap
 from devicerules.numpy import _keys
 from devicerules.numpy._operands import (
@@ -23,6 +23,7 @@ from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, BadIndexError
+from devicerules_gpu.indexing import Index
 
 
 def operation(name: str, rule: Operation) -> Callable[..., Any]:
@@ -40,6 +41,8 @@ def operation(name: str, rule: Operation) -> Callable[..., Any]:
         values = _operands(name, rule, args[: len(rule.operands)])
         like = spec_of(values[0])
         statics = [_static(name, *pair, like) for pair in zip(rule.statics, args[len(values) :])]
+        for k in [k for x in statics if type(x) is Index for k in x.arrays if is_batched(k)]:
+            values[0] = op.where(op.all(k == k, None), values[0], 0)  # a level looks only at the operands
         result = rule(*values, *statics)
         # Outside a transform, a formula such as `Ω = x` must not hand the argument back.
         shared = not isinstance(result, Traced) and any(like.device.overlap(result, x) for x in values)

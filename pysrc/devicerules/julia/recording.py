@@ -31,6 +31,7 @@ def record(
 ) -> Variable:
     """`pull` maps the result's cotangent to those of the inputs, all on the host. None is zero."""
     like, targets = spec_of(result), [(x.slot, x.like) for x in inputs]
+    tape.needs_arrays = True
 
     def walk(backward: Backward, cotangents: dict[int, Value]) -> None:
         delta = op.broadcast(settled(cotangents[0]), like.shape)

@@ -17,7 +17,7 @@ from devicerules.autodiff.tape import Tape
 from devicerules.core import scope
 from devicerules.core.context import context
 from devicerules.core.graph import Node
-from devicerules.core.primitive import Differentiated, Traced
+from devicerules.core.primitive import Traced, innermost
 from devicerules.core.tracer import Tracer, View, is_array
 from devicerules.numpy._results import finisher
 from devicerules_gpu import errors
@@ -171,9 +171,7 @@ def _running(arguments: Iterable[Any]) -> Traced | None:
 
 def _in_transform_of(value: Traced, function: Function, arguments: Any, options: Any) -> Any:
     """Call as the transform's own thread would, which secures the plain arrays among the arguments."""
-    data, before = value, context.graph
-    while isinstance(data, Differentiated):
-        data = data.value
+    data, before = innermost(value), context.graph
     context.graph = data.level if isinstance(data, Node) else None
     tape = value.level if isinstance(value.level, Tape) else None
     try:

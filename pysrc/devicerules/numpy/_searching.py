@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from devicerules.core.tracer import like_of
+from devicerules.core.primitive import is_batched
+from devicerules.core.tracer import like_of, read
 from devicerules.numpy._composing import (
     common,
     composition,
@@ -32,7 +33,7 @@ def _needs_size(x: Any) -> None:
 
 def is_readable(x: Any) -> bool:
     """Whether looking at the data costs no wait."""
-    return x.device == "cpu" and may_count(like_of(x).device)
+    return x.device == "cpu" and may_count(like_of(x).device) and not is_batched(read(x))
 
 
 def argpartition(

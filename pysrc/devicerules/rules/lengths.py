@@ -13,12 +13,13 @@ from devicerules.core.graph import Node, has_order
 from devicerules.core.primitive import (
     NUMBERS,
     Arguments,
+    Batched,
     Differentiated,
     Kind,
     Operation,
     Radical,
     Value,
-    detached,
+    innermost,
     spec_of,
     table,
 )
@@ -27,13 +28,18 @@ from devicerules.rules.vocabulary import op
 
 def measured(length: Value, square: Callable[[], Value]) -> Value:
     """`length`, which is the root of `square()`."""
-    if type(length) is Node:  # a graph cannot remember the polynomial for the levels of a replay
-        length.level.inexact_from = min(length.level.inexact_from, 2)
-    elif has_order(length, 2) and not _is_known_nonzero(detached(length)):
+    whole = _unbatched(length)
+    if type(whole) is Node:  # a graph cannot remember the polynomial for the levels of a replay
+        whole.level.inexact_from = min(whole.level.inexact_from, 2)
+    elif has_order(whole, 2) and not _is_known_nonzero(innermost(whole)):
         with np.errstate(all="ignore"):
-            length.radical = Radical(1, square())
-        length.level.follow_lengths()
+            whole.radical = Radical(1, _unbatched(square()))
+        whole.level.follow_lengths()
     return length
+
+
+def _unbatched(x: Value) -> Value:
+    return _unbatched(x.value) if type(x) is Batched else x
 
 
 def _is_known_nonzero(x: Value) -> bool:

@@ -14,6 +14,7 @@ from devicerules.autodiff.tape import Tape, Variable
 from devicerules.core import objects, scope, sharing, trees
 from devicerules.core.context import context
 from devicerules.core.primitive import (
+    Batched,
     Callee,
     Differentiated,
     Differentiating,
@@ -162,6 +163,8 @@ class _Call:
         active: dict[int, Value] = {k: x for k, x in given.items() if getattr(x, "level", None) is level}
         values = [x.value if isinstance(x, Differentiated) and x.level is level else x for x in operands]
         results = op.custom_rule(*values, callee)
+        if any(type(x) is Batched and x.level.depth > level.depth for x in results):
+            raise self._captured()
         arguments, result = self._arguments.filled(values), self._result.filled(results)
         if not result.arrays:
             raise ArgumentTypeError(
@@ -202,10 +205,13 @@ class _Call:
 
     def _refuse_captured(self, values: Iterable[Value], depth: float) -> None:
         if any(carries_gradient(x) and x.level.depth >= depth for x in values):
-            raise TracerError(
-                f"custom_rule: {self.name} or its rule uses a traced array that is not among its arguments.",
-                "Pass it as an argument, so that the rule can give its gradient.",
-            )
+            raise self._captured()
+
+    def _captured(self) -> TracerError:
+        return TracerError(
+            f"custom_rule: {self.name} or its rule uses a traced array that is not among its arguments.",
+            "Pass it as an argument, so that the rule can give its gradient.",
+        )
 
     def _pull(self, cotangent: Any, arguments: _Values, result: _Values) -> Any:
         args = arguments.tree()
@@ -221,6 +227,7 @@ class _Call:
         self, tape: Tape, active: dict[int, Variable], arguments: _Values, result: _Values
     ) -> dict[int, Value]:
         floating, slots = result.floating(), {k: x.slot for k, x in active.items()}
+        tape.needs_arrays = True
 
         def walk(backward: Backward, cotangents: dict[int, Value]) -> None:
             known = {
@@ -265,4 +272,6 @@ class _Call:
             lambda: result.checked(f"The tangent from the pushforward of {self.name}", pushed(), floating)
         )
         self._refuse_captured(found.values(), level.depth)
+        if any(type(x) is Batched and x.level.depth > level.depth for x in found.values()):
+            raise self._captured()
         return {k: Dual(floating[k], tangent, level) for k, tangent in found.items()}

@@ -64,6 +64,15 @@ class Entrance:
         self._tracers.append(kind_of(leaf)(value))
         return self._tracers[-1]
 
+    def enter_part(self, array: Any, part: Callable[[Value], Value]) -> Tracer:
+        """A part of the array as the function sees it. One with no axes is a scalar, as `array[k]` is."""
+        if (whole := self.enter(array)) is array:
+            raise ArgumentTypeError(
+                f"An array of dtype {array.dtype} holds no numbers, so it cannot be mapped."
+            )
+        self._tracers[-1] = Tracer(part(read(whole)))
+        return self._tracers[-1]
+
     @staticmethod
     def laid_out(entered: list[Any], leaves: list[Any]) -> Iterator[Any]:
         """In the leaves' orders in memory. That may record, so it waits until all have their derivatives."""

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.core.primitive import Value, spec_of
+from devicerules.autodiff.linearised import Linearised
+from devicerules.core.primitive import spec_of
 from devicerules.core.tracer import is_array, like_of, wrap
-from devicerules.rules.masks import Masked
 from devicerules.rules.vocabulary import op
 from devicerules.transforms.boundary import Result
 from devicerules.transforms.forward import jvp, require_tuples
@@ -15,7 +15,6 @@ from devicerules.transforms.reverse import Recording, chosen_arguments, grad, re
 from devicerules.transforms.transformed import transformed
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.errors import ArgumentTypeError
-from devicerules_gpu.indexing import Index
 
 
 def jacobian(
@@ -24,7 +23,7 @@ def jacobian(
     """A function that returns the derivative of each element of `f`'s result by each of its argument.
 
     For each leaf of the result it gives a tree like the argument, with shapes `result.shape + input.shape`.
-    It takes one backward pass for each element of the result.
+    It runs `f` once, and finds many rows at a time, or many columns if there are far fewer of those.
     With `has_aux`, `f` returns `(result, aux)` and the function returns `(jacobian, aux)`.
     """
 
@@ -35,7 +34,7 @@ def jacobian(
             require_pair(structure, "result")
             structure, others = structure.children()
             aux = others.unflatten(map(recording.leave, leaves[structure.num_leaves :]))
-        blocks = [_block(recording, leaf) for leaf in leaves[: structure.num_leaves]]
+        blocks = _blocks(recording, leaves[: structure.num_leaves])
         single = isinstance(argnums, (int, np.integer))
         found = structure.unflatten([block[0] if single and block else block for block in blocks])
         return (found, aux) if has_aux else found
@@ -43,30 +42,34 @@ def jacobian(
     return transformed(jacobian_of, jacobian, f, argnums, has_aux)
 
 
-def _block(recording: Recording, leaf: Any) -> Any:
-    """The derivatives of one leaf of the result, as a tree like the arguments."""
-    result = leaf.value if type(leaf) is Result else None
-    if result is None and not is_array(leaf) and not isinstance(leaf, float):
+def _like(leaf: Any) -> Spec | None:
+    """That of a leaf of the result, if it has derivatives."""
+    if type(leaf) is not Result and not is_array(leaf) and not isinstance(leaf, float):
         return None
-    like = spec_of(result) if result is not None else like_of(np.float64(0) if type(leaf) is float else leaf)
+    like = (
+        spec_of(leaf.value)
+        if type(leaf) is Result
+        else like_of(np.float64(0) if type(leaf) is float else leaf)
+    )
     if like.dtype.kind == "c":
         raise ArgumentTypeError(
             "jacobian: the result is complex.", "Return its real and imaginary parts as two arrays."
         )
-    if like.dtype.kind != "f":
-        return None
-    matrices = [op.full(0, x.with_shape((like.size, *x.shape))) for x in recording.inputs]
-    if recording.is_ours(result):
-        positions, ones = op.positions(like.with_dtype(np.int64)), op.full(1, like)
-        for k in range(like.size):
-            # A mask, not zeros: an infinite derivative of another element must not reach this row as NaN.
-            rows = recording.pull([(result, Masked(ones, positions == k))], once=False)
-            matrices = [op.set_in_place(matrix, row, Index.of_row(k)) for matrix, row in zip(matrices, rows)]
-    return recording.as_arguments([_shaped(matrix, like) for matrix in matrices], lambda x, leaf: wrap(x))
+    return like if like.dtype.kind == "f" else None
 
 
-def _shaped(matrix: Value, result: Spec) -> Value:
-    return op.reshape(matrix, result.shape + matrix.shape[1:])
+def _blocks(recording: Recording, leaves: Sequence[Any]) -> list[Any]:
+    """For each leaf of the result, its derivatives as a tree like the arguments."""
+    likes = list(map(_like, leaves))
+    ours = {k: x.value for k, x in enumerate(leaves) if type(x) is Result and recording.is_ours(x.value)}
+    linear = Linearised(recording.records, recording.inputs, not recording.tape.needs_arrays)
+    found = dict(zip(ours, linear.jacobians(list(ours.values()))))
+
+    def block(k: int, like: Spec) -> Any:
+        zeros = (op.full(0, x.with_shape(like.shape + x.shape)) for x in recording.inputs)
+        return recording.as_arguments(found[k] if k in found else list(zeros), lambda x, leaf: wrap(x))
+
+    return [like and block(k, like) for k, like in enumerate(likes)]
 
 
 def hessian(

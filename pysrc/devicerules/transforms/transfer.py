@@ -1,10 +1,11 @@
 """Moving arrays between devices and to the host. Nothing else in the library does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from devicerules.autodiff.batching import Batch
 from devicerules.core import objects, scope, trees
 from devicerules.core.context import context
 from devicerules.core.primitive import Value, carries_gradient, detached, spec_of
@@ -42,7 +43,7 @@ def host_callback(function: Callable[..., Any], *args: Any, like: Any = None) ->
 
     It works inside `compile`, where `like` must describe the result: a tree of anything with a shape and a
     dtype. Without `like`, a compiled callback may only return None. No gradient passes through, so a
-    floating result needs arguments that carry none.
+    floating result needs arguments that carry none. Under `vmap` it is called once for each example.
     """
     leaves, structure = trees.flatten(args)
     device = scope.device_of(leaves)
@@ -70,12 +71,17 @@ def host_callback(function: Callable[..., Any], *args: Any, like: Any = None) ->
             )
         return [device.upload(np.asarray(x, wanted.dtype)) for x, wanted in zip(results, specs)]
 
-    given, values = values, [detached(value) for value in values]
-    if context.graph is not None or like is not None:
-        results = op.callback(*values, as_described, specs)
-    else:
-        returned, expected = on_host(*values)
-        results = [device.upload(x.astype(device.nearest(x.dtype))) for x in map(np.asarray, returned)]
+    def called(*arrays: Value) -> Sequence[Value]:
+        nonlocal expected
+        if batches := [x.level for x in arrays if isinstance(getattr(x, "level", None), Batch)]:
+            batch = max(batches, key=lambda level: level.depth)
+            return batch.one_by_one(called, arrays) if batch.size else [op.full(0, x) for x in specs]
+        if context.graph is not None or like is not None:
+            return op.callback(*arrays, as_described, specs)
+        returned, expected = on_host(*arrays)
+        return [device.upload(x.astype(device.nearest(x.dtype))) for x in map(np.asarray, returned)]
+
+    given, results = values, list(called(*map(detached, values)))
     if differentiated and any(spec_of(x).dtype.kind in "fc" for x in results):
         raise TracerError(
             "host_callback: its floating result depends on a traced array, whose gradient would be lost.",

@@ -55,10 +55,8 @@ def of(x: Any) -> Contents | None:
         return Contents(locks.comparison(x), parts=x.ravel().tolist() if holds_objects else ())
     if kind.__module__.startswith("cupy.random"):
         return Contents(lambda: False, "draws from {}")
-    if issubclass(kind, (*_GENERATORS, random.Random)) and not issubclass(kind, random.SystemRandom):
-        return _drawn(partial(pickle.dumps, x))
-    if kind.__module__.startswith("torch") and kind.__name__ == "Generator":
-        return _drawn(lambda: x.get_state().numpy().tobytes())
+    if generator := of_generator(x):
+        return generator
     if issubclass(kind, io.IOBase):  # one that is only written to has no bearing on a result
         return Contents(lambda: False, "reads from {}") if _is_input(x) else None
     if issubclass(kind, (Iterator, queue.SimpleQueue)) and is_standard(kind.__module__):
@@ -74,6 +72,15 @@ def of(x: Any) -> Contents | None:
         return read_by(lambda: pickle.dumps(x.numpy(force=True)))
     if _is_opaque(x):
         return Contents(lambda: False, "uses {}, whose state lies in compiled code")
+    return None
+
+
+def of_generator(x: Any) -> Contents | None:
+    kind = type(x)
+    if issubclass(kind, (*_GENERATORS, random.Random)) and not issubclass(kind, random.SystemRandom):
+        return _drawn(partial(pickle.dumps, x))
+    if kind.__module__.startswith("torch") and kind.__name__ == "Generator":
+        return _drawn(lambda: x.get_state().numpy().tobytes())
     return None
 
 

@@ -1,0 +1,94 @@
+"""Whole Jacobians from one tape, many rows or columns at a time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from devicerules.autodiff.backward import Backward, Record
+from devicerules.autodiff.batching import Batch
+from devicerules.autodiff.quick import QuickTape
+from devicerules.autodiff.tape import Variable
+from devicerules.core.context import context
+from devicerules.core.primitive import Batched, Value
+from devicerules.rules.masks import Masked
+from devicerules.rules.vocabulary import op
+from devicerules_gpu.devices.base import Spec, spec
+from devicerules_gpu.indexing import Index
+from devicerules_gpu.updates import POSITION
+
+MOST_ELEMENTS = 1 << 23
+"""In all the cotangents of one batch of rows."""
+
+_TALL = 4  # columns cost one more walk, and a NaN among them costs all the rows
+
+
+class Linearised:
+    """A tape's records, whose first slots are its inputs."""
+
+    def __init__(self, records: dict[int, Record], inputs: Sequence[Spec], may_batch: bool) -> None:
+        self._records, self._inputs = records, inputs
+        self._may_batch = may_batch and not context.debugging
+        # A chain of writes shares one cotangent.
+        size = sum(like.size for like, pull, *_ in records.values() if not getattr(pull, "is_write", False))
+        self._at_once = max(MOST_ELEMENTS // (size or 1), 1) if self._may_batch else 1
+
+    def jacobians(self, results: Sequence[Variable]) -> list[list[Value]]:
+        """For each result and each input, an array of shape `result.shape + input.shape`."""
+        is_tall = sum(x.like.size for x in results) > _TALL * sum(x.size for x in self._inputs)
+        if is_tall and self._may_batch and all(x.dtype.kind == "f" for x in self._inputs):
+            found = self._by_columns(results)
+            # An infinite slope times a zero is NaN, and the two modes meet those in different places.
+            if not any(type(x) is np.ndarray and np.isnan(x).any() for block in found for x in block):
+                return found
+        return [self._by_rows(x) for x in results]
+
+    def _pulled(self, seeds: Sequence[tuple[int, Value]]) -> list[Value]:
+        return Backward(dict(self._records)).gradients(seeds, len(self._inputs))
+
+    def _by_rows(self, result: Variable) -> list[Value]:
+        like, size = result.like, result.like.size
+        positions, ones = op.positions(like.with_dtype(POSITION)), op.full(1, like)
+
+        def row(k: Value) -> list[Value]:
+            # A mask, not zeros: an infinite derivative of another element must not reach this row as NaN.
+            return self._pulled([(result.slot, Masked(ones, op.equal(positions, k)))])
+
+        def rows(span: range) -> list[Value]:
+            if len(span) == 1:
+                return [op.reshape(x, (1, *x.shape)) for x in row(span.start)]
+            with (batch := Batch(len(span))).running():
+                k = op.positions(spec((len(span),), POSITION, like.device)) + span.start
+                return [
+                    x.value if batch.holds(x) else op.copy(batch.stacked(x)) for x in row(Batched(k, batch))
+                ]
+
+        if 0 < size <= self._at_once:
+            matrices = rows(range(size))
+        else:
+            matrices = [op.full(0, x.with_shape((size, *x.shape))) for x in self._inputs]
+            for start in range(0, size, self._at_once):
+                span = range(size)[start : start + self._at_once]
+                place = Index((("slice", (span,)),))
+                matrices = [op.set_in_place(matrix, x, place) for matrix, x in zip(matrices, rows(span))]
+        return [op.reshape(x, like.shape + x.shape[1:]) for x in matrices]
+
+    def _by_columns(self, results: Sequence[Variable]) -> list[list[Value]]:
+        """The walk back is linear in its seeds, so its own Jacobian is this one transposed."""
+        tape = QuickTape()
+        try:
+            seeds = [(x.slot, tape.variable(op.full(1, x.like), x.like)) for x in results]
+            gradients = self._pulled(seeds)
+        finally:
+            records = tape.close()
+        transposed = Linearised(records, [x.like for x in results], may_batch=True)
+        blocks: list[list[Value]] = [[] for _ in results]
+        for gradient, like in zip(gradients, self._inputs):
+            is_reached = type(gradient) is Variable and gradient.level is tape
+            columns = transposed._by_rows(gradient) if is_reached else [None] * len(results)
+            for block, result, x in zip(blocks, results, columns):
+                rank, whole = len(like.shape), like.with_shape(result.shape + like.shape)
+                order = (*range(rank, len(whole.shape)), *range(rank))
+                block.append(
+                    op.full(0, whole) if x is None else op.copy(op.cast(op.transpose(x, order), like.dtype))
+                )
+        return blocks
