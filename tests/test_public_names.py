@@ -4,6 +4,8 @@
 """
 
 import inspect
+import pickle
+import re
 from pathlib import Path
 from types import ModuleType
 
@@ -34,6 +36,11 @@ def listing():
 
 def test_names_and_signatures_are_the_promised_ones():
     assert listing() == Path(__file__).with_name("public_names.txt").read_text().splitlines()
+
+
+def test_a_pickle_names_only_public_modules():
+    stored = pickle.dumps(dr.compile(dr.vmap(dr.grad(dr.numpy.sum))), protocol=0).decode()
+    assert set(re.findall(r"cdevicerules\S*", stored)) == {"cdevicerules", "cdevicerules.numpy"}
 
 
 def test_every_public_name_has_a_docstring():

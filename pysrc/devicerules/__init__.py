@@ -1,6 +1,7 @@
 """Gradients that stay on their array's device."""
 
 import importlib as _importlib
+from types import FunctionType as _FunctionType
 from types import ModuleType as _ModuleType
 
 from devicerules import julia, nn, numpy, special
@@ -50,6 +51,11 @@ __all__ = [
     "vjp",
     "vmap",
 ]
+
+# A pickle then names a function by its public place, which will not move.
+for _function in map(globals().get, __all__):
+    if isinstance(_function, _FunctionType):
+        _function.__module__ = __name__
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -115,8 +115,8 @@ class Batch:
         if operation.statics == ("axis",):
             return self._along_axis(operation, operands, statics)
         value = operands[0].value
-        for word, argument in self._steps(operands[0].shape, [(operation.name, statics[0])]):
-            value = getattr(op, word)(value, argument)
+        for view, argument in self._steps(operands[0].shape, [(operation.name, statics[0])]):
+            value = getattr(op, view)(value, argument)
         return value
 
     def _matrix(self, operation: Operation, operands: Arguments, statics: Statics) -> Value:
@@ -168,15 +168,15 @@ class Batch:
 
     def _steps(self, shape: Shape, steps: Sequence[Step]) -> tuple[Step, ...]:
         found: list[Step] = []
-        for word, argument in steps:
-            if word == "broadcast":
+        for view, argument in steps:
+            if view == "broadcast":
                 found.append(("reshape", (self.size, *shapes.padded(shape, len(argument)))))
-            shape = shape_after(shape, (word, argument))
-            if word == "transpose":
+            shape = shape_after(shape, (view, argument))
+            if view == "transpose":
                 argument = (0, *[axis + 1 for axis in argument])
-            elif word != "diagonal":
-                argument = (range(self.size) if word == "slice" else self.size, *argument)
-            found.append((word, argument))
+            elif view != "diagonal":
+                argument = (range(self.size) if view == "slice" else self.size, *argument)
+            found.append((view, argument))
         return tuple(found)
 
 
