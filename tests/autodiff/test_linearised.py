@@ -1,5 +1,6 @@
 """Jacobians come in batches of rows or of columns, and are the same either way."""
 
+import functools
 import tracemalloc
 
 import numpy as np
@@ -54,10 +55,29 @@ def test_the_launches_do_not_grow(f):
     assert launches(dr.jacobian(f), normal(4)) == launches(dr.jacobian(f), normal(100))
 
 
-def test_a_tall_one_takes_as_few_as_a_short_one(monkeypatch):
+def test_a_tall_one_takes_as_few_walks_as_a_short_one(monkeypatch):
+    walks, real = [], linearised.Linearised._pulled
     monkeypatch.setattr(linearised, "MOST_ELEMENTS", 1)
-    few, many = (dr.jacobian(lambda x, n=n: xp.sin(x[0] * xp.arange(n))) for n in (10, 1000))
-    assert launches(few, normal(1)) == launches(many, normal(1))
+    monkeypatch.setattr(linearised.Linearised, "_pulled", lambda *call: walks.append(1) or real(*call))
+    assert_close(dr.jacobian(lambda x: xp.sin(x * xp.arange(1000)))(0.0), np.arange(1000))
+    assert len(walks) == 2
+
+
+def test_a_tall_one_keeps_what_a_checkpoint_saves():
+    def f(x, results):
+        x = x * np.ones(20_000)
+        for _ in range(20):
+            x = dr.checkpoint(lambda x: functools.reduce(lambda x, _: xp.sin(x), range(10), x))(x)
+        return x[:results]
+
+    def peak(results):
+        tracemalloc.start()
+        dr.jacobian(f)(1.0, results)
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    assert peak(5) < 1.5 * peak(4)
 
 
 def test_memory_is_bounded(monkeypatch):
@@ -76,9 +96,21 @@ def test_an_infinite_slope_stays_in_its_place(copies, mode):
     assert found.tolist() == [[np.inf, 0], [0, 0.25]] * copies
 
 
-def test_columns_that_meet_nan_give_way_to_rows():
-    found = dr.jacobian(lambda x: xp.tile(xp.sqrt(xp.cumsum(x)), 9))(np.array([0.0, 4.0]))
-    assert found[:2].tolist() == [[np.inf, 0], [0.25, 0.25]]
+def test_a_tall_one_is_finite_wherever_its_rows_are(device, mode):
+    data, times = np.arange(20.0).reshape(10, 2), np.linspace(80, 88, 5, dtype="f")
+    data[0, 0] = np.nan
+    assert host(mode(dr.jacobian(lambda w, data: data @ w))(*moved([np.ones(2), data], device)))[0, 1] == 1
+    found = mode(dr.jacobian(lambda x: xp.tile(xp.sqrt(xp.cumsum(x)), 9)))(
+        moved(np.array([0.0, 4.0]), device)
+    )
+    assert host(found)[:2].tolist() == [[np.inf, 0], [0.25, 0.25]]
+    found = mode(dr.jacobian(lambda w: xp.log1p(xp.exp(w * times))))(np.float32(1))
+    assert_close(found[:4], times[:4], rtol=1e-5)
+
+
+def test_a_tall_one_does_not_underflow_in_half_precision():
+    found = dr.jacobian(lambda w: xp.tile((w * 1e-8).astype("f2").astype("f4") * 1e4, 5))(np.array([1e6]))
+    assert_close(found, np.full((5, 1), 1e-4), rtol=1e-3)
 
 
 @pytest.mark.parametrize("size", [3, 30])

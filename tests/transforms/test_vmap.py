@@ -1,6 +1,7 @@
 """vmap gives what a Python loop gives, or raises."""
 
 import dataclasses
+import functools
 import pickle
 import random
 import types
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -233,6 +235,21 @@ def test_a_custom_rule_may_capture_an_example_only_beside_another():
         dr.grad(lambda x: xp.sum(dr.vmap(f, (None, 0))(x, X)))(X[0])
 
 
+@pytest.mark.parametrize("device", ["mlx"], indirect=True)
+def test_rules_hold_under_mlxs_own_transforms(device):
+    import mlx.core as mx
+
+    x, w = moved([X.astype("f"), W[0].astype("f")], device)
+    slopes = 0.5 * W[0] * np.cos(X)
+    total = lambda x: dr.vmap(halved, (0, None))(x, w).sum()  # noqa: E731
+    assert_close(mx.grad(total)(x), slopes, 1e-5, 1e-6)
+    assert_close(mx.jvp(total, [x], [x])[1][0], np.sum(slopes * X), 1e-5, 1e-6)
+    for f in (xp.linalg.norm, xp.std):
+        assert_close(mx.grad(lambda x, f=f: dr.vmap(f)(x).sum())(mx.zeros((2, 2))), np.zeros((2, 2)))
+    captured = mx.grad(lambda w: dr.vmap(lambda x: dr.special.logsumexp(x * w))(x).sum())(w)
+    assert_close(captured, np.sum(scipy.special.softmax(X * W[0], 1) * X, 0), 1e-5, 1e-6)
+
+
 def test_stop_gradient_and_masks_hold_from_outside(mode):
     def f(x):
         return xp.where(x[0] > 0, xp.linalg.norm(xp.sqrt(x[:1])), 0) + xp.sum(x * dr.stop_gradient(x))
@@ -334,6 +351,7 @@ def fills_a_plain_array(x):
         (lambda: dr.vmap(fills_a_plain_array)(X), "differs between the examples"),
         (lambda: dr.vmap(lambda x, k: x[k])(X, np.arange(5)), "index 3 is out of bounds"),
         (lambda: dr.vmap(writes_to_the_second, (0, None))(X, W.copy()), "examples share"),
+        (lambda: dr.vmap(lambda x: dr.host_callback(np.sin, x))(X[:0]), "empty batch"),
         (lambda: dr.vmap(lambda x: dr.host_callback(lambda x: x[x > 0], x))(X), "differ in shape"),
     ],
 )
@@ -341,6 +359,46 @@ def test_bad_input_names_the_line(call, message):
     with pytest.raises(dr.Error, match=message) as caught:
         call()
     assert __file__ in str(caught.value)
+
+
+@pytest.mark.parametrize("term", [lambda w, x: w * x, lambda w, x: w])
+@pytest.mark.parametrize("outer", [dr.grad, dr.compile, lambda f: lambda w: dr.vmap(f)(w[None])])
+def test_a_write_to_a_captured_tracer(term, outer):
+    def loss(w):
+        total = w * 0
+
+        def f(x):
+            total[...] += term(w, x)
+            return x * total
+
+        return dr.vmap(f)(X).sum()
+
+    with pytest.raises(dr.Error, match="from outside"):
+        outer(loss)(W[0])
+
+
+def test_a_write_to_an_argument_that_has_another_name():
+    batch = X.copy()
+    with pytest.raises(dr.Error, match="another name"):
+        dr.vmap(lambda x: x.__imul__(2) + batch[0])(batch)
+    assert_close(batch, X)
+
+
+def test_what_a_function_does_to_an_object():
+    def assigns(model, x):
+        model.w = 0.9 * model.w + x
+
+    def writes(model, x):
+        model.w *= 2
+        model.name = "written"
+
+    for f, axis in [(assigns, 0), (assigns, None), (writes, None)]:
+        model = types.SimpleNamespace(w=X.copy(), name="")
+        with pytest.raises(dr.Error, match="examples share"):
+            dr.vmap(f, (axis, 0))(model, X)
+        assert model.w.tolist() == X.tolist()
+    dr.vmap(writes)(model, X)
+    assert (model.w.tolist(), model.name) == ((2 * X).tolist(), "written")
 
 
 def test_an_example_that_escapes():
@@ -363,6 +421,30 @@ class Dropout:
 
 
 RNG = np.random.default_rng(0)
+SETTINGS = types.ModuleType("settings")
+SETTINGS.rng = np.random.default_rng(0)
+FROZEN = scipy.stats.norm()
+FROZEN.random_state = np.random.default_rng(0)
+
+
+class Noise:
+    source = np.random.default_rng(0)
+
+    @staticmethod
+    def draw():
+        return Noise.source.normal()
+
+    @property
+    def value(self):
+        return self.source.normal()
+
+
+@functools.cache
+def cached_generator():
+    return np.random.default_rng(0)
+
+
+cached_generator()
 
 
 @pytest.mark.parametrize(
@@ -374,6 +456,13 @@ RNG = np.random.default_rng(0)
         lambda x: x + np.random.rand(3),
         lambda x: x + random.random(),
         lambda x, draw=RNG.normal: x + draw(),
+        lambda x: x + SETTINGS.rng.normal(),
+        lambda x: x + Noise.draw(),
+        lambda x: x + Noise().value,
+        lambda x: x + cached_generator().normal(),
+        lambda x: x + FROZEN.rvs(),
+        lambda x: x + scipy.stats.norm.rvs(),
+        functools.partial(lambda rng, x: x + rng.normal(), RNG),
     ],
 )
 def test_examples_do_not_share_random_numbers(f):

@@ -42,9 +42,10 @@ class Batch:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """As the deepest level. A pullback runs it again, perhaps on several threads."""
+        """A derivative runs it again later, perhaps on several threads, and then as the deepest level."""
         with self._counting:
-            self._runs, self.open, self.depth = self._runs + 1, True, next_depth()
+            self.depth = self.depth if self._runs else next_depth()
+            self._runs, self.open = self._runs + 1, True
         try:
             yield
         finally:

@@ -7,6 +7,7 @@ import numpy as np
 from devicerules.autodiff.backward import Backward, Record
 from devicerules.autodiff.batching import Batch
 from devicerules.autodiff.quick import QuickTape
+from devicerules.autodiff.stretches import Stretch
 from devicerules.autodiff.tape import Variable
 from devicerules.core.context import context
 from devicerules.core.primitive import Batched, Value
@@ -19,7 +20,7 @@ from devicerules_gpu.updates import POSITION
 MOST_ELEMENTS = 1 << 23
 """In all the cotangents of one batch of rows."""
 
-_TALL = 4  # columns cost one more walk, and a NaN among them costs all the rows
+_TALL = 4  # columns cost one more walk, and an overflow among them costs all the rows
 
 
 class Linearised:
@@ -34,13 +35,26 @@ class Linearised:
 
     def jacobians(self, results: Sequence[Variable]) -> list[list[Value]]:
         """For each result and each input, an array of shape `result.shape + input.shape`."""
-        is_tall = sum(x.like.size for x in results) > _TALL * sum(x.size for x in self._inputs)
-        if is_tall and self._may_batch and all(x.dtype.kind == "f" for x in self._inputs):
+        if self._suits_columns(results):
             found = self._by_columns(results)
-            # An infinite slope times a zero is NaN, and the two modes meet those in different places.
-            if not any(type(x) is np.ndarray and np.isnan(x).any() for block in found for x in block):
+            # The two modes overflow in different places, and spread a NaN in different directions.
+            if all(np.isfinite(x).all() for block in found for x in block):
                 return found
         return [self._by_rows(x) for x in results]
+
+    def _suits_columns(self, results: Sequence[Variable]) -> bool:
+        """They need their data at hand to be checked, a wide range, and room for what a checkpoint forgot."""
+        if sum(x.like.size for x in results) <= _TALL * sum(x.size for x in self._inputs):
+            return False
+        is_at_hand = context.graph is None and all(
+            isinstance(x.value, (np.ndarray, np.generic)) for x in results
+        )
+        if not (self._may_batch and is_at_hand and all(x.dtype.kind == "f" for x in self._inputs)):
+            return False
+        return not any(
+            like.dtype.char == "e" or isinstance(getattr(pull, "__self__", None), Stretch)
+            for like, pull, *_ in self._records.values()
+        )
 
     def _pulled(self, seeds: Sequence[tuple[int, Value]]) -> list[Value]:
         return Backward(dict(self._records)).gradients(seeds, len(self._inputs))

@@ -45,7 +45,7 @@ class MappedCall:
     def apply(self, operands: Arguments) -> Value:
         self._is_mapped = list(map(self._batch.holds, operands))
         values = [x.value if is_mapped else x for x, is_mapped in zip(operands, self._is_mapped)]
-        results = op.custom_rule(*values, Callee(self._run, self._differentiated))
+        results = op.ruled_call(*values, Callee(self._run, self._differentiated))
         examples = [Batched(x, self._batch) for x in results]
         return examples if self._operation.kind is Kind.CONTROL else examples[0]
 
@@ -59,15 +59,18 @@ class MappedCall:
 
     def _run(self, *values: Value) -> list[Value]:
         assert self._operation.value
-        return list(map(self._batch.stacked, self._results(self._operation.value, self._examples(values))))
+        with self._batch.running():
+            results = self._results(self._operation.value, self._examples(values))
+        return list(map(self._batch.stacked, results))
 
     def _differentiated(self, _: Callee, level: Differentiating, operands: Sequence[Value]) -> list[Value]:
         active = {k: x for k, x in enumerate(operands) if getattr(x, "level", None) is level}
         values = self._examples([x.value if k in active else x for k, x in enumerate(operands)])
-        if isinstance(level, Tape):
-            return self._reverse(level, values, {k: x.slot for k, x in active.items()})
-        assert isinstance(level, Forward)
-        return self._forward(level, values, {k: x.tangent for k, x in active.items()})
+        with self._batch.running():
+            if isinstance(level, Tape):
+                return self._reverse(level, values, {k: x.slot for k, x in active.items()})
+            assert isinstance(level, Forward)
+            return self._forward(level, values, {k: x.tangent for k, x in active.items()})
 
     def _forward(self, level: Forward, values: list[Value], tangents: dict[int, Value]) -> list[Value]:
         inner, stacked = Forward(), self._batch.stacked

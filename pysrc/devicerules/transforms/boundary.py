@@ -12,7 +12,7 @@ from devicerules.core.tracer import Tracer, is_array, kind_of, like_of, read, wr
 from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec, spec
-from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError
 
 
 class Result:
@@ -76,6 +76,13 @@ def derivative_for(what: str, given: Any, like: Spec) -> Value:
     if like_of(given).device is not like.device:
         raise mixed_devices(what, [like.device, like_of(given).device])
     return op.cast(read(given), like.dtype)
+
+
+def shared_write(target: str) -> TracerError:
+    return TracerError(
+        f"vmap: the function writes to {target}, which the examples share.",
+        "Write to its copy(), and return that.",
+    )
 
 
 def nothing_floating(leaves: Sequence[Any]) -> ArgumentTypeError:

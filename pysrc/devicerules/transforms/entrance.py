@@ -1,10 +1,11 @@
-"""How a derivative calls the user's function: on tracers, with the arguments safe from other writers."""
+"""How a derivative or `vmap` calls a function: on tracers, with the arguments safe from other writers."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from devicerules.autodiff.batching import Batch
 from devicerules.core import locks, objects, orders, scope, sharing, trees
 from devicerules.core.context import RunningTape, context
 from devicerules.core.primitive import Differentiated, Level, Value, carries_gradient, spec_of
@@ -115,7 +116,7 @@ class Entrance:
         if sharing.is_any_shared(written, self._given):
             raise ArgumentError(
                 "The function writes to an argument that shares memory with another. "
-                "A derivative gives each its own copy, so the other would not see the write.",
+                "A transform gives each its own copy, so the other would not see the write.",
                 "Pass a copy, or write to one.",
             )
 
@@ -154,7 +155,7 @@ def _pass_changes_on(copies: list[rebuilt.Copy], level: Level) -> None:
     if any(each.has_changed for each in rebuilt.repeated(copies)):
         raise ArgumentError(
             "The function assigns to a container that it was given twice. "
-            "A derivative gives each its own copy, so the other would not see the change.",
+            "A transform gives each its own copy, so the other would not see the change.",
             "Pass a copy, or assign to one.",
         )
     originals = {id(each.copy): each.original for each in copies}
@@ -162,6 +163,8 @@ def _pass_changes_on(copies: list[rebuilt.Copy], level: Level) -> None:
     def left(x: Any) -> Any:
         if not isinstance(x, Tracer):
             return x
+        if isinstance(level, Batch):
+            raise boundary.shared_write("an object's attribute")
         value = read(x)
         return boundary.handed_out(
             value.value if isinstance(value, Differentiated) and value.level is level else value
@@ -178,6 +181,7 @@ def _pass_changes_on(copies: list[rebuilt.Copy], level: Level) -> None:
             each.copy_back(restored)
         elif (
             each.is_in_object
+            and not isinstance(level, Batch)  # vmap passes writes on itself
             and isinstance(each.copy, Tracer)
             and is_array(each.original)
             and is_written(each.copy)

@@ -20,6 +20,7 @@ from devicerules.core.primitive import (
     Value,
     mixed_devices,
     spec_of,
+    table,
 )
 from devicerules.core.tracer import Store, Tracer, is_array, read, wrap
 from devicerules.rules.vocabulary import op
@@ -199,16 +200,15 @@ def _linearised(operation: Operation, device: LazyDevice, compute: Formula, argu
 def _by_its_rule(operation: Operation, device: LazyDevice, compute: Formula, arguments: Arguments) -> Value:
     count = operation.arity(arguments)
     given, statics = _Arrays(tuple(arguments[:count])), arguments[count:]
+    has_several = operation.parts or operation is table.custom_rule
 
     def again(*inputs: Any) -> list[Any]:
         result = operation.apply(*given.tree(list(map(read, inputs))), *statics)
-        return list(map(wrap, result if operation.parts else [result]))
+        return list(map(wrap, result if has_several else [result]))
 
     value = compute(*given.tree(list(map(device.stop_gradient, given.values))), *statics)
-    results = _differentiated_as(
-        lambda _: again, device, given.values, [*value] if operation.parts else [value]
-    )
-    return tuple(results) if operation.parts else results[0]
+    results = _differentiated_as(lambda _: again, device, given.values, [*value] if has_several else [value])
+    return tuple(results) if has_several else results[0]
 
 
 def _as_it_is(operation: Operation, device: LazyDevice, compute: Formula, arguments: Arguments) -> Value:
@@ -241,5 +241,18 @@ def _intercepted(operation: Operation, device: Device, compute: Formula) -> Form
     return run
 
 
+def _ruled_call(*arguments: Value) -> Value:
+    """A call with a rule of its own, which no interceptor sees."""
+    device = None if any(isinstance(x, Traced) for x in arguments) else transforming_device(arguments)
+    if device is None or getattr(_mending, "now", False):
+        return op.custom_rule(*arguments)
+    _mending.now = True
+    try:
+        return _by_its_rule(table.custom_rule, device, op.custom_rule, arguments)
+    finally:
+        _mending.now = False
+
+
+op.ruled_call = _ruled_call
 primitive.interceptors.append(_intercepted)
 primitive.forget_routes()

@@ -13,12 +13,12 @@ from devicerules.core.tracer import Tracer, View, is_array, is_written, like_of,
 from devicerules.rules.vocabulary import op
 from devicerules.transforms import boundary
 from devicerules.transforms.boundary import Result
-from devicerules.transforms.draws import refusing_draws
 from devicerules.transforms.entrance import Entrance
+from devicerules.transforms.independence import Surroundings
 from devicerules.transforms.transformed import transformed
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import Device
-from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, AxisError, TracerError
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, AxisError
 from devicerules_gpu.indexing import Index
 
 Axis = int | None
@@ -38,15 +38,16 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         axes = _axes_of("in_axes", in_axes, args, is_array) + _axes_of("in_axes", 0, kwargs, is_array)
         axes = list(map(_input_axis, leaves, axes))
         device = scope.device_of(leaves)
-        batch, entrance = Batch(_size(leaves, axes)), Entrance(device)
+        batch, entrance, surroundings = Batch(_size(leaves, axes)), Entrance(device), Surroundings(f, leaves)
         try:
-            with batch.running(), refusing_draws(f, leaves):
+            with batch.running():
                 entered = [_entered(entrance, batch, leaf, axis) for leaf, axis in zip(leaves, axes)]
                 has_objects, call = objects.is_opened(structure), structure.unflatten(entered)
                 results, shape = entrance.call(f, call, (args, kwargs), has_objects, batch, context.tape)
                 written = _written(batch, entered, leaves, axes)
         finally:
             entrance.release()
+        surroundings.check([leaf for leaf, _ in written])
         places = _axes_of("out_axes", out_axes, shape.unflatten(results), lambda x: type(x) is Result)
         result = shape.unflatten([_stacked(batch, x, axis, device) for x, axis in zip(results, places)])
         for leaf, value in written:
@@ -126,10 +127,7 @@ def _written(
     for x, leaf, axis in zip(entered, leaves, axes):
         if x is not leaf and is_written(x):
             if axis is None:
-                raise TracerError(
-                    "vmap: the function writes to an argument that all examples share.",
-                    "Write to its copy().",
-                )
+                raise boundary.shared_write("an argument")
             found.append((leaf, _moved(batch.stacked(read(x)), axis, back=True)))
     return found
 

@@ -43,7 +43,7 @@ def host_callback(function: Callable[..., Any], *args: Any, like: Any = None) ->
 
     It works inside `compile`, where `like` must describe the result: a tree of anything with a shape and a
     dtype. Without `like`, a compiled callback may only return None. No gradient passes through, so a
-    floating result needs arguments that carry none. Under `vmap` it is called once for each example.
+    floating result needs arguments that carry none. Under `vmap` it takes one example at a time.
     """
     leaves, structure = trees.flatten(args)
     device = scope.device_of(leaves)
@@ -75,6 +75,8 @@ def host_callback(function: Callable[..., Any], *args: Any, like: Any = None) ->
         nonlocal expected
         if batches := [x.level for x in arrays if isinstance(getattr(x, "level", None), Batch)]:
             batch = max(batches, key=lambda level: level.depth)
+            if not batch.size and like is None:
+                raise ArgumentError("host_callback: an empty batch has no result to go by.", "Pass like=.")
             return batch.one_by_one(called, arrays) if batch.size else [op.full(0, x) for x in specs]
         if context.graph is not None or like is not None:
             return op.callback(*arrays, as_described, specs)

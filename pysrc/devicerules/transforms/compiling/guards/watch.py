@@ -191,8 +191,9 @@ class Watch:
                 self.turns[sites[frame.f_lasti]] += 1
             return count
 
-        frame.f_trace, frame.f_trace_opcodes, frame.f_trace_lines = count, True, False
+        frame.f_trace_opcodes = True  # Python 3.12 needs this before `settrace`, and 3.13 after it
         sys.settrace(_no_tracing)
+        frame.f_trace, frame.f_trace_opcodes, frame.f_trace_lines = count, True, False
 
     def _handed_over(self, frame: FrameType, only_trees: bool) -> None:
         self.state.open(list(frame.f_locals.values()), only_trees)
