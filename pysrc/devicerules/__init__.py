@@ -10,6 +10,9 @@ from devicerules.nn.matching import linear_sum_assignment
 from devicerules.nn.segments import scatter, scatter_max, scatter_min, segment_softmax
 from devicerules.transforms.checkpointing import checkpoint
 from devicerules.transforms.compiling.functions import compile, explain
+from devicerules.transforms.control.branches import cond
+from devicerules.transforms.control.loops import fori_loop, while_loop
+from devicerules.transforms.control.scans import scan
 from devicerules.transforms.custom import custom_rule
 from devicerules.transforms.forward import jvp
 from devicerules.transforms.jacobians import hessian, hvp, jacobian
@@ -24,10 +27,12 @@ __all__ = [
     "Error",
     "checkpoint",
     "compile",
+    "cond",
     "custom_rule",
     "debug",
     "distributed",
     "explain",
+    "fori_loop",
     "grad",
     "gradient",
     "hessian",
@@ -39,6 +44,7 @@ __all__ = [
     "linear_sum_assignment",
     "nn",
     "numpy",
+    "scan",
     "scatter",
     "scatter_max",
     "scatter_min",
@@ -50,6 +56,7 @@ __all__ = [
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]
 
 # A pickle then names a function by its public place, which will not move.

@@ -68,4 +68,4 @@ def test_a_primitive_and_its_gradient(name, operands, statics, device):
 
 def test_the_samples_have_every_kind_that_takes_operands():
     kinds = {op.rules[name].kind for name, _, _ in SAMPLES + UNDERIVED}
-    assert kinds == set(Kind) - {Kind.SOURCE, Kind.CONTROL, Kind.OPAQUE}
+    assert kinds == set(Kind) - {Kind.SOURCE, Kind.CONTROL, Kind.LOOP, Kind.OPAQUE}

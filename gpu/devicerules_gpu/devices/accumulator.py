@@ -81,6 +81,22 @@ class Accumulator:
         value, self.so_far, self._owned = self.so_far, None, False
         return value
 
+    def resume(self, value: Value, reach: Value) -> None:
+        """Add a whole sum that a loop has kept. It is zero outside `reach` already."""
+        is_first = self.so_far is None
+        self.add(value, reach, owned=True)
+        if is_first:
+            self._mask = None
+
+    def pause(self) -> tuple[Value, Value]:
+        """The sum and its reach, for the loop's next turn to resume. This costs only what the turn added."""
+        if self._waiting:
+            self._flush()
+        self._own()
+        if self._regions and not self._has_masked_region and not getattr(self._reach, "shape", ()):
+            return self.so_far, None
+        return self.so_far, None if self._everywhere else self._reached() if self._regions else self._reach
+
     def inherit(self, value: Value, mask: Value, owned: bool, holes: list[Index]) -> None:
         """Add the cotangent of this array's next version, as a write to it passes it back."""
         if self.so_far is None and not self._waiting and mask is None:  # as in a loop of writes
@@ -100,8 +116,9 @@ class Accumulator:
         if index.arrays and self._plain:  # a kernel scatters a large value faster
             self._plain = value.size < CPU.fuses_from and _PLAIN.issuperset(map(type, index.arrays))
         if not self._everywhere:
-            self._regions.append((None if index.arrays else mask, index))
-            self._has_masked_region |= mask is not None and not index.arrays
+            mask = None if mask is None or (index.arrays and index.points) else mask  # points may repeat
+            self._regions.append((mask, index))
+            self._has_masked_region |= mask is not None
         if self._plain and self._owned and self._mask is None:
             self.so_far = CPU.add_in_place(self.so_far, value, index)
             self._everywhere |= self._inherited  # see `total`
@@ -161,9 +178,10 @@ class Accumulator:
         if self._reach is None and not self._has_masked_region:
             return None
         ops = self.ops
-        reached = ops.full(False, self.like.with_dtype(bool))
-        if self._reach is not None:
-            reached = reached | self._reach
+        if self._reach is None:
+            reached = ops.full(False, self.like.with_dtype(bool))
+        else:
+            reached = ops.copy(ops.broadcast(self._reach, self.like.shape))
         for mask, index in self._regions:
             reached = ops.set_in_place(
                 reached, True if mask is None else ops.getindex(reached, index) | mask, index

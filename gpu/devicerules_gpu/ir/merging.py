@@ -4,7 +4,7 @@ from collections import defaultdict
 from math import prod
 
 from devicerules_gpu.ir.loops import Buffer, Expression, Loop
-from devicerules_gpu.ir.program import Program, Step, reads, writes
+from devicerules_gpu.ir.program import Program, Repeat, Step, reads, writes
 
 _MOST_SINKS, _MOST_EXPRESSIONS = 8, 96
 _WORTH_SHARING = 1 << 14  # elements
@@ -19,8 +19,10 @@ def merged(program: Program) -> list[Step]:
     fills: dict[Buffer, Step] = {}  # put off until they are needed, so that they keep no loops apart
     before: dict[int, list[Step]] = defaultdict(list)
     for step in program.steps:
+        if isinstance(step, Repeat):
+            step = step._replace(steps=merged(program._replace(steps=step.steps, outputs=step.carries)))
         sources, targets, place = reads(step), writes(step), len(steps)
-        if _is_fill(step) and targets[0] not in written and targets[0] not in fills:
+        if _is_fill(step) and not any(targets[0] in used for used in (written, read, fills)):
             fills[targets[0]] = step
             continue
         if isinstance(step, Loop):

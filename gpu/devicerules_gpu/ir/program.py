@@ -1,6 +1,6 @@
 """A compiled function before it is fitted to a target: a list of steps over buffers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from devicerules_gpu import indexing
@@ -49,7 +49,40 @@ def leading_dimension(layout: Layout) -> tuple[bool, int] | None:
     return None
 
 
-Step = Loop | Call | Product
+class Repeat(NamedTuple):
+    """Steps that run again and again, while the counter is below the first carry. They advance it."""
+
+    steps: list[Any]
+    counter: Place
+    carries: list[Place]
+    turns: int | None
+    """Their number, if it is known."""
+    most: int | None
+    """A bound on it, if there is one."""
+
+    def state(self) -> list[Buffer]:
+        return [place.buffer for place in (self.counter, *self.carries)]
+
+    def host_turns(self, read: Callable[[Place], Any]) -> Iterator[None]:
+        """For running it from Python. `read` fetches the limit."""
+        done = 0
+        while done < (read(self.carries[0]) if self.turns is None else self.turns):
+            yield
+            done += 1
+
+    def described(self, lines: list[str]) -> list[str]:
+        """`lines` are those of its steps."""
+        bound = "" if self.most is None else f" {'' if self.turns else 'at most '}{self.most} times"
+        return [f"repeat{bound}:", *[f"  {line}" for line in lines]]
+
+
+def flattened(steps: Sequence[Any]) -> Iterator[Any]:
+    """The steps, with those of each `Repeat` in its place."""
+    for step in steps:
+        yield from flattened(step.steps) if isinstance(step, Repeat) else (step,)
+
+
+Step = Loop | Call | Product | Repeat
 
 
 class Program(NamedTuple):
@@ -60,12 +93,16 @@ class Program(NamedTuple):
 
 
 def reads(step: Step) -> list[Buffer]:
+    if isinstance(step, Repeat):
+        return step.state() + [buffer for each in step.steps for buffer in reads(each)]
     if isinstance(step, Loop):
         return [load.detail.buffer for load in step.loads()]
     return [place.buffer for place in (step.operands if isinstance(step, Call) else (step.a, step.b))]
 
 
 def writes(step: Step) -> list[Buffer]:
+    if isinstance(step, Repeat):
+        return [buffer for each in step.steps for buffer in writes(each)]
     if isinstance(step, Loop):
         return [sink.access.buffer for sink in step.sinks]
     return [place.buffer for place in (step.results if isinstance(step, Call) else (step.result,))]

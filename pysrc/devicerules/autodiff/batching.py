@@ -9,7 +9,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from devicerules.autodiff.loops.batched import batched
 from devicerules.autodiff.through_batch import MappedCall
+from devicerules.core.context import context, enclosed
 from devicerules.core.primitive import (
     NUMBERS,
     Arguments,
@@ -71,6 +73,10 @@ class Batch:
     def apply(self, operation: Operation, arguments: Arguments) -> Value:
         if not self.open:
             raise ended("vmap")
+        if context.enclosing > self.depth:
+            return enclosed(operation, arguments)
+        if operation.kind is Kind.LOOP:
+            return batched(self, Batch(self.size), arguments[:-1], arguments[-1])
         arguments = operation.with_whole_index(arguments)
         arity = operation.arity(arguments)
         operands, statics = arguments[:arity], tuple(arguments[arity:])
@@ -91,7 +97,7 @@ class Batch:
             raise ArgumentError(
                 "vmap: a callback's results differ in shape between the examples.", "Pad them."
             )
-        return [Batched(_stack(results), self) for results in zip(*calls)]
+        return [Batched(stack(results), self) for results in zip(*calls)]
 
     # Each kind. These take examples, and give the whole batch.
 
@@ -163,7 +169,10 @@ class Batch:
         steps = self._steps(x.shape, index.steps)
         if not index.arrays:
             return Index(steps)
-        rank = len(index.points)
+        rank, count = len(index.points), len(index.arrays)
+        if not rank and not any(map(self.holds, index.arrays)):  # as a loop's counter is
+            order = (*range(1, count + 1), 0, *range(count + 1, len(index.viewed(x.shape)) + 1))
+            return Index((*steps, ("transpose", order)), index.arrays)
         examples = op.positions(spec((self.size,) + (1,) * rank, POSITION, spec_of(x).device))
         return Index(steps, (examples, *[self._aligned(k, rank) for k in index.arrays]))
 
@@ -197,7 +206,7 @@ def _swapped(x: Value) -> Value:
     return op.transpose(x, (1, 0, *range(2, len(x.shape))))
 
 
-def _stack(examples: Sequence[Value]) -> Value:
+def stack(examples: Sequence[Value]) -> Value:
     places = tuple([Index((("slice", (range(k, k + 1),)),)) for k in range(len(examples))])
     dtype = np.result_type(*{spec_of(x).dtype for x in examples})
     return op.concatenate(*[op.cast(op.reshape(x, (1, *x.shape)), dtype) for x in examples], 0, places)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from devicerules.core.context import context, enclosed
 from devicerules.core.primitive import (
     NUMBERS,
     Arguments,
@@ -41,6 +42,10 @@ class Forward:
     def apply(self, operation: Operation, arguments: Arguments) -> Value:
         if not self.open:
             raise ended("jvp")
+        if context.enclosing > self.depth:
+            return enclosed(operation, arguments)
+        if operation.kind is Kind.LOOP:
+            return op.pushed_loop(self, arguments[:-1], arguments[-1])
         if operation.kind is Kind.CONTROL:
             return arguments[-1].differentiated(arguments[-1], self, arguments[:-1])
         if operation.whole:

@@ -43,6 +43,7 @@ _MOST_KEYS = 1 << 12  # for all primitives, or for one function
 _MOST_ITEMS = 16  # in a list among the arguments
 _OWN_KEYS = frozenset({int, str, NoneType, EllipsisType})
 _ARITHMETIC = frozenset(map(op.rules.__getitem__, ARITHMETIC.values()))
+_CALLS = (Kind.CONTROL, Kind.LOOP)
 _unknown: Any = object()
 _absent = object()
 
@@ -110,7 +111,7 @@ class QuickTape(Tape):
             self.quick = not (is_start or self.has_lengths or context.debugging)
 
     def apply(self, operation: Operation, arguments: Arguments) -> Value:
-        if not self.quick or context.debugging:
+        if not self.quick or context.debugging or context.enclosing:
             return Tape.apply(self, operation, arguments)
         if operation.has_index and type(index := arguments[-1]) is Index and index.row is not None:
             x, y = arguments[0], arguments[-2]  # a row's key, written out as in `remembered`
@@ -122,7 +123,7 @@ class QuickTape(Tape):
                     and (run := _primitives.get(key))
                 ):
                     return run(self, *arguments)
-        if not operation.is_built_in or operation.kind is Kind.CONTROL or len(arguments) > _MOST_ITEMS:
+        if not operation.is_built_in or operation.kind in _CALLS or len(arguments) > _MOST_ITEMS:
             return Tape.apply(self, operation, arguments)
         parts: list[Any] = [operation]
         operands = []

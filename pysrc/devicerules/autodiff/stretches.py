@@ -64,7 +64,8 @@ class Stretch:
         if context.graph is not None:
             context.graph.forget_duplicates()
         (last,), tape, made, stretches = record[3], Tape(), dict[int, Variable](), dict[object, Stretch]()
-        tape.depth = self._depth
+        if not context.enclosing:  # or else it must lie within the body that goes back
+            tape.depth = self._depth
         last_use = {x.slot: note.slots for note in self._notes for x in note.arguments if type(x) is _Made}
 
         def restored(x: _Made | _Given | Value) -> Value:

@@ -1,5 +1,6 @@
 """Reverse mode, going forward: a flat record of the operations that depend on the inputs."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -7,7 +8,7 @@ from typing import Protocol
 from devicerules.autodiff import debugging
 from devicerules.autodiff.backward import STAGE, Backward, Cotangent, Pull, Record, settle
 from devicerules.autodiff.pulls import pull_for
-from devicerules.core.context import context
+from devicerules.core.context import context, enclosed
 from devicerules.core.primitive import (
     Arguments,
     Differentiated,
@@ -77,6 +78,10 @@ class Tape:
     def apply(self, operation: Operation, arguments: Arguments) -> Value:
         if not self.open:
             raise ended("a gradient")
+        if context.enclosing > self.depth:
+            return enclosed(operation, arguments)
+        if operation.kind is Kind.LOOP:
+            return op.recorded_loop(self, arguments[:-1], arguments[-1])
         if operation.kind is Kind.CONTROL:
             return arguments[-1].differentiated(arguments[-1], self, arguments[:-1])
         values, active = list(arguments), {}
@@ -124,9 +129,15 @@ class Tape:
         )
 
     def several(
-        self, results: Sequence[Value], walk: Callable[[Backward, dict[int, Value]], None]
+        self,
+        results: Sequence[Value],
+        walk: Callable[[Backward, dict[int, Value]], None],
+        written: Sequence[int] = (),
     ) -> list[Variable]:
-        """Results that are pulled back together. `walk` gets the cotangents that there are, by position."""
+        """Results that are pulled back together. `walk` gets the cotangents that there are, by position.
+
+        Those at the `written` positions are later versions of operands.
+        """
         if not results:
             return []
 
@@ -134,10 +145,19 @@ class Tape:
             walk(backward, found)
 
         shared = self.variable(None, spec_of(results[0]), pull)
-        return [self.variable(x, spec_of(x), _hand_over, (shared.slot,), (k,)) for k, x in enumerate(results)]
+        return [
+            self.variable(
+                x, spec_of(x), _hand_over_written if k in written else _hand_over, (shared.slot,), (k,)
+            )
+            for k, x in enumerate(results)
+        ]
 
 
 def _hand_over(backward: Backward, cotangent: Cotangent, record: Record) -> None:
     _, _, (shared,), (position,) = record
     found: Value = backward.cotangents.setdefault(shared, {})
     found[position] = backward.resolved(cotangent)
+
+
+_hand_over_written = functools.partial(_hand_over)
+_hand_over_written.is_write = True  # type: ignore[attr-defined]

@@ -1,6 +1,7 @@
 """Decides which nodes get memory. Every other node is computed inside the kernels that use it."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from math import prod
 
 from devicerules.compiler import scalars
@@ -48,12 +49,16 @@ def terms(node: Node) -> int:
 
 
 class Fusion:
-    def __init__(self, nodes: list[Node], outputs: list[Node], dtypes: frozenset[DType] = DTYPES) -> None:
-        self.dtypes = dtypes
+    def __init__(
+        self, nodes: list[Node], outputs: list[Node], dtypes: frozenset[DType] = DTYPES,
+        carries: Sequence[Node] = (),
+    ) -> None:  # fmt: skip
+        self.dtypes, self._carries = dtypes, set(carries)
         self.stored = set(outputs)
         self.copied: set[Node] = set()
         """Views that need memory of their own, because their base is overwritten while they are in use."""
         self.in_place: set[Node] = set()
+        """The results of updates and loops that take over their operand's memory."""
         self.unfused = {node for node in nodes if node.kind is not Kind.VIEW and not has_kernel(node, dtypes)}
         self._outputs = set(outputs)
         self._users: dict[Node, list[Node]] = defaultdict(list)
@@ -68,7 +73,7 @@ class Fusion:
         kind = node.kind
         if node in self.unfused:
             self.stored.update(node.results or [node])
-            for x in node.parents:
+            for x in node.parents[len(node.results or ()) if kind is Kind.LOOP else 0 :]:
                 self._need_memory(x)
         elif kind is Kind.GATHER or not keeps_axes(node):
             self._need_memory(node.operands[0])
@@ -78,16 +83,18 @@ class Fusion:
             or (kind is Kind.REDUCTION and terms(node) > TINY)
         ):
             self.stored.add(node)
-        if kind is Kind.UPDATE:
-            base = node.operands[0]
-            is_own = base.kind is Kind.UPDATE or base.operation in (table.matmul, table.concatenate)
-            if (
-                is_own
-                and base not in self._outputs
-                and all(x is not base for x in node.operands[1:])
-                and self._protect(base, node)
-            ):
-                self.in_place.add(node)
+        if kind in (Kind.UPDATE, Kind.LOOP):
+            pairs = zip(node.results or [node], node.operands)
+            self.in_place.update([result for result, base in pairs if self._takes_over(node, base)])
+
+    def _takes_over(self, write: Node, base: Node) -> bool:
+        is_own = base.kind in (Kind.UPDATE, Kind.LOOP) or base.operation in (table.matmul, table.concatenate)
+        return (
+            (is_own or base in self._carries)
+            and base not in self._outputs
+            and sum(x is base for x in write.operands) == 1
+            and self._protect(base, write, is_base=True)
+        )
 
     def _need_memory(self, node: Node) -> None:
         """A strided view of something in memory will do, unless it is only a small part of that."""
@@ -95,9 +102,9 @@ class Fusion:
             node = node.operands[0]
         self.stored.add(node)
 
-    def _protect(self, node: Node, write: Node) -> bool:
+    def _protect(self, node: Node, write: Node, is_base: bool = False) -> bool:
         """Have every reader of `node` finish before `write`. False if one comes too late for that."""
-        readers = [x for x in self._users[node] if x is not write or node is not write.operands[0]]
+        readers = [x for x in self._users[node] if x is not write or not is_base]
         if any(x.position >= write.position for x in readers):
             return False
         for reader in readers:

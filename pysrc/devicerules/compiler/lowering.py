@@ -8,6 +8,7 @@ from math import prod
 from devicerules.compiler import scalars
 from devicerules.compiler.fusion import TINY, Fusion, keeps_axes
 from devicerules.compiler.replay import function_of
+from devicerules.compiler.simplifying import Simplified
 from devicerules.core import inference
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Kind, Value, table
@@ -17,7 +18,7 @@ from devicerules_gpu.errors import Line
 from devicerules_gpu.indexing import Index, diagonal_span
 from devicerules_gpu.ir.layout import Layout
 from devicerules_gpu.ir.loops import DTYPES, Access, Buffer, Expression, Expressions, Gather, Loop, Sink
-from devicerules_gpu.ir.program import Call, Place, Product, Program, Step
+from devicerules_gpu.ir.program import Call, Place, Product, Program, Repeat, Step
 from devicerules_gpu.shapes import DType, Shape
 from devicerules_gpu.updates import COMBINERS
 
@@ -32,7 +33,7 @@ def lower(
     nodes: list[Node], inputs: list[Node], outputs: list[Node], device: Device,
     dtypes: frozenset[DType] = DTYPES,
 ) -> Program:  # fmt: skip
-    lowering = _Lowering(Fusion(nodes, outputs, dtypes), device)
+    lowering = _Lowering(Fusion(nodes, outputs, dtypes), device, Expressions())
     for node in inputs:
         lowering.places[node] = _dense(node.like)
     given = [lowering.places[node].buffer for node in inputs]
@@ -54,8 +55,8 @@ def _dense(like: Spec) -> Place:
 
 
 class _Lowering:
-    def __init__(self, fusion: Fusion, device: Device) -> None:
-        self.fusion, self.device, self.e = fusion, device, Expressions()
+    def __init__(self, fusion: Fusion, device: Device, e: Expressions) -> None:
+        self.fusion, self.device, self.e = fusion, device, e
         self.places: dict[Node, Place] = {}
         self.steps: list[Step] = []
         self._rank = 0  # of the loop being built
@@ -74,6 +75,8 @@ class _Lowering:
             self.places[node] = Place(source.buffer, layout)
             if node in fusion.copied:
                 self.places[node] = self.evaluated(node)
+        elif node.kind is Kind.LOOP:
+            self._repeat(node, *node.statics)
         elif node in fusion.unfused:
             self._call(node)
         elif node in fusion.stored:
@@ -85,9 +88,9 @@ class _Lowering:
             build = builds.get(node.kind, self.evaluated)
             self.places[node] = build(node)
 
-    def evaluated(self, node: Node) -> Place:
-        """A new dense buffer that holds the node."""
-        place = _dense(node.like)
+    def evaluated(self, node: Node, place: Place | None = None) -> Place:
+        """A dense buffer that holds the node: this one, or a new one."""
+        place = place or _dense(node.like)
         if node.like.dtype not in self.fusion.dtypes:
             self.steps.append(Call("copy", lambda x: [x], [self.places[node]], [place]))
         elif node.operation is not table.empty:
@@ -114,6 +117,33 @@ class _Lowering:
             self.steps.append(
                 Call(node.operation.name, lambda *arrays: [function(*arrays)], operands, [place])
             )
+
+    def _repeat(self, node: Node, body: Simplified) -> None:
+        """Each carry has one buffer throughout, which the end of a turn overwrites."""
+        for result, start in zip(results := node.results or (), node.operands):
+            self.places[result] = (
+                self.places[start] if result in self.fusion.in_place else self.evaluated(start)
+            )
+        counter, carries = _dense(body.inputs[0].like), [self.places[x] for x in results]
+        self._loop("set", 0, (), counter)
+        turn = _Lowering(
+            Fusion(body.nodes, body.outputs, self.fusion.dtypes, body.carries), self.device, self.e
+        )
+        constants = [self.places[x] for x in node.operands[len(carries) :]]
+        turn.places = dict(zip(body.inputs, [counter, *carries, *constants]))
+        for each in body.nodes:
+            turn.visit(each)
+        moved = [(x, place) for x, place in zip(body.outputs, carries) if turn.places[x] != place]
+        overwritten = {place.buffer for _, place in moved}
+        for x, _ in moved:
+            if turn.places[x].buffer in overwritten:
+                turn.places[x] = turn.evaluated(x)
+        for x, place in moved:
+            turn.evaluated(x, place)
+        count = Access(counter.buffer, 0, ())
+        following = self.e.apply("add", self.e.load(count), self.e.number(1, counter.buffer.dtype))
+        turn.steps.append(Loop((), [Sink("set", count, following)]))
+        self.steps.append(Repeat(turn.steps, counter, carries, body.turns, body.most))
 
     def _reduction(self, node: Node) -> Place:
         source, place = node.operands[0], _dense(node.like)

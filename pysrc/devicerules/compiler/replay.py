@@ -1,10 +1,13 @@
 """Runs a graph with a device's own primitives, one call for each node."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
+from devicerules.compiler.simplifying import Simplified
+from devicerules.core.bodies import repeat
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Kind, Value, table
 from devicerules_gpu.devices import Device
@@ -35,6 +38,12 @@ def function_of(node: Node, device: Device, in_place: bool = False) -> Callable[
     return call
 
 
+def looping(body: Simplified, turn: Callable[[list[Value]], list[Value]]) -> Callable[..., list[Value]]:
+    """The function of a loop's node, from that of its body."""
+    count, copy = len(body.outputs), body.inputs[0].like.device.copy
+    return lambda *arrays: repeat(turn, list(map(copy, arrays[:count])), arrays[count:], body.turns)
+
+
 def store(values: dict[int, Value], node: Node, result: Value) -> None:
     if node.results is None:
         values[node.position] = result
@@ -45,18 +54,27 @@ def store(values: dict[int, Value], node: Node, result: Value) -> None:
 class Replay:
     """Each value is freed after its last use, and a buffer that is updated again and again is not copied."""
 
-    def __init__(self, nodes: list[Node], inputs: list[Node], outputs: list[Node], device: Device) -> None:
-        self.device = device
+    def __init__(
+        self, nodes: list[Node], inputs: list[Node], outputs: list[Node], device: Device,
+        carries: Sequence[Node] = (),
+    ) -> None:  # fmt: skip
+        """It may overwrite the `carries`."""
+        self.device, own = device, {*carries, *[x for x in nodes if x.kind is Kind.UPDATE]}
+        self._kept = [x in own and sum(x is y for y in outputs) == 1 for x in outputs] if carries else []
         self.inputs, self.outputs = [x.position for x in inputs], [x.position for x in outputs]
         last_use = {x.position: node.position for node in nodes for x in node.parents}
         last_use |= dict.fromkeys(self.outputs, -1)
         # Views of a buffer that may be overwritten are copied, as tracers do, so that they cannot change.
-        reused = {node.operands[0].position for node in nodes if _reuses(node, last_use)}
+        reused = {node.operands[0].position for node in nodes if _reuses(node, last_use, own)}
         self.steps = []
         for node in nodes:
             if node.operation is table.input:
                 continue
-            function = function_of(node, device, _reuses(node, last_use))
+            if node.kind is Kind.LOOP:
+                body = node.statics[0]
+                function = looping(body, Replay(body.nodes, body.inputs, body.outputs, device, body.carries))
+            else:
+                function = function_of(node, device, _reuses(node, last_use, own))
             parents = [x.position for x in node.parents]
             if (
                 reused.intersection(parents)
@@ -80,16 +98,15 @@ class Replay:
                 store(values, node, function(*[values[k] for k in parents]))
                 for k in dead:
                     del values[k]
-        return [self.device.copy(values[k]) for k in self.outputs]
+        pairs = itertools.zip_longest(self.outputs, self._kept)
+        return [values[k] if is_kept else self.device.copy(values[k]) for k, is_kept in pairs]
 
 
-def _reuses(node: Node, last_use: dict[int, int]) -> bool:
+def _reuses(node: Node, last_use: dict[int, int], own: set[Node]) -> bool:
     if node.kind is not Kind.UPDATE:
         return False
     base = node.operands[0]
-    return (
-        base.kind is Kind.UPDATE and last_use[base.position] == node.position and node.operands[1] is not base
-    )
+    return base in own and last_use[base.position] == node.position and node.operands[1] is not base
 
 
 def _copying(function: Callable[..., Value], device: Device) -> Callable[..., Value]:

@@ -4,12 +4,14 @@ Its nodes are those of the table, less the ones that others can express. A gathe
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from devicerules.compiler.rows import RowWrites, row_of
-from devicerules.core import inference
+from devicerules.core import inference, scope
+from devicerules.core.bodies import Body
 from devicerules.core.graph import Graph, Node
 from devicerules.core.primitive import (
     NUMBERS,
@@ -35,12 +37,30 @@ _ONES = {table.multiply: (0, 1), table.divide: (1,), table.power: (1,)}
 """The operands that change nothing if they are 1."""
 
 
+@dataclass
+class Simplified:
+    """The body of a loop, as its node holds it here. Two are equal if they compute the same."""
+
+    nodes: list[Node] = field(compare=False)
+    inputs: list[Node] = field(compare=False)
+    outputs: list[Node] = field(compare=False)
+    turns: int | None
+    most: int | None
+    signature: Hashable
+
+    @property
+    def carries(self) -> list[Node]:
+        return self.inputs[1 : 1 + len(self.outputs)]
+
+
 class Simplifier(Graph):
     def __init__(self, device: Device) -> None:
         super().__init__(device, inlines=True)
         self.depth, self.parent = 0, None  # below every derivative: those reach it as plain primitives
         self._known: dict[Hashable, Node] = {}
         self._row_writes: dict[Node, RowWrites] = {}  # by the last of each chain
+        self.reads_past_writes = True
+        """Not in a body, where a late read of a carry would keep it from being written in place."""
 
     def close(self) -> None:
         super().close()
@@ -77,6 +97,21 @@ class Simplifier(Graph):
                 node.line = users_line()
         return node.results or node
 
+    def loop(self, operands: tuple[Value, ...], body: Body) -> Sequence[Node]:
+        count, inner = len(body.outputs), Simplifier(self.device)
+        inner.reads_past_writes = False
+        inputs = [inner.input(x.like) for x in body.inputs]
+        known = {1 + k: x for k, x in enumerate(operands) if k >= count and x.operation is table.full}
+        with inner.recording():
+            given = [known[k].redone(()) if k in known else x for k, x in enumerate(inputs)]
+            outputs = scope.call(body.run, given, {}, self.device)
+        nodes = inner.needed_for(outputs)
+        inner.close()
+        simplified = Simplified(
+            nodes, inputs, outputs, body.turns, body.most, signature(nodes, inputs, outputs)
+        )
+        return super().loop(operands, simplified)
+
     def _shared(
         self, operation: Operation, operands: tuple[Value, ...], statics: Statics, like: Spec
     ) -> Node:
@@ -109,7 +144,7 @@ class Simplifier(Graph):
         like = x.like.with_shape(shape_after(x.shape, step))
         if x.operation is table.full:
             return self.source(table.full, like, *x.statics)
-        if x in self._row_writes and row_of([step]) is not None:
+        if self.reads_past_writes and x in self._row_writes and row_of([step]) is not None:
             earlier, value = self._row_writes[x].source(argument)
             if earlier is not None:
                 return self.view(earlier, step)
@@ -214,6 +249,17 @@ def _in_float32(reduction: Operation, x: Node, axes: shapes.Axes) -> Node:
 def _number(x: Value) -> complex | None:
     """The one number that all elements of `x` are known to be."""
     return x if type(x) in NUMBERS else x.statics[0] if x.operation is table.full else None
+
+
+def signature(nodes: Sequence[Node], inputs: Sequence[Node], outputs: Sequence[Node]) -> tuple[Any, ...]:
+    """Two graphs with the same one compute the same from their inputs, if their callbacks agree."""
+
+    def described(node: Node) -> tuple[Any, ...]:
+        statics = () if node.operation is table.callback else node.statics
+        return node.position, node.like, key_of(node.operation, node.operands, statics)
+
+    given = tuple([(x.position, x.like) for x in inputs])
+    return tuple(map(described, nodes)), given, tuple([x.position for x in outputs])
 
 
 def key_of(operation: Operation, operands: Sequence[Value], statics: Statics) -> Hashable:

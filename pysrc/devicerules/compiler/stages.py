@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from devicerules.compiler import scalars
 from devicerules.compiler.fusion import LARGE, TINY
-from devicerules.compiler.replay import function_of, store
+from devicerules.compiler.replay import function_of, looping, store
 from devicerules.compiler.rows import row_of
 from devicerules.core import inference
 from devicerules.core.graph import Node
@@ -167,6 +167,9 @@ def _operations(nodes: list[Node], outputs: list[Node], device: LazyDevice) -> I
     for node in nodes:
         if len(run := runs.get(node, [])) > 1:
             yield node, _write_rows(run, device), [run[0].operands[0], *(write.operands[1] for write in run)]
+        elif node.kind is Kind.LOOP:
+            body = node.statics[0]
+            yield node, looping(body, Stages(body.nodes, body.inputs, body.outputs, device)), node.parents
         elif node.operation is not table.input and (node in runs or _whole_row(node) is None):
             function = _with_exact_numbers(node, device) or function_of(node, device)
             yield node, _kept_apart(function, device) if node in spread else function, node.parents

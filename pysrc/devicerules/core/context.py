@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
-from devicerules.core.primitive import Formula, Level, Operation, Statics, Value
+from devicerules.core.primitive import Arguments, Formula, Level, Operation, Statics, Value
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec
 
@@ -41,6 +41,12 @@ class Context(threading.local):
     """The tape that is recording, if reverse mode is the innermost transform."""
     graph: RunningGraph | None = None
     """The graph that is recording, such as that of `compile`."""
+    enclosing: float = 0
+    """The depth of the innermost body that is recording. The levels outside it leave their work to it."""
+    overwritten: dict[Any, Any] | None = None
+    """While a user's body is traced: the stores that it writes to, and what they held before."""
+    order = 0
+    """How many derivatives are being taken."""
     recorder: Formula | None = None
     """Under `julia.live()`: runs and records a tape's operations in its place."""
     debugging = False
@@ -49,3 +55,9 @@ class Context(threading.local):
 
 
 context = Context()
+
+
+def enclosed(operation: Operation, arguments: Arguments) -> Value:
+    """For a level outside `context.enclosing`."""
+    assert context.graph is not None
+    return context.graph.apply(operation, arguments)

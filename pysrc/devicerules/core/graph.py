@@ -3,11 +3,12 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from devicerules.core import inference
-from devicerules.core.context import context
+from devicerules.core.context import context, enclosed
 from devicerules.core.primitive import (
     NUMBERS,
     Arguments,
@@ -49,9 +50,21 @@ class Node(Traced):
     def parents(self) -> list["Node"]:
         return [x for x in self.operands if type(x) is Node]
 
+    @property
+    def place(self) -> int:
+        """Among its operation's results."""
+        return self.position - self.results[0].position if self.results else 0
+
+    def redone(self, operands: Sequence[Value]) -> Value:
+        """Its operation on other operands."""
+        like = (self.like,) if self.kind is Kind.SOURCE else ()
+        return self.operation.apply(*operands, *self.statics, *like)
+
 
 class Graph:
     """It is deeper than the running levels, so any value of theirs that it meets becomes an input."""
+
+    name = "a compiled function"
 
     def __init__(self, device: Device, inlines: bool = False) -> None:
         self.device, self.open, self.parent = device, True, context.graph
@@ -118,14 +131,20 @@ class Graph:
 
     def lifted(self, x: Value) -> Value:
         if type(x) is Node and not x.level.open:
-            raise ended("a compiled function")
+            if self.parent is None:
+                raise ended(x.level.name)
+            x = self.parent.lifted(x)  # a loop that goes back knows the values of the one that went forward
         return x if type(x) in NUMBERS or (type(x) is Node and x.level is self) else self.capture(x)
 
     # Operations
 
     def apply(self, operation: Operation, arguments: Arguments) -> Value:
+        if context.enclosing > self.depth:
+            return enclosed(operation, arguments)
         arity = operation.arity(arguments)
         operands, statics = tuple(map(self.lifted, arguments[:arity])), tuple(arguments[arity:])
+        if operation.kind is Kind.LOOP:
+            return self.loop(operands, *statics)
         if (formula := operation.value) is None:
             return self.primitive(operation, operands, statics)
         if self.inlines:
@@ -151,6 +170,9 @@ class Graph:
         node.line = users_line()
         self.effects.append(node)
         return node.results or ()
+
+    def loop(self, operands: tuple[Value, ...], body: Any) -> Sequence[Node]:
+        return self.several(table.loop, operands, (body,), [x.like for x in body.outputs]).results or ()
 
     def _call(self, operation: Operation, operands: tuple[Value, ...], callee: Callee) -> Sequence[Node]:
         """The callee becomes a graph within this one, and what it captures becomes operands."""
@@ -180,7 +202,7 @@ class Graph:
 
     def unknown(self, use: str, node: Node) -> TracerError:
         if not self.open:
-            return ended("a compiled function")
+            return ended(self.name)
         return TracerError(
             f"{use} needs the data of an array ({node.like}), which is not known under compile.",
             "Branch with xp.where(condition, a, b), and index a plain array with xp.asarray(plain)[i]. "
@@ -214,9 +236,7 @@ class Graph:
         values = dict(zip([x.position for x in self.inputs], inputs))
         for node in self.needed_for(self.outputs):
             if node.operation is not table.input:
-                operands = [values[x.position] if type(x) is Node else x for x in node.operands]
-                like = (node.like,) if node.operation.kind is Kind.SOURCE else ()
-                result = node.operation.apply(*operands, *node.statics, *like)
+                result = node.redone([values[x.position] if type(x) is Node else x for x in node.operands])
                 made = [(node, result)] if node.results is None else zip(node.results, result)
                 values.update([(x.position, value) for x, value in made])
         return [values[x.position] for x in self.outputs]

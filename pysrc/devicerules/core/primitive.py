@@ -232,6 +232,8 @@ class Kind(enum.Enum):
     """It has no operands, and its last static is its result's spec."""
     CONTROL = "control"
     """Its static is a `Callee`, and its results are that function's."""
+    LOOP = "loop"
+    """Its static is a `Body`. Its operands are the carries, which are its results too, and then constants."""
     OPAQUE = "opaque"
     """Python code on the host, or a mark for a later replay."""
 
@@ -418,7 +420,7 @@ def _dispatcher(operation: Operation) -> Formula:
 
 
 def _direct(operation: Operation, kinds: _Kinds) -> Formula:
-    if operation.kind in (Kind.SOURCE, Kind.CONTROL, Kind.OPAQUE):
+    if operation.kind in (Kind.SOURCE, Kind.CONTROL, Kind.LOOP, Kind.OPAQUE):
         return operation.native(CPU)
     arrays = [kind for kind in kinds if kind not in NUMBERS]
     if not arrays:

@@ -56,9 +56,9 @@ def call(
 @contextmanager
 def suspended() -> Iterator[None]:
     """Step outside every running transform."""
-    before = context.device, context.tape, context.graph
-    context.device = context.tape = context.graph = None
+    before = context.device, context.tape, context.graph, context.enclosing
+    context.device, context.tape, context.graph, context.enclosing = None, None, None, 0
     try:
         yield
     finally:
-        context.device, context.tape, context.graph = before
+        context.device, context.tape, context.graph, context.enclosing = before

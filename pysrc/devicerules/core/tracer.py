@@ -25,6 +25,7 @@ from devicerules.core.primitive import (
     Traced,
     Value,
     carries_gradient,
+    innermost,
     op,
     spec_of,
     table,
@@ -96,7 +97,7 @@ class Window(Store):
             store = store.whole._shared()
         try:
             for window in reversed(stale):  # outermost first, so that a long chain needs no recursion
-                version = -1 if always else window.version
+                version = -1 if always or context.enclosing else window.version
                 window._cached, window._held = (window.look(window.whole), version), True
         finally:
             for window in stale:
@@ -181,7 +182,9 @@ class View(Tracer):
         if self._version != store.version:
             if store.writes:
                 _check_writes(self)
-            self._cached, self._version = peek(self._base, self._index), store.version
+            # What a body reads is a value of that body alone.
+            self._cached = peek(self._base, self._index)
+            self._version = -1 if context.enclosing else store.version
         return self._cached
 
     def _path(self) -> tuple[Tracer, Index]:
@@ -366,7 +369,7 @@ def _reshapeable(store: Store, value: Value, steps: tuple[Step, ...]) -> Value:
         data = data.value
     if not hasattr(data, "strides") or data.flags.c_contiguous or Layout.of(data).follow(steps):
         return value
-    if type(store) is Window or store.borrowed:
+    if type(store) is Window or store.borrowed or context.enclosing:
         return value
     store.value = op.copy(value)
     return store.value
@@ -393,6 +396,8 @@ def write(x: Tracer, update: Operation, value: Value, index: Index) -> None:
         store = base._store or base._shared()
         if store.borrowed:
             raise plain_target()
+        if context.enclosing and type(store) is not Window:
+            _note_write(base, store)
         if store.private and index.row is not None and update is table.setindex:
             new, private = op.set_in_place(store.value, value, index), True
         else:
@@ -404,6 +409,23 @@ def write(x: Tracer, update: Operation, value: Value, index: Index) -> None:
     if store.writes or (new.like if isinstance(new, Traced) else spec_of(new)).device.name == "mlx":
         store.writes = store.writes or Writes(base, new.shape)
         store.writes.add(writer, index.steps)
+
+
+def _note_write(base: Tracer, store: Store) -> None:
+    """A body that writes to an array from outside must carry it. See `transforms/control/tracing.py`."""
+    data = innermost(store.value)
+    if context.overwritten is not None and (type(data) is not Node or data.level.depth < context.enclosing):
+        context.overwritten.setdefault(store, (base, store.value, store.version))
+        store.private = False
+
+
+def replace(base: Tracer, value: Value, version: int | None = None) -> None:
+    """Give an array new contents; or with a version, those that it had then."""
+    store = base._shared()
+    if context.enclosing and version is None:
+        _note_write(base, store)
+    store.value, store.private, base._value = value, False, None
+    store.version = next_time() if version is None else version
 
 
 def _updated(store: Store, update: Operation, value: Value, index: Index) -> tuple[Value, bool]:
@@ -462,6 +484,6 @@ def concrete(x: Any, use: str) -> Value:
     if type(value) is Batched:
         raise TracerError(
             f"{use} needs the data of an array ({value.like}), which differs between the examples of vmap.",
-            "Branch with xp.where(condition, a, b), and index a plain array with xp.asarray(plain)[i].",
+            "Branch with dr.cond or xp.where, and index a plain array with xp.asarray(plain)[i].",
         )
     return value

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from devicerules.core.context import context
 from devicerules.core.graph import Node, has_order
 from devicerules.core.primitive import (
     NUMBERS,
@@ -29,13 +30,26 @@ from devicerules.rules.vocabulary import op
 def measured(length: Value, square: Callable[[], Value]) -> Value:
     """`length`, which is the root of `square()`."""
     whole = _unbatched(length)
-    if type(whole) is Node:  # a graph cannot remember the polynomial for the levels of a replay
+    if type(whole) is Node and whole.level.order >= 2 and whole.level is context.graph:
+        return _marked(length, square())
+    if type(whole) is Node:  # a replay will not know the polynomial
         whole.level.inexact_from = min(whole.level.inexact_from, 2)
     elif has_order(whole, 2) and not _is_known_nonzero(innermost(whole)):
         with np.errstate(all="ignore"):
             whole.radical = Radical(1, _unbatched(square()))
         whole.level.follow_lengths()
     return length
+
+
+def _marked(length: Value, square: Value) -> Value:
+    """The same node, but a replay of it is measured again."""
+    if type(length) is Batched:
+        return Batched(_marked(length.value, square.value), length.level)
+    return length.level.new(table.length, (length, square), (), length.like)
+
+
+op.define(Operation("length", "constant", ("length", "square"), kind=Kind.OPAQUE))
+op.length = table.length.apply = lambda length, square: measured(length, lambda: square)
 
 
 def _unbatched(x: Value) -> Value:

@@ -114,6 +114,10 @@ op.define(
         "custom_rule", "general", ("xs",), ("callee",), lambda *xs: xs[-1].run(*xs[:-1]),
         variadic=True, kind=Kind.CONTROL,
     ),
+    Operation(
+        "loop", "general", ("xs",), ("body",), lambda *xs: xs[-1].repeat(*xs[:-1]),
+        variadic=True, kind=Kind.LOOP,
+    ),
 )  # fmt: skip
 op.callback = table.callback.apply = _called_back
 

@@ -104,7 +104,12 @@ class Entrance:
         copies = list(rebuilt.copies(given, entered)) if has_objects or may_repeat else None
         if has_objects:
             _refuse_bound_functions(copies or [])
-        results = scope.call(_results_of, (f, *entered), {}, self.device, tape)
+        order = context.order
+        context.order = order + (type(level) is not Batch)
+        try:
+            results = scope.call(_results_of, (f, *entered), {}, self.device, tape)
+        finally:
+            context.order = order
         if any(map(is_written, self._tracers)):
             self._refuse_shared()
         if copies:

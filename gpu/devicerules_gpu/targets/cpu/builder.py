@@ -253,10 +253,13 @@ class Builder:
 
     # Variables and control flow. LLVM turns the variables into registers.
 
-    def variable(self, initial: Value) -> "Variable":
+    def allocate(self, kind: str) -> str:
         name = self.name()
-        self.variables.append(f"{name} = alloca {initial.type}")
-        variable = Variable(name, initial)
+        self.variables.append(f"{name} = alloca {kind}")
+        return name
+
+    def variable(self, initial: Value) -> "Variable":
+        variable = Variable(self.allocate(initial.type), initial)
         variable.set(initial)
         return variable
 
@@ -276,21 +279,31 @@ class Builder:
         self.lines.append(f"{stay}:")
 
     @contextmanager
-    def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
-        counter, (test, body, done) = self.variable(start), self._labels(3)
+    def repeating(self, condition: Callable[[], Value]) -> Iterator[None]:
+        test, body, done = self._labels(3)
         self.lines += [f"br label %{test}", f"{test}:"]
-        now = counter.get()
-        self.lines += [f"br {now < stop}, label %{body}, label %{done}", f"{body}:"]
-        yield now
-        counter.set(now + step)
+        self.lines += [f"br {condition()}, label %{body}, label %{done}", f"{body}:"]
+        yield
         self.lines += [f"br label %{test}", f"{done}:"]
 
-    def function(self, signature: str) -> str:
+    @contextmanager
+    def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Value]:
+        counter = self.variable(start)
+        with self.repeating(lambda: counter.get() < stop):
+            now = counter.get()
+            yield now
+            counter.set(now + step)
+
+    def definition(self, heading: str) -> str:
         body = [
             line if line.endswith(":") else f"  {line}" for line in (*self.variables, *self.lines, "ret void")
         ]
+        return "\n".join([f"define {heading} {{", *body, "}"])
+
+    def function(self, signature: str) -> str:
+        """A whole module."""
         footer = '!0 = !{!"branch_weights", i32 1, i32 2000}'
-        return "\n".join([f"define void {signature} {{", *body, "}", *self.declarations, footer, ""])
+        return "\n".join([self.definition(f"void {signature}"), *self.declarations, footer, ""])
 
 
 class Variable:

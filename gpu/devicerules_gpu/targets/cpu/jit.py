@@ -51,7 +51,7 @@ class Jit:
             for variant in (name, f"{name}f"):
                 llvm.add_symbol(variant, address_of(getattr(library, variant)))
 
-    def address(self, source: str, entry: str = "kernel") -> int:
+    def address(self, source: str, entry: str = "kernel", inlines: bool = False) -> int:
         """The function `entry` of `source`, whose other functions must be internal."""
         key = hashlib.sha256((self._identity + entry + source).encode()).hexdigest()[:32]
         with lock:
@@ -59,20 +59,26 @@ class Jit:
                 symbol = f"{entry}_{key}"
                 code = disk.load("cpu", key)
                 if code is None:
-                    code = self._compile(source.replace(f"@{entry}(", f"@{symbol}("))
+                    code = self._compile(source.replace(f"@{entry}(", f"@{symbol}("), inlines)
                     disk.save("cpu", key, code)
                 self._engine.add_object_file(self._llvm.ObjectFileRef.from_data(code))
                 self._engine.finalize_object()
                 self._addresses[key] = self._engine.get_function_address(symbol)
             return self._addresses[key]
 
-    def _compile(self, source: str) -> bytes:
+    def _compile(self, source: str, inlines: bool) -> bytes:
         self.compilations += 1
         module = self._llvm.parse_assembly(source)
         module.triple, module.data_layout = self.triple, str(self._machine.target_data)
         module.verify()
         # The renderer has vectorised and hoisted already, so a few cheap passes are enough.
         passes = self._llvm.create_new_module_pass_manager()
+        if inlines:  # its constants must fold before its buffers can be seen to be variables
+            passes.add_always_inliner_pass()
+            for _ in range(3):
+                passes.add_sroa_pass()
+                passes.add_instruction_combine_pass()
+                passes.add_simplify_cfg_pass()
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
         passes.add_loop_rotate_pass()

@@ -1,6 +1,7 @@
 """A program made ready for the CPU: tables of launches, with Python only where a call needs it."""
 
-from math import prod
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,34 +9,31 @@ import numpy as np
 from devicerules_gpu.errors import ArgumentError, BadIndexError
 from devicerules_gpu.ir import memory
 from devicerules_gpu.ir.kernel import Kernel, Site
-from devicerules_gpu.ir.loops import Buffer, Loop
+from devicerules_gpu.ir.loops import Buffer
 from devicerules_gpu.ir.merging import merged
-from devicerules_gpu.ir.program import Call, Place, Product, Program, Step
+from devicerules_gpu.ir.program import Call, Place, Program, Repeat, flattened
 from devicerules_gpu.targets.cpu import blas, jit, threads
-from devicerules_gpu.targets.cpu.parallel import launches, operations
+from devicerules_gpu.targets.cpu.fitting import Fitted, Native, buffers_of, fitted, is_nest, work_of
+from devicerules_gpu.targets.cpu.nests import Nest
 from devicerules_gpu.targets.cpu.render import render
 from devicerules_gpu.targets.cpu.workspace import WORTH_REUSING, Workspaces, results
 
 _STATUS_BYTES = 64
 _LONG = 1 << 32  # scalar operations, some tenths of a second's worth: from here on, Ctrl-C must not wait
 
-_addresses: dict[tuple[jit.Jit, Kernel | None], int] = {}
 
+class _Table(NamedTuple):
+    """Launches that one native call runs."""
 
-class _Native(NamedTuple):
-    kernel: Kernel | None
-    """None for a matrix product."""
-    arguments: list[Any]
-    chunks: int
-    own_arguments: int
-    extents: Any
+    run: Callable[..., int]
+    address: int
+    words: np.ndarray
 
 
 class Plan:
     def __init__(self, program: Program, workspaces: Workspaces) -> None:
         self._workspaces = workspaces
-        self._long = sum(map(_operations, program.steps)) >= _LONG
-        self._steps = self._fitted(program)
+        self._steps = fitted(merged(program), program.expressions, threads.count())
         self._outputs = [
             (
                 results.take if buffer.size * buffer.dtype.itemsize >= WORTH_REUSING else np.empty,
@@ -47,36 +45,18 @@ class Plan:
         given = [*program.inputs, *(place.buffer for place in program.outputs)]
         self._slots = {buffer: slot for slot, buffer in enumerate(given, start=1)}
         self._described = np.array([threads.described(x.dtype, x.size) for x in given], np.int64)
-        uses = [[x for x in _buffers(step) if x not in self._slots] for step in self._steps]
+        uses = [[x for x in buffers_of(step) if x not in self._slots] for step in self._steps]
         self._offsets, self.workspace_bytes = memory.arrange(uses, _STATUS_BYTES)
         self.temporaries = list(self._offsets)
-        self._parallel = any(type(step) is _Native and step.chunks > 1 for step in self._steps)
-        self._multiplies = any(type(step) is _Native and step.kernel is None for step in self._steps)
+        self._parallel = any(type(step) is Native and step.chunks > 1 for step in flattened(self._steps))
         self._sites: list[Site] = []
-        self._segments: list[tuple[int, Call | None, np.ndarray]] = []
-
-    @staticmethod
-    def _fitted(program: Program) -> list[_Native | Call]:
-        steps: list[_Native | Call] = []
-        count = threads.count()
-        for step in merged(program):
-            if isinstance(step, Loop):
-                for launch, chunks, private in launches(step, program.expressions, count):
-                    own = launch.arguments
-                    steps.append(_Native(launch.kernel, own + private, chunks, len(own), launch.extents))
-            elif isinstance(step, Product):
-                extents = (*step.result.layout.shape, step.a.layout.shape[-1])
-                steps.append(_Native(None, *blas.launch(step, count), 0, extents))
-            else:
-                steps.append(step)
-        return steps
+        self._segments: list[_Table | Call | Repeat] = []
 
     # Explaining
 
     def _names(self) -> dict[Kernel, tuple[str, int]]:
-        kernels = {
-            step.kernel: step.own_arguments for step in self._steps if type(step) is _Native and step.kernel
-        }
+        launches = [step for step in flattened(self._steps) if type(step) is Native]
+        kernels = {step.kernel: step.own_arguments for step in launches if step.kernel}
         return {kernel: (f"kernel {k}", own) for k, (kernel, own) in enumerate(kernels.items())}
 
     def sources(self) -> dict[str, str]:
@@ -85,8 +65,14 @@ class Plan:
         }
 
     def describe(self) -> list[str]:
-        names, lines = self._names(), []
-        for step in self._steps:
+        return self._lines(self._steps, self._names())
+
+    def _lines(self, steps: list[Fitted], names: dict[Kernel, tuple[str, int]]) -> list[str]:
+        lines = []
+        for step in steps:
+            if isinstance(step, Repeat):
+                lines += step.described(self._lines(step.steps, names))
+                continue
             if isinstance(step, Call):
                 lines.append(f"{step.name}, unfused")
                 continue
@@ -105,25 +91,41 @@ class Plan:
 
     def link(self) -> "Plan":
         """Compile the kernels that are new, and write the tables."""
-        host, table = jit.host(), list[int]()
-        for step in (*self._steps, None):
-            if not isinstance(step, _Native):
-                words = np.array([self._described.ctypes.data, *table, 0], np.int64)
-                self._segments.append((words.ctypes.data, step, words))
-                table = []
-                continue
-            address = _addresses.get((host, step.kernel))
-            if address is None:
-                source = (
-                    render(step.kernel, step.own_arguments, host.vectors) if step.kernel else blas.source()
-                )
-                address = _addresses[host, step.kernel] = host.address(source)
-            table += (address, step.chunks, 3 + len(step.arguments))
-            table += self._words(step.arguments)
-        self._steps, self._run = [], threads.run_interruptibly if self._long else threads.runner()
-        if self._multiplies:
-            self._run = blas.on_one_thread(self._run)
+        self._segments, self._steps = list(self._linked(self._steps)), []
         return self
+
+    def _linked(self, steps: list[Fitted]) -> Iterator[_Table | Call | Repeat]:
+        """A table comes first, even if it is empty, because running one checks the arrays."""
+        native: list[Any] = []
+        for k, step in enumerate([*steps, None]):
+            if step and (type(step) is Native or is_nest(step)):
+                native.append(step)
+                continue
+            if native or not k:
+                yield self._table(native)
+            native = []
+            if isinstance(step, Repeat):
+                yield step._replace(steps=list(self._linked(step.steps)))
+            elif isinstance(step, Call):
+                yield step
+
+    def _table(self, steps: list[Native | Repeat]) -> _Table:
+        table = [self._described.ctypes.data]
+        for step in steps:
+            if isinstance(step, Repeat):
+                nest = Nest(step, jit.host().vectors, self._number_of)
+                address, chunks, arguments = jit.host().address(nest.source, inlines=True), 1, nest.arguments
+            else:
+                address, chunks, arguments = step.address(), step.chunks, step.arguments
+            table += (address, chunks, 3 + len(arguments), *self._words(arguments))
+        run = threads.run_interruptibly if sum(map(work_of, steps)) >= _LONG else threads.runner()
+        multiplies = any(step.kernel is None for step in flattened(steps))
+        words = np.array([*table, 0], np.int64)
+        return _Table(blas.on_one_thread(run) if multiplies else run, words.ctypes.data, words)
+
+    def _number_of(self, site: Site) -> int:
+        self._sites.append(site)
+        return len(self._sites)
 
     def _words(self, arguments: list[Any]) -> list[int]:
         words = list(arguments)
@@ -132,8 +134,7 @@ class Plan:
                 words[k] = self._slots.get(argument, 0)
                 words[k + 1] += self._offsets.get(argument, 0)
             elif type(argument) is Site:
-                self._sites.append(argument)
-                words[k] = len(self._sites)
+                words[k] = self._number_of(argument)
         return words
 
     def __call__(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
@@ -142,16 +143,23 @@ class Plan:
         buffers = [workspace, *inputs, *outputs]
         pool = threads.pool() if self._parallel else 0
         try:
-            for table, call, _ in self._segments:
-                while status := self._run(table, buffers, pool):
-                    if status != threads.UNFIT:
-                        raise self._bad_index(workspace)
-                    buffers[1:] = map(_fitting, buffers[1:], self._slots)
-                if call:
-                    self._call(call, buffers)
+            self._run(self._segments, buffers, pool)
         finally:
             self._workspaces.give_back(workspace)
         return outputs
+
+    def _run(self, segments: list[_Table | Call | Repeat], buffers: list[np.ndarray], pool: int) -> None:
+        for segment in segments:
+            if isinstance(segment, _Table):
+                while status := segment.run(segment.address, buffers, pool):
+                    if status != threads.UNFIT:
+                        raise self._bad_index(buffers[0])
+                    buffers[1:] = map(_fitting, buffers[1:], self._slots)
+            elif isinstance(segment, Call):
+                self._call(segment, buffers)
+            else:
+                for _ in segment.host_turns(functools.partial(self._array, buffers=buffers)):
+                    self._run(segment.steps, buffers, pool)
 
     def _call(self, call: Call, buffers: list[np.ndarray]) -> None:
         with np.errstate(all="ignore"):
@@ -187,15 +195,3 @@ def _fitting(x: Any, buffer: Buffer) -> np.ndarray:
             "Do not resize an array while a compiled function uses it.",
         )
     return np.require(array, buffer.dtype, ["C", "A"]).view(buffer.dtype)
-
-
-def _operations(step: Step) -> int:
-    if isinstance(step, Product):  # BLAS does several in the time that a kernel does one
-        return prod(step.result.layout.shape) * step.a.layout.shape[-1] // 4
-    return operations(step) if isinstance(step, Loop) else 0
-
-
-def _buffers(step: _Native | Call) -> list[Buffer]:
-    if isinstance(step, Call):
-        return [place.buffer for place in (*step.operands, *step.results)]
-    return [x for x in step.arguments if type(x) is Buffer]

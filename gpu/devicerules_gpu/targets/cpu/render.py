@@ -21,6 +21,7 @@ from devicerules_gpu.targets.cpu.builder import Builder, Value, Variable, suffix
 from devicerules_gpu.targets.cpu.elementary import POLYNOMIALS
 from devicerules_gpu.updates import COMBINERS, identity
 
+SIGNATURE = '(ptr %arguments, ptr %buffers, i64 %chunk, i64 %chunks) "min-legal-vector-width"="512" nounwind'
 _AHEAD = 6  # turns of a loop
 _BYTE = np.dtype(np.uint8)
 
@@ -32,10 +33,13 @@ class Vectors(NamedTuple):
 
 
 def render(kernel: Kernel, first_private: int, vectors: Vectors) -> str:
+    return rendered(kernel, first_private, vectors).function(f"@kernel{SIGNATURE}")
+
+
+def rendered(kernel: Kernel, first_private: int, vectors: Vectors) -> Builder:
     renderer = _Renderer(kernel, first_private, vectors)
     renderer.nest(0)
-    attributes = '"min-legal-vector-width"="512" nounwind'
-    return renderer.b.function(f"@kernel(ptr %arguments, ptr %buffers, i64 %chunk, i64 %chunks) {attributes}")
+    return renderer.b
 
 
 class _Renderer:

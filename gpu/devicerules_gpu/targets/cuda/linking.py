@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 from devicerules_gpu.devices.base import Device
 from devicerules_gpu.devices.runtime import THREADS, Gemm, Launch, Runtime, replays_graphs
 from devicerules_gpu.ir.loops import Buffer
-from devicerules_gpu.ir.program import Call, Place, Product
+from devicerules_gpu.ir.program import Call, Place, Product, Repeat, flattened
 from devicerules_gpu.shapes import Array
 from devicerules_gpu.targets.cuda.plan import Plan
 from devicerules_gpu.targets.cuda.products import gemms
@@ -64,16 +64,24 @@ class Linked:
         self.device, self.runtime = device, device.runtime
         self.slots, self.offsets, self.outputs = plan.slots, plan.offsets, plan.outputs
         self.workspace_bytes = plan.workspace_bytes
-        self.steps: list[_Run | Call | Product] = []
-        for are_grids, group in itertools.groupby(plan.steps, lambda step: isinstance(step, Grid)):
-            steps: list[Any] = list(group)
-            self.steps += [_Run(steps, plan, self.runtime)] if are_grids else steps
-        self._gemms = {step: gemms(step) for step in self.steps if isinstance(step, Product)}
-        runs = [step for step in self.steps if isinstance(step, _Run)] if replays_graphs() else []
+        self.steps = self._grouped(plan.steps, plan)
+        self._gemms = {step: gemms(step) for step in flattened(self.steps) if isinstance(step, Product)}
+        runs = [step for step in flattened(self.steps) if isinstance(step, _Run)] if replays_graphs() else []
         self._long_runs = [run for run in runs if len(run.kernels) >= _WORTH_A_GRAPH]
         self._bind = self.runtime.load(template("bind")) if self._long_runs else None
         self._idle: dict[Hashable, _Graphs] = {}
         self._lock = threading.Lock()
+
+    def _grouped(self, steps: list[Any], plan: Plan) -> list[_Run | Call | Product | Repeat]:
+        grouped: list[Any] = []
+        for are_grids, group in itertools.groupby(steps, lambda step: isinstance(step, Grid)):
+            if are_grids:
+                grouped.append(_Run(list(group), plan, self.runtime))
+            else:
+                grouped += [
+                    x._replace(steps=self._grouped(x.steps, plan)) if type(x) is Repeat else x for x in group
+                ]
+        return grouped
 
     def __call__(self, inputs: list[Array]) -> list[Array]:
         device = self.device
@@ -110,7 +118,7 @@ class Linked:
         addresses = np.array([0 if x is None else runtime.address(x) for x in buffers], np.int64)
         if graphs:
             self._fill_cells(runtime.address(graphs.cells), addresses)
-        for step in self.steps:
+        for step in self._unrolled(self.steps, array):
             if isinstance(step, Product):
                 self._multiply(self._gemms[step], *map(array, step))
             elif isinstance(step, Call):
@@ -119,6 +127,14 @@ class Linked:
                 graphs.replays[step]()
             else:
                 runtime.launch(step.launches(addresses))
+
+    def _unrolled(self, steps: list[Any], array: Callable[[Place], Array]) -> Iterator[_Run | Call | Product]:
+        for step in steps:
+            if isinstance(step, Repeat):
+                for _ in step.host_turns(lambda limit: self.device.download(array(limit))):
+                    yield from self._unrolled(step.steps, array)
+            else:
+                yield step
 
     def _multiply(self, calls: list[Gemm] | None, a: Array, b: Array, result: Array) -> None:
         if calls is None:

@@ -13,7 +13,7 @@ from devicerules.compiler.targets import Computation
 from devicerules.core import objects, orders, scope, trees
 from devicerules.core.context import context
 from devicerules.core.graph import Graph, Node
-from devicerules.core.primitive import Value, mixed_devices, table
+from devicerules.core.primitive import Value, mixed_devices
 from devicerules.core.sharing import is_any_shared
 from devicerules.core.tracer import (
     Number,
@@ -31,6 +31,7 @@ from devicerules.transforms.compiling import callbacks
 from devicerules.transforms.compiling.captures import CapturingGraph
 from devicerules.transforms.compiling.guards import checks
 from devicerules.transforms.compiling.guards.effects import Effects
+from devicerules.transforms.compiling.guards.purity import require_logs
 from devicerules.transforms.compiling.guards.uses import Uses
 from devicerules.transforms.compiling.guards.watch import Watch
 from devicerules.transforms.compiling.keys import is_plain_value, key_of
@@ -100,13 +101,7 @@ class Trace:
             )
 
     def signature(self) -> tuple[Any, ...]:
-        """Two traces with the same one compute the same from their inputs, if their callbacks agree."""
-        nodes, inputs, outputs, _ = self.computation
-        return (
-            tuple(map(_signature, nodes)),
-            tuple([(x.position, x.like) for x in inputs]),
-            tuple([x.position for x in outputs]),
-        )
+        return simplifying.signature(*self.computation[:3])
 
     def _enter(self, graph: Graph, leaf: Any) -> Any:
         if not varies(leaf):
@@ -129,6 +124,7 @@ class Trace:
         self._uses = Uses(self._watch)
         self.effects = Effects(self._uses)
         try:
+            require_logs(self._uses)
             self._collect(result, _assignments(before), arguments)
         finally:
             self.effects.undo()
@@ -179,11 +175,6 @@ class Trace:
             self.effects.recurs = True
             return lambda outputs, leaves: x
         return lambda outputs, leaves: copy.deepcopy(pattern, dict(kept))
-
-
-def _signature(node: Node) -> tuple[Any, ...]:
-    statics = () if node.operation is table.callback else node.statics
-    return node.position, node.like, simplifying.key_of(node.operation, node.operands, statics)
 
 
 def _assignments(before: list[tuple[trees.Path, Any, dict[Any, Any]]]) -> dict[tuple[trees.Path, Any], Any]:

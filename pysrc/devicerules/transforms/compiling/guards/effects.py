@@ -36,6 +36,8 @@ class Effects:
         """Whether it is sure to do so at each call, unlike one that fills a cache."""
         self.changed: list[Any] = []
         """The arrays and the containers that plain code has changed."""
+        self.logs: list[Any] = []
+        """Those that it has only appended plain values to."""
         state, reached = uses.state, set(uses.reached())
         watched: list[tuple[str, Contents, Any]] = [(*pair, None) for pair in uses.watch.generators.items()]
         for thing in (*state.scopes.values(), *state.things.values()):
@@ -46,7 +48,7 @@ class Effects:
                 if objects.holds(change.value, lambda x: isinstance(x, Tracer), skip=state.things):
                     self.traced.append(change)
                     continue
-                self.changed += [] if is_log else [thing.value]
+                (self.logs if is_log else self.changed).append(thing.value)
                 if not is_log and not self.recurs:
                     self.obstacle = f"changes `{change.path}`"
                     self.recurs = bool(change.slot and type(change.slot.before) in (int, float))

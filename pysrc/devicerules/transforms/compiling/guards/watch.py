@@ -23,6 +23,7 @@ from devicerules.transforms.compiling.guards import contents
 from devicerules.transforms.compiling.guards.bytecode import Name, Site, reading
 from devicerules.transforms.compiling.guards.state import State, Thing
 from devicerules_gpu.devices import device_of_type
+from devicerules_gpu.errors import Line
 
 _CLOCKS = "time time_ns perf_counter perf_counter_ns monotonic monotonic_ns process_time localtime gmtime"
 _OUTSIDE: dict[Any, str] = {getattr(time, name): "reads the clock" for name in _CLOCKS.split()}
@@ -42,7 +43,13 @@ _BYSTANDERS = frozenset({"importlib", "_frozen_importlib", "linecache", "logging
 """What these modules do for themselves reaches no result."""
 
 
+def running_watch() -> "Watch | None":
+    return getattr(sys.getprofile(), "watch", None)
+
+
 class Watch:
+    counts_turns = True
+
     def __init__(self, roots: Iterable[Any]) -> None:
         self.state, self.generators = State(), contents.of_global_generators()
         for root in roots:
@@ -58,6 +65,8 @@ class Watch:
         """For each run of a site, what it gave to the graph or to a user's function."""
         self.turns: Counter[Site] = Counter()
         """How often each site in a loop has run. It is empty if a debugger keeps us from counting."""
+        self.logs: list[tuple[Any, str, Line]] = []
+        """What the bodies of loops and branches have appended to, with their names and lines."""
         self._has_drawn = False  # from the module random
         self._serials: dict[int, int] = {}  # by the ids of the user's frames
         self._importing: FrameType | None = None
@@ -66,6 +75,7 @@ class Watch:
     def running(self) -> Iterator[None]:
         before, hook, was_collecting = sys.getprofile(), self._hook(), gc.isenabled()
         gc.disable()  # a collection runs other code's finalisers, which would pass for the function's work
+        hook.watch = self  # type: ignore[attr-defined]
         sys.setprofile(hook)
         try:
             yield
@@ -73,7 +83,7 @@ class Watch:
             if sys.getprofile() is not hook:
                 self.outside = "starts or stops a profiler"
             getattr(before, "enable", lambda: sys.setprofile(before))()  # cProfile's is no function
-            if sys.gettrace() is _no_tracing:
+            if self.counts_turns and sys.gettrace() is _no_tracing:
                 sys.settrace(None)
             if was_collecting:
                 gc.enable()
@@ -181,7 +191,7 @@ class Watch:
 
     def _count_turns(self, frame: FrameType) -> None:
         """Tracing slows every call, so it starts only once a loop may take a plain array."""
-        if not self.state.has_arrays or not (sites := reading(frame.f_code).looped):
+        if not (self.counts_turns and self.state.has_arrays) or not (sites := reading(frame.f_code).looped):
             return
         if sys.gettrace() not in (None, _no_tracing):
             return

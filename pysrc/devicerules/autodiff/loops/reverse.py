@@ -1,0 +1,54 @@
+"""A loop on a tape: one record, whose pullback is another loop."""
+
+from collections.abc import Sequence
+
+from devicerules.autodiff.backward import Backward
+from devicerules.autodiff.loops.activity import active_operands
+from devicerules.autodiff.loops.snapshots import Snapshots
+from devicerules.autodiff.loops.stacks import Stacks
+from devicerules.autodiff.loops.turns import Sum, summing
+from devicerules.autodiff.tape import Tape, Variable
+from devicerules.core.bodies import Body
+from devicerules.core.graph import nesting
+from devicerules.core.primitive import Value, spec_of
+from devicerules.rules.vocabulary import op
+
+_MOST_STACKED = 1 << 30  # bytes
+
+
+def recorded(tape: Tape, operands: Sequence[Value], body: Body) -> list[Value]:
+    slots = {k: x.slot for k, x in enumerate(operands) if type(x) is Variable and x.level is tape}
+    values = [x.value if k in slots else x for k, x in enumerate(operands)]
+    count, active, written = len(body.outputs), active_operands(body, set(slots)), body.written()
+    carried, likes = [k for k in active if k < count], list(map(spec_of, values))
+    if not carried:
+        return list(op.loop(*values, body))
+    memory = _memory(body, active, values, is_checkpointed=tape.stretch is not None)
+    results = memory.run()
+
+    def walk(backward: Backward, cotangents: dict[int, Value]) -> None:
+        sums = {k: Sum.of(cotangents.get(place), likes[k]) for place, k in enumerate(carried)}
+        for k in active[len(carried) :]:  # the loop adds to the sums so far, so one inside it makes none anew
+            so_far, nothing = backward.accumulator(slots[k]).withdraw(), Sum.of(None, summing(likes[k]))
+            sums[k] = nothing if so_far is None else Sum(op.broadcast(so_far, likes[k].shape), nothing.mask)
+        found = memory.back(sums, max(nesting(each.value) for each in sums.values()))
+        for k in reversed(slots):
+            if k >= count:
+                backward.accumulator(slots[k]).resume(*found[k])
+            else:
+                backward.hand_back(slots[k], *found[k], False, [])
+
+    updated = [place for place, k in enumerate(carried) if k in written]
+    for k, variable in zip(carried, tape.several([results[k] for k in carried], walk, updated)):
+        results[k] = variable
+    return results
+
+
+def _memory(
+    body: Body, active: Sequence[int], values: Sequence[Value], is_checkpointed: bool
+) -> Stacks | Snapshots:
+    if body.most is not None and (body.most == 1 or not is_checkpointed):
+        stacks = Stacks(body, active, values)
+        if body.most == 1 or stacks.bytes_a_turn * body.most <= _MOST_STACKED:
+            return stacks
+    return Snapshots(body, active, values)

@@ -1,0 +1,118 @@
+"""One turn of a loop on a tape, and the backward loop that walks such turns."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from devicerules.autodiff.backward import Backward, Cotangent, Record
+from devicerules.autodiff.quick import QuickTape
+from devicerules.autodiff.tape import Variable
+from devicerules.core import scope
+from devicerules.core.bodies import Body
+from devicerules.core.graph import Node
+from devicerules.core.primitive import Value, spec_of
+from devicerules.rules.masks import Masked, settled, unpacked
+from devicerules.rules.vocabulary import op
+from devicerules_gpu.devices.base import Spec
+
+
+class Sum(NamedTuple):
+    """A cotangent at its full shape. Its mask is None, a scalar, or of that shape too."""
+
+    value: Value
+    mask: Value = None
+
+    @staticmethod
+    def of(cotangent: Value, like: Spec) -> "Sum":
+        """None is a cotangent that nothing has reached."""
+        if cotangent is None:
+            return Sum(op.full(0, like), op.full(False, like.scalar.with_dtype(bool)))
+        value, mask = unpacked(cotangent)
+        is_whole = mask is not None and mask.shape
+        return Sum(op.broadcast(value, like.shape), op.broadcast(mask, like.shape) if is_whole else mask)
+
+    def joined(self) -> Value:
+        return self.value if self.mask is None else Masked(self.value, self.mask)
+
+
+def _unpulled(backward: Backward, cotangent: Cotangent, record: Record) -> None:
+    """Marks an input as a version of an array that is written to. The walk ends before it."""
+
+
+_unpulled.is_write = True  # type: ignore[attr-defined]
+
+
+class Turn:
+    def __init__(self, body: Body, active: Sequence[int], counter: Value, operands: Sequence[Value]) -> None:
+        tape, inputs, written = QuickTape(), list(operands), body.written()
+        for k in active:
+            inputs[k] = tape.variable(inputs[k], spec_of(inputs[k]), _unpulled if k in written else None)
+        outputs = scope.call(body.run, (counter, *inputs), {}, body.device, tape)
+        self._slots = {k: x.slot for k, x in enumerate(outputs) if type(x) is Variable and x.level is tape}
+        self.outputs = [x.value if k in self._slots else x for k, x in enumerate(outputs)]
+        self._records = tape.close()
+
+    def back(self, sums: dict[int, Sum]) -> dict[int, Sum]:
+        """From the carries' cotangents after the turn to those before it. Those of the constants grow."""
+        backward, count = Backward(dict(self._records)), len(self.outputs)
+        for slot, (k, (value, mask)) in enumerate(sums.items()):
+            if k >= count:
+                backward.accumulator(slot).resume(value, mask)
+        for k, (value, mask) in sums.items():
+            if k in self._slots:
+                backward.hand_back(self._slots[k], value, mask, False, [])
+        backward.run(until=len(sums))
+        found = {}
+        for slot, (k, before) in enumerate(sums.items()):
+            like, cotangent = spec_of(before.value), backward.cotangents.get(slot)
+            if k >= count:
+                value, mask = backward.accumulator(slot).pause()
+                cotangent = Sum(op.cast(value, like.dtype), mask).joined()
+            found[k] = Sum.of(None if cotangent is None else backward.resolved(cotangent), like)
+        return found
+
+
+def summing(like: Spec) -> Spec:
+    """Half precision is too narrow for a sum over the turns."""
+    return like.with_dtype(np.float32) if like.dtype.char == "e" else like
+
+
+def unwound(body: Body, start: Callable[[], tuple[Body, Turn]], sums: dict[int, Sum]) -> dict[int, Sum]:
+    """Run the backward loop. `start` gives a new body for it, and the turn that this body walks.
+
+    A mask is carried like its cotangent, so the body is traced until it is known which masks there are.
+    """
+    count, written = len(body.outputs), body.written()
+    while True:
+        loop, turn = start()
+        carried = {k: Sum(*[x if x is None else loop.carry(x) for x in each]) for k, each in sums.items()}
+        with loop.recording():
+            after = turn.back(carried)
+        fitted = {k: _fitted(sums[k], carried[k].mask, after[k].mask, k in written) for k in sums}
+        if all(fitted[k] is sums[k] for k in sums):
+            break
+        sums = fitted
+    everywhere = {k for k in sums if k >= count and after[k].mask is None}
+    with loop.recording():
+        for k, (value, mask) in carried.items():
+            loop.next[value] = after[k].value
+            if mask is not None and k not in everywhere:
+                new = after[k].mask
+                loop.next[mask] = op.full(True, mask.like) if new is None else op.broadcast(new, mask.shape)
+    last = loop.finish()
+    found = {k: Sum(*[x if x is None else last[x] for x in each]) for k, each in carried.items()}
+    return found | {k: Sum(found[k].value, None if body.turns else last[loop.limit] > 0) for k in everywhere}
+
+
+def _fitted(start: Sum, before: Node | None, after: Value, is_written: bool) -> Sum:
+    """The first cotangent, with the kind of mask that a turn leaves."""
+    if after is before:
+        return start
+    if is_written and before is not None:  # a turn would have to apply it to the whole array
+        return Sum(settled(start.joined()))
+    if after is None or (before is not None and len(before.shape) >= len(after.shape)):
+        return start
+    return Sum(
+        start.value, op.full(True, after.like) if before is None else op.broadcast(start.mask, after.shape)
+    )
