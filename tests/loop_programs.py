@@ -246,3 +246,95 @@ def padded(c, xp, a):
 def selected_inside(c, xp, a):
     roots = xp.sqrt(a)
     return c.fori_loop(0, 3, lambda i, s: s + xp.where(a[i] > 0, roots[i], 0), a[3])
+
+
+@program
+def cholesky_by_slices(c, xp, a):
+    def row(i, a):
+        def entry(j, a):
+            a[i, j] = (a[i, j] - a[i, :j] @ a[j, :j]) / a[j, j]
+            return a
+
+        a = c.fori_loop(0, i, entry, a)
+        a[i, i] = xp.sqrt(a[i, i] - xp.dot(a[i, :i], a[i, :i]))
+        return a
+
+    return c.fori_loop(0, 4, row, a @ a.T + xp.eye(4))
+
+
+@program
+def elimination(c, xp, a):
+    def step(k, a):
+        a[k + 1 :, k] /= a[k, k]
+        a[k + 1 :, k + 1 :] -= xp.outer(a[k + 1 :, k], a[k, k + 1 :])
+        return a
+
+    return c.fori_loop(0, 4, step, a + 3 * xp.eye(4))
+
+
+@program
+def doolittle(c, xp, a):
+    def row(i, a):
+        def lower(j, a):
+            a[i, j] -= a[i, :j] @ a[:j, j]
+            a[i, j] /= a[j, j]
+            return a
+
+        def upper(j, a):
+            a[i, j] -= a[i, :i] @ a[:i, j]
+            return a
+
+        return c.fori_loop(i, 4, upper, c.fori_loop(0, i, lower, a))
+
+    return c.fori_loop(0, 4, row, a + 3 * xp.eye(4))
+
+
+@program
+def substitution(c, xp, a):
+    def step(k, x):
+        i = 3 - k
+        x[i] = (x[i] - xp.sum(a[i, i + 1 :, ...] * x[i + 1 :].T, axis=1)) / (2 + a[i, i])
+        x[:k] += a[:k, :k] @ np.tanh(x[:k]) + xp.flip(a[0, :k])[:, None]
+        return x
+
+    return c.fori_loop(0, 4, step, a[:, :2])
+
+
+@program
+def windows(c, xp, a):
+    def step(i, x):
+        window = x[i : i + 3]
+        x[i + 1] *= 1.5
+        window[::2] += xp.cumsum(window)[1] * a[i // 4, 0]
+        return x
+
+    return c.fori_loop(0, 14, step, a.ravel() / 9)
+
+
+@program
+def cut_short(c, xp, a):
+    x = a.ravel()
+
+    def step(i, s):
+        return (
+            s + xp.sum(x[i - 2 : i + 3] ** 2) * x[i:].mean() + x[: i + 1].max() * xp.linalg.norm(x[-i - 1 :])
+        )
+
+    return c.fori_loop(0, 16, step, 0.0) / 9
+
+
+@program
+def read_before_a_write_and_used_after(c, xp, a):
+    def row(i, a):
+        def entry(j, a):
+            old = a[i, j] * a[j, i]
+            a[j, i] = xp.sin(a[i] @ a[j])
+            a[i, j] += old * xp.sum(xp.cos(a[j]))
+            return a
+
+        first = a[i].copy()
+        a = c.fori_loop(0, 4, entry, a)
+        a[i - 1] += first * a[i] / 3
+        return a
+
+    return c.fori_loop(0, 3, row, a)

@@ -93,9 +93,10 @@ class Accumulator:
         if self._waiting:
             self._flush()
         self._own()
-        if self._regions and not self._has_masked_region and not getattr(self._reach, "shape", ()):
+        is_selective = self._has_masked_region or (self._reach is not None and self._reach.shape)
+        if self._everywhere or (self._regions and (self._inherited or not is_selective)):
             return self.so_far, None
-        return self.so_far, None if self._everywhere else self._reached() if self._regions else self._reach
+        return self.so_far, self._reached() if self._regions else self._reach
 
     def inherit(self, value: Value, mask: Value, owned: bool, holes: list[Index]) -> None:
         """Add the cotangent of this array's next version, as a write to it passes it back."""

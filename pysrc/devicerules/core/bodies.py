@@ -6,6 +6,8 @@ count that is known, one that is computed, one that each turn extends, and a bra
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
+from math import inf
 
 import numpy as np
 
@@ -56,6 +58,8 @@ class Body(Graph):
         self.changing: set[Node] = set()
         """The inputs that differ between the turns of this loop, or of one around it."""
         self.counter: Value = self.input(spec((), COUNT, self.device))
+        self.spans: dict[Node, tuple[float, float]] = {self.counter: (0, inf if most is None else most - 1)}
+        """The least and the greatest that each of its counters can be."""
         self.limit: Value = self.carry(limit)
 
     def derived(self, limit: Value, order: int) -> "Body":
@@ -120,8 +124,7 @@ class Body(Graph):
             return super().unknown(use, node)
         return UnrollError(
             f"{use} needs the data of an array ({node.like}), which is not known while a body is traced.",
-            "Branch with dr.cond or xp.where, index a plain array with xp.asarray(plain)[i], "
-            "and write x[i + xp.arange(3)] for x[i : i + 3].",
+            "Branch with dr.cond or xp.where, and index a plain array with xp.asarray(plain)[i].",
         )
 
     def finish(self) -> dict[Node, Value]:
@@ -162,20 +165,22 @@ class Body(Graph):
                 return marked
             marked = more
 
+    @cached_property
     def written(self) -> set[int]:
         """The carries that a turn only updates."""
         return {k for k, x in enumerate(self.outputs) if origin(x) is self.inputs[1 + k]}
 
 
+def versions(node: Node) -> list[Node]:
+    """This array as it is, and as it was before each write to it."""
+    found = [node]
+    while node.kind is Kind.UPDATE or (node.kind is Kind.LOOP and node.place in node.statics[0].written):
+        found.append(node := node.operands[node.place])
+    return found
+
+
 def origin(node: Node) -> Node:
-    """The first version of an array that has been written to."""
-    while True:
-        if node.kind is Kind.UPDATE:
-            node = node.operands[0]
-        elif node.kind is Kind.LOOP and (k := node.place) in node.statics[0].written():
-            node = node.operands[k]
-        else:
-            return node
+    return versions(node)[-1]
 
 
 def row(position: Value) -> Index:

@@ -19,6 +19,7 @@ from devicerules.core.context import context
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Traced, innermost
 from devicerules.core.tracer import Tracer, View, is_array
+from devicerules.numpy._padded import Padded
 from devicerules.numpy._results import finisher
 from devicerules_gpu import errors
 from devicerules_gpu.errors import Error
@@ -70,6 +71,8 @@ def explaining(function: Function, name: str = "") -> Function:
         try:
             result = function(*arguments, **options)
         except BARE_ERRORS as error:
+            if context.enclosing and any(type(x) is Padded for x in arguments):
+                return Padded.answer(name, arguments, options)
             raise_explained(error, name, function, arguments, options)
         return finish(result, arguments, options) if finish else result
 

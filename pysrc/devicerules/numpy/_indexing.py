@@ -14,6 +14,7 @@ from devicerules.core.tracer import (
     Tracer,
     View,
     Window,
+    borrow,
     is_array,
     is_immutable,
     like_of,
@@ -28,6 +29,8 @@ from devicerules.core.tracer import (
 from devicerules.numpy._calls import checked, explaining
 from devicerules.numpy._keys import Selection, all_integers, selection, true_positions
 from devicerules.numpy._operands import array_of, conformed, from_nested, operands
+from devicerules.numpy._padded import Padded
+from devicerules.numpy._slices import has_traced_bounds, resolved
 from devicerules.numpy._views import shape, view, viewable
 from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
@@ -46,6 +49,8 @@ def nonzero(a: Any) -> tuple[Any, ...]:
 def getitem(x: Any, key: Any) -> Any:
     """`x[key]`."""
     x = viewable("indexing", x)
+    if context.enclosing and has_traced_bounds(key):
+        return _sliced(borrow(x), key)
     index, order, scalar = selection(like_of(x), key)
     if not index.arrays and not scalar:
         return view(x, index.steps[0])
@@ -68,6 +73,17 @@ def getitem(x: Any, key: Any) -> Any:
     return result if order is None else view(result, ("transpose", order))
 
 
+def _sliced(x: Tracer, key: Any) -> Any:
+    key, lengths, alike = resolved(x._like.shape, key)
+    if not all(type(n) is int for n in lengths):
+        return Padded(lengths, lambda: getitem(x, key), lambda new: setitem(x, key, new))
+    index = selection(x._like, key).at
+    window = Window(x, lambda whole: peek(whole, index), lambda new: (new, index))
+    layout = orders.layout_of(x).slice(alike)
+    window.layout = None if layout.contiguous else layout
+    return Tracer(None, window)
+
+
 def _in_memory_order(x: Tracer, index: Index, order: Order | None) -> tuple[Index, Order | None]:
     """The same selection, with the axes that no array indexes in their order in memory, as NumPy has them."""
     layout, indexed, points = orders.layout_of(x).follow(index.steps), len(index.arrays), len(index.points)
@@ -85,7 +101,9 @@ def _has_ellipsis(key: Any) -> bool:
 
 def setitem(x: Any, key: Any, value: Any) -> None:
     """`x[key] = value`."""
-    if not _set_where(_target(x), key, value):
+    if context.enclosing and has_traced_bounds(key):
+        _sliced(borrow(x), key)[...] = value
+    elif not _set_where(_target(x), key, value):
         update(x, table.setindex, key, value)
 
 

@@ -71,20 +71,23 @@ class Jit:
         module = self._llvm.parse_assembly(source)
         module.triple, module.data_layout = self.triple, str(self._machine.target_data)
         module.verify()
+        (self._optimise if inlines else self._tidy)(module)
+        return self._machine.emit_object(module)
+
+    def _optimise(self, module: Any) -> None:
+        options = self._llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization = options.slp_vectorization = False
+        builder = self._llvm.create_pass_builder(self._machine, options)
+        builder.getModulePassManager().run(module, builder)
+
+    def _tidy(self, module: Any) -> None:
         # The renderer has vectorised and hoisted already, so a few cheap passes are enough.
         passes = self._llvm.create_new_module_pass_manager()
-        if inlines:  # its constants must fold before its buffers can be seen to be variables
-            passes.add_always_inliner_pass()
-            for _ in range(3):
-                passes.add_sroa_pass()
-                passes.add_instruction_combine_pass()
-                passes.add_simplify_cfg_pass()
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
         passes.add_loop_rotate_pass()
         passes.add_simplify_cfg_pass()
         passes.run(module, self._passes)
-        return self._machine.emit_object(module)
 
 
 def address_of(function: Any) -> int:

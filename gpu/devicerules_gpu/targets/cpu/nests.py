@@ -12,10 +12,12 @@ from devicerules_gpu.ir.kernel import SHORT, Site
 from devicerules_gpu.ir.loops import INT64, Buffer
 from devicerules_gpu.ir.program import Repeat, flattened
 from devicerules_gpu.targets.cpu.builder import Builder, Value
-from devicerules_gpu.targets.cpu.fitting import Native, buffers_of
+from devicerules_gpu.targets.cpu.fitting import Native, buffers_of, work_of
 from devicerules_gpu.targets.cpu.render import SIGNATURE, Vectors, rendered
 
+_FEW = 4
 _MOST_INLINED = 256  # launches
+_WORTH_LEAVING = 1 << 20  # scalar operations; a shorter loop ends even after a bad index or Ctrl-C
 
 
 class Nest:
@@ -60,7 +62,8 @@ class Nest:
             return counter < limit
 
         with b.repeating(goes_on):
-            b.leave_if(~b.emit(f"load volatile i64, ptr {self._status}", INT64).equals(0))
+            if work_of(loop) >= _WORTH_LEAVING:
+                b.leave_if(~b.emit(f"load volatile i64, ptr {self._status}", INT64).equals(0))
             for step in loop.steps:
                 if type(step) is Repeat:
                     self._repeat(step)
@@ -80,8 +83,10 @@ class Nest:
         slots = {buffer: k for k, buffer in enumerate(dict.fromkeys(buffers_of(launch)), start=1)}
         words = [slots[x] if type(x) is Buffer else self._number_of(x) if type(x) is Site else x
                  for x in launch.arguments]  # fmt: skip
+        # A vector of a few elements would go through memory whenever they are rearranged.
+        vectors = self._vectors if launch.extents[-1] > _FEW else self._vectors._replace(lanes=0)
         kernel = rendered(
-            launch.kernel._replace(extents=tuple(launch.extents)), launch.own_arguments, self._vectors
+            launch.kernel._replace(extents=tuple(launch.extents)), launch.own_arguments, vectors
         )
         b.declarations |= kernel.declarations
         listed = ", ".join(f"i64 {x}" for x in words)

@@ -28,6 +28,7 @@ _BYTE = np.dtype(np.uint8)
 
 class Vectors(NamedTuple):
     lanes: int
+    """0 asks for scalars."""
     masked: bool
     """Whether masked loads and stores are fast. If not, a loop ends with scalars."""
 
@@ -154,8 +155,12 @@ class _Renderer:
         extent = self.kernel.extents[-1]
         scatters = [write.address for write in self.kernel.writes if write.address.gathers]
         # Lanes that scatter to one element would overwrite each other.
-        if extent == 1 or any(
-            a.strides[-1] == 0 or self.inner in [self.depths[k] for k, _ in a.gathers] for a in scatters
+        if (
+            extent == 1
+            or not self.vectors.lanes
+            or any(
+                a.strides[-1] == 0 or self.inner in [self.depths[k] for k, _ in a.gathers] for a in scatters
+            )
         ):
             return [0]
         if isinstance(extent, int):

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from devicerules.autodiff.backward import Backward
+from devicerules.autodiff.loops import undoing
 from devicerules.autodiff.loops.activity import active_operands
 from devicerules.autodiff.loops.snapshots import Snapshots
 from devicerules.autodiff.loops.stacks import Stacks
@@ -12,14 +13,15 @@ from devicerules.core.bodies import Body
 from devicerules.core.graph import nesting
 from devicerules.core.primitive import Value, spec_of
 from devicerules.rules.vocabulary import op
+from devicerules_gpu.devices.base import Spec
 
-_MOST_STACKED = 1 << 30  # bytes
+_FEW_BYTES, _MOST_STACKED = 1 << 6, 1 << 30
 
 
 def recorded(tape: Tape, operands: Sequence[Value], body: Body) -> list[Value]:
     slots = {k: x.slot for k, x in enumerate(operands) if type(x) is Variable and x.level is tape}
     values = [x.value if k in slots else x for k, x in enumerate(operands)]
-    count, active, written = len(body.outputs), active_operands(body, set(slots)), body.written()
+    count, active, written = len(body.outputs), active_operands(body, set(slots)), body.written
     carried, likes = [k for k in active if k < count], list(map(spec_of, values))
     if not carried:
         return list(op.loop(*values, body))
@@ -28,9 +30,7 @@ def recorded(tape: Tape, operands: Sequence[Value], body: Body) -> list[Value]:
 
     def walk(backward: Backward, cotangents: dict[int, Value]) -> None:
         sums = {k: Sum.of(cotangents.get(place), likes[k]) for place, k in enumerate(carried)}
-        for k in active[len(carried) :]:  # the loop adds to the sums so far, so one inside it makes none anew
-            so_far, nothing = backward.accumulator(slots[k]).withdraw(), Sum.of(None, summing(likes[k]))
-            sums[k] = nothing if so_far is None else Sum(op.broadcast(so_far, likes[k].shape), nothing.mask)
+        sums |= {k: _taken(backward, slots[k], summing(likes[k])) for k in active[len(carried) :]}
         found = memory.back(sums, max(nesting(each.value) for each in sums.values()))
         for k in reversed(slots):
             if k >= count:
@@ -44,11 +44,23 @@ def recorded(tape: Tape, operands: Sequence[Value], body: Body) -> list[Value]:
     return results
 
 
+def _taken(backward: Backward, slot: int, like: Spec) -> Sum:
+    """A loop adds to a constant's sum so far, so that one within another starts no whole array anew."""
+    if slot not in backward.cotangents:
+        return Sum.of(None, like)
+    value, reach = backward.accumulator(slot).pause()
+    del backward.cotangents[slot]
+    return Sum.of(Sum(op.cast(value, like.dtype), reach).joined(), like)
+
+
 def _memory(
     body: Body, active: Sequence[int], values: Sequence[Value], is_checkpointed: bool
 ) -> Stacks | Snapshots:
-    if body.most is not None and (body.most == 1 or not is_checkpointed):
-        stacks = Stacks(body, active, values)
-        if body.most == 1 or stacks.bytes_a_turn * body.most <= _MOST_STACKED:
-            return stacks
-    return Snapshots(body, active, values)
+    if body.most is None or (is_checkpointed and body.most > 1):
+        return Snapshots(body, active, values)
+    owed = undoing.owed(body, values)
+    stacks = Stacks(body, active, values, owed)
+    if stacks.bytes_a_turn > _FEW_BYTES and (possible := undoing.possible(body, active, values)):
+        stacks = min(stacks, Stacks(body, active, values, owed | possible), key=lambda x: x.bytes_a_turn)
+    is_affordable = body.most == 1 or stacks.bytes_a_turn * body.most <= _MOST_STACKED
+    return stacks if owed or is_affordable else Snapshots(body, active, values)

@@ -45,7 +45,7 @@ _unpulled.is_write = True  # type: ignore[attr-defined]
 
 class Turn:
     def __init__(self, body: Body, active: Sequence[int], counter: Value, operands: Sequence[Value]) -> None:
-        tape, inputs, written = QuickTape(), list(operands), body.written()
+        tape, inputs, written = QuickTape(), list(operands), body.written
         for k in active:
             inputs[k] = tape.variable(inputs[k], spec_of(inputs[k]), _unpulled if k in written else None)
         outputs = scope.call(body.run, (counter, *inputs), {}, body.device, tape)
@@ -83,7 +83,7 @@ def unwound(body: Body, start: Callable[[], tuple[Body, Turn]], sums: dict[int, 
 
     A mask is carried like its cotangent, so the body is traced until it is known which masks there are.
     """
-    count, written = len(body.outputs), body.written()
+    count, written = len(body.outputs), body.written
     while True:
         loop, turn = start()
         carried = {k: Sum(*[x if x is None else loop.carry(x) for x in each]) for k, each in sums.items()}
@@ -102,7 +102,10 @@ def unwound(body: Body, start: Callable[[], tuple[Body, Turn]], sums: dict[int, 
                 loop.next[mask] = op.full(True, mask.like) if new is None else op.broadcast(new, mask.shape)
     last = loop.finish()
     found = {k: Sum(*[x if x is None else last[x] for x in each]) for k, each in carried.items()}
-    return found | {k: Sum(found[k].value, None if body.turns else last[loop.limit] > 0) for k in everywhere}
+    for k in everywhere:
+        value, mask = found[k]
+        found[k] = Sum(value, None if body.turns or mask is None else mask | (last[loop.limit] > 0))
+    return found
 
 
 def _fitted(start: Sum, before: Node | None, after: Value, is_written: bool) -> Sum:

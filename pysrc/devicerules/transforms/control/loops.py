@@ -1,17 +1,19 @@
 """`fori_loop` and `while_loop`."""
 
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
 import numpy as np
 
 from devicerules.core.bodies import COUNT, Body, count_of
+from devicerules.core.bounds import linear
 from devicerules.core.context import context
 from devicerules.core.primitive import Value
 from devicerules.core.tracer import Number, Tracer, is_array, like_of, read
 from devicerules.rules.vocabulary import op
 from devicerules.transforms.control.branches import truth
-from devicerules.transforms.control.tracing import as_count, known, span
+from devicerules.transforms.control.tracing import as_count, known
 from devicerules.transforms.control.turns import Carry, counted
 from devicerules_gpu.errors import ArgumentTypeError
 
@@ -30,14 +32,16 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
     count = stop - first
 
     def turn(loop: Body, tree: Any, advance: Callable[[Any], Any]) -> None:
-        advance(body(Number(first + loop.counter), tree))
+        counter = first + loop.counter
+        loop.spans[counter] = linear(first).span()[0], linear(stop).span()[1] - 1
+        advance(body(Number(counter), tree))
 
     def unroll() -> None:
         for i in range(first, stop):
             carry.advance(body(i, carry.tree()))
 
     if type(count) is not int:
-        most = None if (counts := span(count)) is None else counts[1]
+        most = None if (greatest := linear(count).span()[1]) == inf else int(greatest)
         if most is None or most > 0:
             carry.trace([body], op.maximum(count, 0), most, False, turn)
     elif count > 0:

@@ -7,7 +7,7 @@ from devicerules.core import scope
 from devicerules.core.bodies import COUNT, Body
 from devicerules.core.context import context
 from devicerules.core.graph import Node
-from devicerules.core.primitive import Traced, Value, detached, innermost, spec_of, table
+from devicerules.core.primitive import Traced, Value, detached, spec_of
 from devicerules.core.tracer import Store, Tracer, is_immutable, replace
 from devicerules.rules.vocabulary import op
 from devicerules.transforms.compiling.guards.purity import without_effects
@@ -66,30 +66,3 @@ def known(value: Value) -> Any:
 
 def as_count(condition: Value) -> Value:
     return op.cast(condition, COUNT)
-
-
-def span(x: Value) -> tuple[int, int] | None:
-    """The least and the greatest that an integer can be, if that follows from the counters around it."""
-    if type(x) is int:
-        return x, x
-    if type(x := innermost(x)) is not Node or x.like.dtype != COUNT:
-        return None
-    if x.operation is table.full:
-        return x.statics[0], x.statics[0]
-    if x.operation is table.input and isinstance(body := x.level, Body):
-        if x is body.counter:
-            return None if body.most is None else (0, body.most - 1)
-        return span(body.constants.get(x))
-    if x.operation not in _MONOTONE or None in (spans := list(map(span, x.operands))):
-        return None
-    corners = [_MONOTONE[x.operation](a, b) for a in spans[0] or () for b in spans[1] or ()]
-    return min(corners), max(corners)
-
-
-_MONOTONE: dict[Any, Callable[[int, int], int]] = {
-    table.add: int.__add__,
-    table.subtract: int.__sub__,
-    table.multiply: int.__mul__,
-    table.minimum: min,
-    table.maximum: max,
-}

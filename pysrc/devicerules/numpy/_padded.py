@@ -1,0 +1,222 @@
+"""An array whose length depends on a loop's counter, as that of `A[i, :j]` does.
+
+It is computed at its greatest length, and whatever combines its elements leaves the padding out. It is no
+tracer, so that a function which knows nothing of padding cannot take it: the loop is then unrolled.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from devicerules.core.bodies import UnrollError
+from devicerules.core.primitive import ARITHMETIC, COMPARISONS
+from devicerules.core.tracer import is_array
+from devicerules.numpy._composing import xp
+from devicerules.numpy._operands import axes_of
+from devicerules.numpy._varying import Length, Varying, along, broadcast, common, mask, most
+from devicerules_gpu.errors import in_library
+
+
+def unrollable(use: str) -> UnrollError:
+    return UnrollError(
+        f"{use} cannot take a slice whose length varies from turn to turn.",
+        "Keep to elementwise functions, @, outer, sum, mean, prod, max, min, norm, flip and assignment.",
+    )
+
+
+class Padded:
+    """Like a view, it reads its elements when they are used."""
+
+    def __init__(
+        self, lengths: Sequence[Length], look: Callable[[], Any], put: Callable[[Any], None] | None = None
+    ) -> None:
+        self._lengths, self._look, self._put = tuple(lengths), look, put
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        if not in_library(sys._getframe(1)):
+            raise unrollable("isinstance")
+        return Padded
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _FUNCTIONS and hasattr(np.ndarray, name):
+            return lambda *arguments, **options: self.answer(name, (self, *arguments), options)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise unrollable(name)
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise unrollable("This function")
+
+    __array__ = __bool__ = __len__ = __iter__ = __float__ = __int__ = __index__ = _refuse
+    __hash__ = None  # type: ignore[assignment]
+    T = property(lambda self: _transpose("T", self))
+    ndim = property(lambda self: len(self._lengths))
+    dtype = property(lambda self: self._look().dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> Any:
+        is_numpys = method == "__call__" and getattr(np, ufunc.__name__, None) is ufunc
+        return self.answer(ufunc.__name__, arguments, options) if is_numpys else self._refuse()
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        is_numpys = function.__module__ in ("numpy", "numpy.linalg")
+        return self.answer(function.__name__, arguments, options) if is_numpys else self._refuse()
+
+    @staticmethod
+    def answer(name: str, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
+        """The function `name` of the namespace, on arguments among which is one of these."""
+        if name in _FUNCTIONS and options.keys() <= {"axis"} and len(arguments) + len(options) <= 2:
+            return _FUNCTIONS[name](name, *arguments, **options)
+        ufunc = getattr(np, name, None)
+        count = ufunc.nin if isinstance(ufunc, np.ufunc) and not ufunc.signature and ufunc.nout == 1 else None
+        if options or len(arguments) != _ELEMENTWISE.get(name, count):
+            raise unrollable(name)
+        lengths = broadcast(name, *map(_lengths_of, arguments))
+        return _holding(getattr(xp, name)(*[_data(x, lengths) for x in arguments]), lengths)
+
+    def __getitem__(self, key: Any) -> "Padded":
+        items = key if type(key) is tuple else (key,)
+        if not all(x is None or (type(x) is slice and x.start is x.stop is None) for x in items):
+            raise unrollable("Indexing")
+        steps = [x.step for x in items if x is not None]
+        if len(steps) > self.ndim or not all(x is None or (type(x) is int and abs(x) == 1) for x in steps):
+            raise unrollable("Indexing")
+        x = _flip("flip", self, tuple([k for k, step in enumerate(steps) if step == -1]))
+        rest, whole = iter(self._lengths), tuple([item and slice(None) for item in items])
+        return Padded(
+            [*[1 if item is None else next(rest) for item in items], *rest], lambda: x._look()[whole]
+        )
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        is_whole = key is ... or (type(key) is slice and key.start is key.stop is key.step is None)
+        if self._put is None or not is_whole:
+            raise unrollable("This assignment")
+        lengths = broadcast("assignment", self._lengths, _lengths_of(value))
+        if list(map(_kind, lengths)) != list(map(_kind, self._lengths)):
+            raise unrollable("This assignment")
+        old = self._look()
+        new = xp.empty(old.shape, old.dtype)
+        new[...] = _data(value, lengths)
+        self._put(xp.where(mask(self._lengths), new, old))
+
+
+def _holding(data: Any, lengths: Sequence[Length]) -> Any:
+    if not any(type(n) is Varying for n in lengths):
+        return data
+    return Padded(lengths, lambda: data, lambda new: data.__setitem__(..., new))
+
+
+def _kind(n: Length) -> tuple[type, int]:
+    return type(n), most(n)
+
+
+def _lengths_of(x: Any) -> tuple[Length, ...]:
+    if type(x) is Padded:
+        return x._lengths
+    if type(x) in (list, tuple):
+        raise unrollable("A list")
+    return tuple(x.shape) if is_array(x) else ()
+
+
+def _data(x: Any, lengths: Sequence[Length]) -> Any:
+    """The elements, with no more padding than these lengths have."""
+    if type(x) is not Padded:
+        return x
+    pairs = zip(x._lengths, lengths[len(lengths) - x.ndim :])
+    return x._look()[tuple([slice(most(n) if type(own) is Varying else None) for own, n in pairs])]
+
+
+def _reduce(name: str, x: Padded, axis: Any = None) -> Any:
+    axes, data = axes_of(name, axis, x.ndim), x._look()
+    reduced = [x._lengths[k] for k in axes]
+    neutral: Any = name in ("prod", "all")
+    if name in ("max", "min"):
+        if data.dtype.kind != "f" or not all(n if isinstance(n, int) else n.least for n in reduced):
+            raise UnrollError(
+                f"{name} takes a slice of varying length only if it holds floats in every turn."
+            )
+        neutral = -math.inf if name == "max" else math.inf
+    filled = xp.where(mask(x._lengths), data, neutral)
+    if name == "mean":
+        total = xp.mean(filled, axes) * math.prod(map(most, reduced))
+        result = total / math.prod([n if isinstance(n, int) else n.value for n in reduced])
+    else:
+        result = getattr(xp, name)(filled, axes)
+    return _holding(result, [n for k, n in enumerate(x._lengths) if k not in axes])
+
+
+def _zeroed(x: Any, lengths: Sequence[Length]) -> Any:
+    data = _data(x, lengths)
+    return xp.where(mask(lengths), data, False) if type(x) is Padded else data
+
+
+def _norm(name: str, x: Padded, **options: Any) -> Any:
+    if options:
+        raise unrollable(name)
+    return xp.linalg.norm(_zeroed(x, x._lengths))
+
+
+def _product(name: str, a: Any, b: Any) -> Any:
+    left, right = list(_lengths_of(a)), list(_lengths_of(b))
+    if not {len(left), len(right)} <= {1, 2}:
+        raise unrollable(name)
+    left[-1] = right[0] = common(name, left[-1], right[0])
+    if len(left) == len(right) == 1:  # this fuses with the reads
+        terms = a * b
+        return xp.astype(terms.sum(), terms.dtype)
+    return _holding(_zeroed(a, left) @ _zeroed(b, right), left[:-1] + right[1:])
+
+
+def _outer(name: str, a: Any, b: Any) -> Any:
+    if len(_lengths_of(a)) != 1 or len(_lengths_of(b)) != 1:
+        raise unrollable(name)
+    return (a if type(a) is Padded else xp.asarray(a))[:, None] * b
+
+
+def _flip(name: str, x: Padded, axis: Any = None) -> Padded:
+    def look() -> Any:
+        data = x._look()
+        for k in axes_of(name, axis, x.ndim):
+            last = (n if isinstance(n := x._lengths[k], int) else n.value) - 1
+            data = xp.take(data, last - along(0, 1, most(n)), k)  # the padding wraps around
+        return data
+
+    return Padded(x._lengths, look)
+
+
+def _transpose(name: str, x: Padded, *order: Any) -> Padded:
+    if order:
+        raise unrollable(name)
+    return Padded(x._lengths[::-1], lambda: x._look().T)
+
+
+def _copy(name: str, x: Padded, *order: Any) -> Padded:
+    return _holding(xp.copy(x._look()), x._lengths)
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = dict.fromkeys("sum prod mean max min any all".split(), _reduce)
+_FUNCTIONS |= {"norm": _norm, "matmul": _product, "dot": _product, "outer": _outer}
+_FUNCTIONS |= {"flip": _flip, "transpose": _transpose, "copy": _copy}
+_ELEMENTWISE = {"where": 3, "clip": 3}
+
+
+def _operator(method: str, name: str, is_binary: bool = False) -> None:
+    def in_place(x: Padded, y: Any) -> Padded:
+        x[...] = x.answer(name, (x, y), {})
+        return x
+
+    setattr(Padded, f"__{method}__", lambda *arguments: Padded.answer(name, arguments, {}))
+    if is_binary:
+        setattr(Padded, f"__r{method}__", lambda x, y: Padded.answer(name, (y, x), {}))
+        setattr(Padded, f"__i{method}__", in_place)
+
+
+for _method, _name in (
+    ARITHMETIC | {"pow": "power", "matmul": "matmul", "and": "bitwise_and", "or": "bitwise_or"}
+).items():
+    _operator(_method, _name, is_binary=True)
+for _method, _name in (COMPARISONS | {"neg": "negative", "abs": "abs", "invert": "invert"}).items():
+    _operator(_method, _name)

@@ -1,0 +1,114 @@
+"""Slices whose bounds are traced, in the body of a loop. They become arrays of positions."""
+
+from math import inf
+from typing import Any, NamedTuple
+
+from devicerules.core.bodies import COUNT, UnrollError
+from devicerules.core.bounds import Linear, linear
+from devicerules.core.tracer import Number, Tracer, read
+from devicerules.numpy._composing import xp
+from devicerules.numpy._operands import is_integer
+from devicerules.numpy._varying import Length, Varying, along, most
+from devicerules.rules.vocabulary import op
+from devicerules_gpu.indexing import Key
+from devicerules_gpu.shapes import Shape
+
+
+class Slices(NamedTuple):
+    key: tuple[Any, ...]
+    """It selects the elements, and as many others as the padding takes. None of them is selected twice."""
+    lengths: list[Length]
+    alike: Key
+    """A basic index whose view has the same strides."""
+
+
+def has_traced_bounds(key: Any) -> bool:
+    items = key if type(key) is tuple else (key,)
+    return any(isinstance(end, Tracer) for x in items if type(x) is slice for end in (x.start, x.stop))
+
+
+def resolved(shape: Shape, key: Any) -> Slices:
+    items = list(key if type(key) is tuple else (key,))
+    place = next((k for k, x in enumerate(items) if x is ...), len(items))
+    items[place : place + 1] = [slice(None)] * (len(shape) - len(items) + (place < len(items)))
+    if len(items) != len(shape) or not all(type(x) is slice or _is_position(x) for x in items):
+        raise UnrollError("A slice with traced bounds can stand only beside integers and other slices.")
+    axes = [k for k, x in enumerate(items) if type(x) is slice]
+    parts = [_part(items[k], shape[k]) for k in axes]
+    alike: list[int | range | None] = [0] * len(shape)
+    for axis, (k, (start, step, length)) in enumerate(zip(axes, parts)):
+        alike[k] = range(0, step * most(length), step)
+        if all(type(part.start) is int and part.step > 0 for part in parts):
+            items[k] = slice(start, start + step * most(length), step)
+        else:
+            items[k] = start + step * along(axis, len(axes), most(length))
+    return Slices(tuple(items), [part.length for part in parts], tuple(alike))
+
+
+def _is_position(x: Any) -> bool:
+    return is_integer(x) and type(x) is not bool
+
+
+class _Part(NamedTuple):
+    start: Any
+    step: int
+    length: Length
+
+
+class _End(NamedTuple):
+    value: Any
+    form: Linear
+
+
+def _part(item: slice, size: int) -> _Part:
+    if not has_traced_bounds(item):
+        span = range(size)[item]
+        return _Part(span.start, span.step, len(span))
+    step = 1 if item.step is None else item.step.__index__()
+    given = _end(0 if item.start is None else item.start), _end(size if item.stop is None else item.stop)
+    width = given[1].form.plus(given[0].form, -1)
+    if step > 0 and not width.terms and given[0].form.span() == (-inf, inf):
+        # Where NumPy would cut this window short, its positions are out of range, and that raises.
+        first, stop = given[0].value, given[1].value
+        return _Part(
+            xp.where((first < 0) & (stop >= 0), size, first), step, len(range(0, width.number, step))
+        )
+    start, stop = (_clamped(end, size) for end in given)
+    width = stop.form.plus(start.form, -1)
+    if step > 0 and not width.terms:
+        return _Part(start.value, step, len(range(0, width.number, step)))
+    if step != 1:
+        raise UnrollError("A slice whose length varies can have no step.", "To reverse it, use xp.flip.")
+    least, greatest = (int(min(max(n, 0), size)) for n in width.span())
+    # Clamping makes new nodes each time, so then two slices are alike only if their bounds are.
+    key = width if _is_exact(given, size) else (given[0].form, given[1].form, size)
+    length = Varying(key, Number(read(xp.maximum(stop.value - start.value, 0))), least, greatest)
+    if type(start.value) is int:
+        return _Part(
+            start.value, 1, length._replace(most=min(greatest, size - start.value)) if greatest else 0
+        )
+    return _Part(start.value - size, 1, length if greatest else 0)  # the padding wraps around
+
+
+def _end(bound: Any) -> _End:
+    if not isinstance(bound, Tracer) or not is_integer(bound):
+        return _End(number := bound.__index__(), Linear(number))
+    value = op.cast(read(bound), COUNT)
+    return _End(Number(value), linear(value))
+
+
+def _is_exact(ends: tuple[_End, _End], size: int) -> bool:
+    """Whether neither can lie beyond the axis, or change its sign."""
+    spans = [end.form.span() for end in ends if end.form.terms]
+    return all(low >= 0 and high <= size or -size <= low and high < 0 for low, high in spans)
+
+
+def _clamped(end: _End, size: int) -> _End:
+    low, high = end.form.span()
+    if not end.form.terms:
+        return _end(slice(end.form.number).indices(size)[1])
+    if low >= 0 and high <= size:
+        return end
+    if -size <= low and high < 0:
+        return _end(end.value + size)
+    return _end(xp.minimum(xp.maximum(xp.where(end.value < 0, end.value + size, end.value), 0), size))

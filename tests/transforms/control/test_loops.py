@@ -1,0 +1,359 @@
+"""What loops and branches promise, beyond their values."""
+
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import devicerules as dr
+import devicerules.numpy as xp
+from devicerules_gpu.devices.strict import counting
+from support import assert_close, finite_differences, host, moved, normal
+
+
+def test_each_body_is_traced_once():
+    calls = []
+
+    def step(s, x):
+        calls.append("scan")
+        return dr.cond(x > 0, lambda: calls.append("true") or s * x, lambda: s), None
+
+    gradient = dr.compile(dr.grad(lambda xs: dr.scan(step, xs[0], xs)[0]))(np.full(10_000, 1.0))
+    assert calls == ["scan", "true"]
+    assert_close(gradient, [2.0] + [1.0] * 9_999)
+
+
+def test_the_plan_does_not_grow_with_the_turns():
+    def loss(xs):
+        return dr.scan(lambda s, x: (xp.tanh(s + x), None), xs[0], xs)[0].sum()
+
+    short, long = (dr.explain(dr.grad(loss), np.ones((n, 20))) for n in (100, 100_000))
+    assert len(short.steps) == len(long.steps)
+    assert "repeat 100000 times:" in long.steps
+
+
+def test_results_have_the_types_that_python_gives(mode):
+    def f(x):
+        return dr.fori_loop(
+            0, 3, lambda i, s: (s[0] + i, s[1] + x[i], s[2] / 2, not isinstance(i, str)), (0, 0, 1, False)
+        )
+
+    found = mode(f)(np.ones(3, np.float32))
+    assert found == (3, 3.0, 0.125, True)
+    assert list(map(type, found)) == [int, np.float32, float, bool]
+
+
+def test_a_dataclass_is_carried(mode):
+    @dataclass
+    class State:
+        name: str
+        x: np.ndarray
+
+    def step(i, state):
+        state.x = state.x * 2
+        return state
+
+    assert_close(mode(lambda x: dr.fori_loop(0, 3, step, State("a", x)).x)(np.ones(2)), [8, 8])
+
+
+def test_carries_are_separate_arrays(mode):
+    def step(i, s):
+        s[0][i] += 1
+        return s[0], s[0] if isinstance(s[1], np.ndarray) else None
+
+    def f(x):
+        first, second = dr.fori_loop(0, 2, step, (x, x))
+        first[0] = 9
+        return x, first, second
+
+    assert_close(mode(f)(np.zeros(2)), [[0, 0], [9, 1], [1, 1]])
+
+
+def test_no_turns(mode):
+    def f(xs):
+        last, ys = dr.scan(lambda s, x: (s + x, xp.outer(x, s)), xp.ones(2), xs)
+        return dr.fori_loop(3, 1, lambda i, s: s * 2, last), ys
+
+    last, ys = mode(f)(np.ones((0, 2)))
+    assert_close(last, [1, 1])
+    assert ys.shape == (0, 2, 2)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: dr.cond(x > 0, xp.sqrt, lambda x: 3 * x, x),
+        lambda x: dr.cond(x > 0, lambda: xp.log(x), lambda: 3 * x),
+        lambda x: (lambda root: dr.cond(x > 0, lambda: root, lambda: 3 * x))(xp.sqrt(x)),
+        lambda x: (lambda root: dr.while_loop(lambda s: s > 0, lambda s: s - root, 3 * x))(xp.sqrt(x)),
+        lambda x: dr.fori_loop(0, 2, lambda i, s: 3 * x, xp.sqrt(x)),
+        lambda x: dr.scan(lambda s, _: (s + x, xp.sqrt(s)), x, length=2)[0],
+    ],
+)
+def test_what_is_not_used_contributes_exactly_zero(f, device, mode):
+    assert host(mode(dr.grad(f))(moved(np.array(0.0), device))) == 3
+    assert_close(mode(dr.vmap(dr.grad(f)))(moved(np.zeros(2), device)), [3, 3])
+
+
+def test_an_example_takes_no_part_in_the_other_branch(mode):
+    def f(w, i, x):
+        return dr.cond(i < 2, lambda: w[i] * xp.sum(xp.log(x) @ w[:, None]), lambda: xp.sum(w))
+
+    def loss(w, i, x):
+        return xp.sum(dr.vmap(f, (None, 0, 0))(w, i, x))
+
+    x = np.array([[np.e, 1], [0, 0]])
+    assert_close(mode(dr.grad(loss))(np.array([2.0, 3.0]), np.array([1, 7]), x), [4, 3])
+
+
+def test_a_branch_that_is_not_taken_does_not_raise():
+    f = dr.compile(lambda a, i: dr.cond(i < 2, lambda: xp.linalg.inv(a)[i], lambda: a[0]))
+    assert_close(f(np.zeros((2, 2)), np.array(5)), [0, 0])
+    with pytest.raises(np.linalg.LinAlgError):
+        f(np.zeros((2, 2)), np.array(1))
+
+
+def test_a_bad_index_ends_a_loop_that_would_not():
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        dr.compile(lambda x: dr.while_loop(lambda i: x[i] > 0, lambda i: i + 1, 0))(np.ones(3))
+
+
+def test_a_window_at_a_computed_place():
+    f = dr.compile(lambda x, k: dr.fori_loop(0, 1, lambda _, s: s + x[k : k + 2], xp.zeros(2)))
+    assert_close(f(np.arange(5.0), np.array(2)), [2, 3])
+    assert_close(f(np.arange(5.0), np.array(-4)), [1, 2])
+    for cut_short in (4, -1, -2, -6):
+        with pytest.raises(IndexError):
+            f(np.arange(5.0), np.array(cut_short))
+
+
+def test_a_custom_rule_in_a_body(mode):
+    doubled = dr.custom_rule(lambda x: x + 1, lambda g, y, x: (2 * g * x,))
+    assert mode(dr.grad(lambda x: dr.fori_loop(0, 3, lambda i, x: doubled(x), x)))(1.0) == 8 * 1 * 2 * 3
+
+
+def test_a_gradient_in_a_body(mode):
+    def descended(a):
+        step = dr.grad(lambda x: xp.sum(xp.cos(x * a)))
+        return xp.sum(dr.fori_loop(0, 3, lambda i, x: x - step(x) / 2, xp.ones(2)))
+
+    def plain(a, x=np.ones(2)):  # noqa: B008
+        for _ in range(3):
+            x = x + a * np.sin(x * a) / 2
+        return x.sum()
+
+    assert_close(mode(dr.grad(descended))(normal(2)), finite_differences(plain, normal(2)))
+
+
+def test_a_third_derivative_and_a_curvature_at_zero(mode):
+    def fourth_power(x):
+        return dr.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1] ** 2), (0, x))[1]
+
+    assert mode(dr.grad(dr.grad(dr.grad(fourth_power))))(2.0) == pytest.approx(48)
+    squares = dr.hessian(lambda x: dr.fori_loop(0, 3, lambda i, s: s + xp.linalg.norm(x) ** 2, 0.0))
+    assert_close(mode(squares)(np.zeros(2)), 6 * np.eye(2))
+
+
+def test_half_precision_is_summed_in_single():
+    f = dr.compile(dr.grad(lambda w: dr.scan(lambda s, x: (s, w * x), None, xp.ones(4096, w.dtype))[1].sum()))
+    assert f(np.array(0.001, np.float16)) == 4096
+
+
+# Memory
+
+
+def decayed(x, steps):
+    return dr.fori_loop(0, steps, lambda i, x: x - 1e-6 * xp.sin(x), x)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        dr.checkpoint(lambda x: decayed(x, 1_000_000)),
+        lambda x: dr.fori_loop(0, 1000, dr.checkpoint(lambda i, x: decayed(x, 1000)), x),
+        lambda x: dr.while_loop(lambda s: s[0] < 1_000_000, lambda s: (s[0] + 1, decayed(s[1], 1)), (0, x))[
+            1
+        ],
+    ],
+    ids=["around", "inside", "while"],
+)
+def test_a_million_steps_in_little_memory(f):
+    x, gradient = np.array([0.5, 2.0]), dr.grad(lambda x: xp.sum(f(x)))
+    assert dr.explain(gradient, x).workspace < 100_000
+    # The steps follow x' = -sin x for one unit of time.
+    assert_close(dr.compile(gradient)(x), np.sin(2 * np.arctan(np.tan(x / 2) / np.e)) / np.sin(x), 1e-5)
+
+
+def test_a_factorisation_saves_what_it_overwrites_and_not_what_it_reads():
+    def cholesky(a):
+        def entry(i, j, a):
+            rest = a[i, j] - a[i, :j] @ a[j, :j]
+            a[i, j] = dr.cond(i == j, lambda: xp.sqrt(rest), lambda: rest / a[j, j])
+            return a
+
+        low = dr.fori_loop(0, len(a), lambda i, a: dr.fori_loop(0, i + 1, lambda j, a: entry(i, j, a), a), a)
+        return 2 * xp.sum(xp.log(xp.diagonal(low)))
+
+    a = normal(100, 100) @ normal(100, 100).T + np.eye(100)
+    assert dr.explain(dr.grad(cholesky), a).workspace < 10 * a.nbytes
+    found = dr.compile(dr.grad(cholesky))(a)
+    assert_close((found + found.T) / 2, np.linalg.inv(a))
+
+
+def test_a_write_costs_what_it_writes(mode):
+    def step(i, rows):
+        rows[i] = xp.sin(rows[i - 1]) * rows[i]
+        return rows
+
+    def written(n):
+        with counting() as counts:
+            mode(dr.grad(lambda x: xp.sum(dr.fori_loop(1, n, step, x))))(moved(np.ones((n, 64)), "strict"))
+        return counts.bytes
+
+    assert written(200) < 4.5 * written(50)
+
+
+def test_a_long_loop_on_any_device(device, mode):
+    def f(x):
+        return xp.sum(dr.scan(lambda s, y: (s + y, s), x[0], x)[0])
+
+    assert_close(mode(dr.grad(f))(moved(np.ones(3000), device)), [2.0] + [1.0] * 2999)
+
+
+# Bodies that cannot be traced once
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda x, i: x[i] * np.arange(4.0)[i],
+        lambda x, i: x[i] * [1, 2, 3, 4][i],
+        lambda x, i: x[i] if i % 2 else 0.0,
+        lambda x, i: xp.sum(xp.cumsum(x[:i])),
+        lambda x, i: len(x[i:]) * x[0],
+        lambda x, i: xp.sum(x[:i] * x[:1]) * x[: i + 1][-1],
+        lambda x, i: x[i] * dr.host_callback(np.floor, dr.stop_gradient(x[i]), like=x[0]),
+    ],
+)
+def test_a_body_that_needs_its_counter_is_unrolled_with_a_warning(term):
+    def f(x):
+        total = xp.zeros(1)
+
+        def add(i, _):
+            total[0] += 1
+            total[0] += term(x, i)
+
+        dr.fori_loop(0, 4, add, None)
+        return total[0]
+
+    x = normal(4)
+    with pytest.warns(UserWarning, match="fori_loop is traced once for each turn"):
+        value, gradient = dr.compile(dr.value_and_grad(f))(x)
+    assert_close(value, 4 + sum(term(x, i) for i in range(4)))
+    assert_close(gradient, finite_differences(f, x))
+
+
+def counts_in_python(x):
+    t = 0
+
+    def step(i, x):
+        nonlocal t
+        t += 1
+        return x * t
+
+    return dr.fori_loop(0, 3, step, x)
+
+
+def leaks(x):
+    seen = []
+    dr.fori_loop(0, 3, lambda i, x: seen.append(x) or x * 2, x)
+    return seen[-1]
+
+
+def counts_with_a_list(x):
+    seen = []
+    return dr.fori_loop(0, 3, lambda i, x: seen.append(1) or x, x) * len(seen)
+
+
+def draws(x):
+    rng = np.random.default_rng(0)
+    return dr.scan(lambda x, _: (x + rng.normal(), None), x, length=3)[0]
+
+
+def writes_a_plain_array(x):
+    plain = np.zeros(1)
+    return dr.cond(x[0] < 0, lambda: plain.fill(1), lambda: None) or x * plain
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (counts_in_python, "changes `t`"),
+        (leaks, "leaks out of its function, into `seen`"),
+        (counts_with_a_list, "appends to a list that is used afterwards"),
+        (draws, "draws from `rng`"),
+        (writes_a_plain_array, "writes to `plain`"),
+        (lambda x: dr.while_loop(lambda x: x[0] < 5, lambda x: x + 1 if x[0] else x, x), "dr.cond"),
+        (lambda x: dr.cond(x[0] > 0, lambda: x, lambda: x[:1]), r"shape \(2,\), but the other shape \(1,\)"),
+        (lambda x: dr.cond(x[0] > 0, lambda: x, lambda: x > 0), "dtype float64, but the other dtype bool"),
+        (lambda x: dr.cond(x[0] > 0, lambda: (x, x), lambda: x), r"structure \(\*, \*\), but the other"),
+    ],
+)
+def test_what_one_trace_would_get_wrong_is_refused(f, message):
+    f(np.ones(2))
+    with pytest.raises(dr.Error, match=message) as caught:
+        dr.compile(f)(np.ones(2))
+    assert __file__ in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (lambda x: dr.fori_loop(0, 2, lambda i, s: {"h": s["h"][1:]}, {"h": x}), r"shape \(2,\) at \['h'\]"),
+        (
+            lambda x: dr.fori_loop(0, 2, lambda i, s: s.astype("f"), x),
+            "float64, but a turn returns dtype float32",
+        ),
+        (lambda x: dr.while_loop(lambda s: True, lambda s: (s, s), x), r"structure \*, but a turn"),
+        (lambda x: dr.fori_loop(0, 2, lambda i, s: None, x), "structure"),
+        (lambda x: dr.fori_loop(0, 2.0, lambda i, s: s, x), "upper must be an integer"),
+        (lambda x: dr.while_loop(lambda s: s > 0, lambda s: s - 1, x), "must be a scalar"),
+        (lambda x: dr.cond(None, xp.sin, xp.cos, x), "must be a scalar"),
+        (lambda x: dr.scan(lambda s, y: s + y, 0.0, x), "must return a pair"),
+        (lambda x: dr.scan(lambda s, y: (s, y), 0.0, (x, x[1:])), r"they give \[2, 1\]"),
+        (lambda x: dr.scan(lambda s, y: (s, y), x), "pass length="),
+        (lambda x: dr.scan(lambda s, y: (s, y), x, [1, 2]), "xs must hold arrays"),
+        (lambda x: dr.scan(lambda s, y: (s, "y"), x, x), "cannot be stacked"),
+    ],
+)
+def test_bad_input_names_the_users_line(f, message, mode):
+    with pytest.raises(dr.Error, match=message) as caught:
+        mode(f)(np.ones(2))
+    assert __file__ in str(caught.value)
+
+
+def test_ctrl_c_stops_a_loop_that_never_ends():
+    code = """
+        import devicerules as dr
+        f = dr.compile(lambda x: dr.while_loop(lambda s: s > 0, lambda s: s + 1, x))
+        print(f(-1.0), flush=True)
+        try:
+            f(1.0)
+        except KeyboardInterrupt:
+            print(f(-2.0))
+    """
+    with subprocess.Popen(
+        [sys.executable, "-c", textwrap.dedent(code)], stdout=subprocess.PIPE, text=True
+    ) as child:
+        try:
+            assert child.stdout.readline() == "-1.0\n"
+            time.sleep(0.5)
+            child.send_signal(signal.SIGINT)
+            assert child.communicate(timeout=60)[0] == "-2.0\n"
+        finally:
+            child.kill()
