@@ -87,3 +87,11 @@ def test_the_tsne_script_saves_a_picture(tsne, tmp_path):
     script = Path(tsne.__file__)
     subprocess.run([sys.executable, script, "--steps", "4", "--device", "strict"], cwd=tmp_path, check=True)
     assert (tmp_path / "tsne.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_rates_of_an_ode_are_recovered(tmp_path):
+    pytest.importorskip("matplotlib")
+    import predators
+
+    np.testing.assert_allclose(predators.main(picture=tmp_path / "fit.png"), predators.RATES, rtol=0.05)
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
