@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import tracemalloc
 from dataclasses import dataclass
 
 import numpy as np
@@ -187,6 +188,16 @@ def test_a_million_steps_in_little_memory(f):
     assert dr.explain(gradient, x).workspace < 100_000
     # The steps follow x' = -sin x for one unit of time.
     assert_close(dr.compile(gradient)(x), np.sin(2 * np.arctan(np.tan(x / 2) / np.e)) / np.sin(x), 1e-5)
+
+
+def test_an_eager_loop_inside_a_checkpoint_keeps_few_of_its_carries():
+    x, gradient = np.full(10_000, 0.5), dr.grad(dr.checkpoint(lambda x: xp.sum(decayed(x, 1000))))
+    gradient(x)
+    tracemalloc.start()
+    found, peak = gradient(x), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 200 * x.nbytes
+    assert_close(found, np.full(10_000, np.exp(-1e-3 * np.cos(0.5))))
 
 
 def test_a_factorisation_saves_what_it_overwrites_and_not_what_it_reads():

@@ -273,10 +273,16 @@ class Builder:
         yield
         self.lines += [f"br label %{done}", f"{done}:"]
 
-    def leave_if(self, condition: Value) -> None:
+    @contextmanager
+    def leaving_if(self, condition: Value) -> Iterator[None]:
         leave, stay = self._labels(2)
-        self.lines += [f"br {condition}, label %{leave}, label %{stay}, !prof !0", f"{leave}:", "ret void"]
-        self.lines.append(f"{stay}:")
+        self.lines += [f"br {condition}, label %{leave}, label %{stay}, !prof !0", f"{leave}:"]
+        yield
+        self.lines += ["ret void", f"{stay}:"]
+
+    def leave_if(self, condition: Value) -> None:
+        with self.leaving_if(condition):
+            pass
 
     @contextmanager
     def repeating(self, condition: Callable[[], Value]) -> Iterator[None]:

@@ -11,7 +11,7 @@ from typing import Any
 from devicerules_gpu.ir.kernel import SHORT, Site
 from devicerules_gpu.ir.loops import INT64, Buffer
 from devicerules_gpu.ir.program import Repeat, flattened
-from devicerules_gpu.targets.cpu.builder import Builder, Value
+from devicerules_gpu.targets.cpu.builder import Builder, Variable
 from devicerules_gpu.targets.cpu.fitting import Native, buffers_of, work_of
 from devicerules_gpu.targets.cpu.render import SIGNATURE, Vectors, rendered
 
@@ -34,6 +34,9 @@ class Nest:
             self._pointers[buffer] = self._b.allocate(f"[{_bytes(buffer)} x i8], align 64")
             self._copy(buffer, home, self._pointers[buffer])
         self._status = self._b.raw("load ptr, ptr %buffers")
+        # Inlined kernels report here, where LLVM can follow a bad index straight out of the nest.
+        self._report = self._b.allocate("[3 x i64]")
+        Variable(self._report, self._b.constant(0)).set(self._b.constant(0))
         self._repeat(loop)
         for buffer in loop.state():
             if buffer in homes:
@@ -56,12 +59,10 @@ class Nest:
 
     def _repeat(self, loop: Repeat) -> None:
         b = self._b
-
-        def goes_on() -> Value:
-            counter, limit = (b.emit(f"load i64, ptr {self._pointers[x]}", INT64) for x in loop.state()[:2])
-            return counter < limit
-
-        with b.repeating(goes_on):
+        counter, limit = (Variable(self._pointers[x], b.constant(0)) for x in loop.state()[:2])
+        if loop.most is not None:  # it changes nothing, but lets LLVM drop the checks of indices
+            limit.set(b.apply("minimum", limit.get(), b.constant(min(loop.most, 1 << 62))))
+        with b.repeating(lambda: counter.get() < limit.get()):
             if work_of(loop) >= _WORTH_LEAVING:
                 b.leave_if(~b.emit(f"load volatile i64, ptr {self._status}", INT64).equals(0))
             for step in loop.steps:
@@ -95,9 +96,11 @@ class Nest:
             + kernel.definition(f"internal void {name}{SIGNATURE} alwaysinline")
         )
         buffers = b.allocate(f"[{1 + len(slots)} x ptr]")
-        for k, pointer in enumerate([self._status, *map(self._pointers.__getitem__, slots)]):
+        for k, pointer in enumerate([self._report, *map(self._pointers.__getitem__, slots)]):
             b.lines.append(f"store ptr {pointer}, ptr {b.raw(f'getelementptr ptr, ptr {buffers}, i64 {k}')}")
         self._launch(name, f"{name}.arguments", buffers)
+        with b.leaving_if(~Variable(self._report, b.constant(0)).get().equals(0)):
+            self._copy(Buffer(INT64, 3), self._report, self._status)
 
     def _launch(self, function: str, arguments: str, buffers: str) -> None:
         self._b.lines.append(f"call void {function}(ptr {arguments}, ptr {buffers}, i64 0, i64 1)")

@@ -1,7 +1,7 @@
 """Renders a kernel to LLVM. The outer loop is cut into chunks, and the inner one runs on vectors.
 
 Every kernel is `void (arguments, buffers, chunk, chunks)`. `buffers[0]` starts with the status: the site,
-index and length of an index that was out of range. Such an index is replaced by 0. Once the status is not
+index and length of an index that was out of range. A kernel returns at such an index. Once the status is not
 zero, for that reason or after Ctrl-C, a kernel may stop early.
 After a kernel's own arguments come three for each sink that is not a plain store: the buffer, offset and
 spacing of the private copies that chunks other than the first write to.
@@ -290,7 +290,7 @@ class _Renderer:
         index = b.select(given < 0, given + length, given)
         outside = ~b.emit(f"icmp ult {index}, {length.text}", BOOL, given.lanes)
         bad = outside & self.mask if given.lanes and self.mask else outside
-        with b.rarely(b.any(bad)):
+        with b.leaving_if(b.any(bad)):
             culprit = b.fold(b.select(bad, given, 0), lambda x, y: b.select(x.equals(0), y, x), 0)
             for k, value in enumerate(
                 [self._number((argument + 2,)), culprit, self._number((argument + 1,))]

@@ -1,6 +1,6 @@
 """`fori_loop` and `while_loop`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import inf
 from typing import Any
 
@@ -37,8 +37,7 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
         advance(body(Number(counter), tree))
 
     def unroll() -> None:
-        for i in range(first, stop):
-            carry.advance(body(i, carry.tree()))
+        carry.run(body(i, carry.tree()) for i in range(first, stop))
 
     if type(count) is not int:
         most = None if (greatest := linear(count).span()[1]) == inf else int(greatest)
@@ -69,6 +68,7 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
     The carry is as in `fori_loop`. Both modes of differentiation work, and need no bound on the turns.
     """
     carry = Carry("while_loop", init)
+    condition: bool | Value = False
 
     def goes_on(tree: Any) -> bool | Value:
         return truth("while_loop: what cond_fn returns", cond_fn(tree))
@@ -77,8 +77,12 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
         again = goes_on(advance(body_fn(tree)))
         loop.next[loop.limit] = loop.limit + (int(again) if type(again) is bool else as_count(again))
 
-    while (condition := goes_on(carry.tree())) is True and context.graph is None:
-        carry.advance(body_fn(carry.tree()))
+    def known_turns() -> Iterator[Any]:
+        nonlocal condition
+        while (condition := goes_on(carry.tree())) is True and context.graph is None:
+            yield body_fn(carry.tree())
+
+    carry.run(known_turns())
     if condition is not False:
         limit = count_of(1, carry.device) if condition is True else as_count(condition)
         carry.trace([cond_fn, body_fn], limit, None, False, turn)

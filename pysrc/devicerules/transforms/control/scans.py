@@ -60,14 +60,18 @@ class _Scan:
         return carries.value_of(y, self.carry.device)
 
     def unroll(self) -> Any:
-        turns, structure = [], None
-        for k in range(self.length)[:: -1 if self._reverse else 1]:
+        collected: list[list[Value]] = []
+
+        def turn(k: int) -> Any:
             tree, y = self._call(self.carry.tree(), [op.getindex(x, Index.of_row(k)) for x in self._xs])
-            structure = trees.flatten(y)[1] if structure is None else structure
-            turns.append([self._value(carries.own(x)) for x in carries.leaves_like(_UNEVEN, structure, y)])
-            self.carry.advance(tree)
-        assert structure is not None
-        return structure.unflatten(map(self._stacked, zip(*turns)))
+            if not collected:
+                self._collected = trees.flatten(y)[1]
+            leaves = carries.leaves_like(_UNEVEN, self._collected, y)
+            collected.append([self._value(carries.own(x)) for x in leaves])
+            return tree
+
+        self.carry.run(turn(k) for k in range(self.length)[:: -1 if self._reverse else 1])
+        return self._collected.unflatten(map(self._stacked, zip(*collected)))
 
     def _stacked(self, ys: Sequence[Value]) -> Any:
         """The last has the dtype that a carry has settled on, if that began as a Python number."""

@@ -1,7 +1,8 @@
 """What `scan`, `fori_loop` and `while_loop` share: a carry, and turns that Python runs or that are traced."""
 
+import itertools
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from devicerules.autodiff.backward import settle
@@ -12,11 +13,14 @@ from devicerules.core.context import context
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Value, Wrapper
 from devicerules.core.tracer import Tracer, is_array
+from devicerules.transforms.checkpointing import checkpoint
 from devicerules.transforms.control import carries
 from devicerules.transforms.control.tracing import traced
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.errors import library_frames
+
+_FIRST_STRETCH = 8  # turns
 
 
 class Carry:
@@ -33,7 +37,24 @@ class Carry:
         new = carries.leaves_like(self._change, self._structure, tree)
         return carries.agreed(self._change, old, new, self._structure, self.device)
 
-    def advance(self, tree: Any) -> None:
+    def run(self, turns: Iterable[Any]) -> None:
+        """Python's own loop. Each item is what a turn has returned, and the next turn is yet to begin.
+
+        Inside a checkpoint, ever longer stretches of turns are checkpoints too. Then both their number and
+        their length are about the square root of the number of turns.
+        """
+        is_checkpointed, turns = getattr(context.tape, "stretch", None) is not None, iter(turns)
+        for length in itertools.count(_FIRST_STRETCH):
+            done, take = self._turns, checkpoint(self._take) if is_checkpointed else self._take
+            take(itertools.islice(turns, length))
+            if self._turns < done + length:
+                return
+
+    def _take(self, turns: Iterable[Any]) -> None:
+        for tree in turns:
+            self._advance(tree)
+
+    def _advance(self, tree: Any) -> None:
         """Take what a turn has returned. An array that it was given stays itself, so writes are cheap."""
         given = {id(x): x for x in self._leaves}
         leaves = self._agreed(self._leaves, tree)[1]
