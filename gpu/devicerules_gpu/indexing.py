@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from devicerules_gpu import shapes
-from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, BadIndexError, Error
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, BadIndexError, Error, Line, RangeError
 from devicerules_gpu.shapes import Shape
 
 Key = tuple[int | range | None, ...]
@@ -89,7 +89,17 @@ def _within(span: range, item: int | range | None) -> int | range:
     return span if item is None else span[item]
 
 
-def out_of_range(position: Any, axis: int, length: int) -> BadIndexError:
+OVERFLOW = -(1 << 31) + 63
+"""An index is the one thing that a kernel checks. So this one reports an integer that has grown too large."""
+
+
+def overflowed(line: Line | None = None) -> RangeError:
+    return RangeError("A Python integer in a loop has outgrown 64 bits.", "Compute with floats.", line)
+
+
+def out_of_range(position: Any, axis: int, length: int) -> Error:
+    if position == OVERFLOW:
+        return overflowed()
     return BadIndexError(
         f"indexing: index {position} is out of bounds for axis {axis} with size {length}.",
         f"Indices run from {-length} to {length - 1}." if length else "That axis is empty.",

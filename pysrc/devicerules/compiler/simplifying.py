@@ -25,7 +25,7 @@ from devicerules.core.primitive import (
     mixed_devices,
     table,
 )
-from devicerules.rules.vocabulary import op
+from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec
@@ -168,6 +168,14 @@ class Simplifier(Graph):
         value = op.cast(value, x.like.dtype)
         if not index.steps and not index.arrays and operation is table.addindex:
             return op.broadcast(value, x.shape) if _number(x) == 0 and type(value) is Node else x + value
+        if (
+            operation is table.setindex
+            and index.arrays
+            and not index.points
+            and not index.steps
+            and _cannot_scatter(x.like)
+        ):
+            return _selected(x, value, index)
         node = self._shared(operation, (x, value, *index.arrays), (Index(index.steps), *rest), x.like)
         node.line = users_line() if index.arrays else None
         if (row := row_of(index.steps)) is not None and not index.arrays and node not in self._row_writes:
@@ -240,6 +248,21 @@ def _require_elements(shape: shapes.Shape, index: Index) -> None:
     viewed = index.viewed(shape)[: len(index.arrays)]
     if 0 in viewed and 0 not in index.points:
         raise out_of_range("of any value", viewed.index(0), 0)
+
+
+def _cannot_scatter(like: Spec) -> bool:
+    """Metal scatters no 8-byte values, such as the counters that a loop saves."""
+    double = np.dtype(np.float64)
+    return like.dtype.itemsize == 8 and like.device.nearest(double) != double and like.size <= 1 << 20
+
+
+def _selected(x: Node, value: Value, index: Index) -> Node:
+    """A write to one point, as a select over the whole array."""
+    is_hit: Value = True
+    for axis, (at, n) in enumerate(zip(index.arrays, x.shape)):
+        along = at.like.with_shape(tuple([n if k == axis else 1 for k in range(len(x.shape))]))
+        is_hit &= op.positions(along) == op.where(at < 0, at + n, at)
+    return op.where(is_hit, aligned(value, len(x.shape)), x)
 
 
 def _in_float32(reduction: Operation, x: Node, axes: shapes.Axes) -> Node:

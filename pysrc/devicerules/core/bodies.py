@@ -4,10 +4,9 @@ The first carry is the limit, and the loop runs while the counter is below it. S
 count that is known, one that is computed, one that each turn extends, and a branch, whose count is 0 or 1.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from math import inf
 
 import numpy as np
 
@@ -27,7 +26,7 @@ from devicerules.core.primitive import (
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.devices.lazy import LazyDevice
-from devicerules_gpu.errors import TracerError
+from devicerules_gpu.errors import Line, TracerError
 from devicerules_gpu.indexing import Index
 
 COUNT = np.dtype(np.int64)
@@ -38,6 +37,11 @@ UNSETTLED_TURNS = 16
 
 class UnrollError(TracerError):
     """A body does what is possible only if each turn is traced by itself."""
+
+    def __init__(self, problem: str, fix: str = "", line: Line | None = None) -> None:
+        super().__init__(problem, fix, line)
+        if isinstance(context.graph, Body):  # in case it is caught
+            context.graph.refusals.append(self)
 
 
 class Body(Graph):
@@ -58,8 +62,12 @@ class Body(Graph):
         self.changing: set[Node] = set()
         """The inputs that differ between the turns of this loop, or of one around it."""
         self.counter: Value = self.input(spec((), COUNT, self.device))
-        self.spans: dict[Node, tuple[float, float]] = {self.counter: (0, inf if most is None else most - 1)}
-        """The least and the greatest that each of its counters can be."""
+        self.ranges: dict[Node, tuple[Value, Value]] = {self.counter: (0, most)}
+        """Where each of its counters starts, and before what it stops."""
+        self.unchecked: dict[Node, Value] = {}
+        """For an integer that has been checked for overflow: the same before that."""
+        self.refusals: list[UnrollError] = []
+        self._integers: dict[Hashable, Node] = {}
         self.limit: Value = self.carry(limit)
 
     def derived(self, limit: Value, order: int) -> "Body":
@@ -107,7 +115,12 @@ class Body(Graph):
         # A replay does not own the arrays that it is given.
         if operation is table.getcopy:
             return op.copy(super().primitive(operation.original, operands, statics))
-        return super().primitive(operation.original, operands, statics)
+        result = super().primitive(operation.original, operands, statics)
+        if type(result) is Node and result.like is self.counter.like and result.kind is not Kind.UPDATE:
+            # Bounds that are written alike, such as `starts[i]`, must be seen to be equal.
+            key = (operation, statics, *[x.position if type(x) is Node else repr(x) for x in operands])
+            return self._integers.setdefault(key, result)
+        return result
 
     def effect(
         self, operation: Operation, operands: Sequence[Value], statics: Statics, likes: Sequence[Spec]
@@ -124,7 +137,7 @@ class Body(Graph):
             return super().unknown(use, node)
         return UnrollError(
             f"{use} needs the data of an array ({node.like}), which is not known while a body is traced.",
-            "Branch with dr.cond or xp.where, and index a plain array with xp.asarray(plain)[i].",
+            "Branch with dr.cond, write & for `and`, and index a plain array with xp.asarray(plain)[i].",
         )
 
     def finish(self) -> dict[Node, Value]:
@@ -137,6 +150,7 @@ class Body(Graph):
         self.inputs, self.outputs = [self.counter, *given], [after[x] for x in carries]
         self.close()
         self._outside, self._starts, self.constants, self.captured = (None, None, 0), {}, {}, []
+        self.ranges, self.refusals = {}, []
         operands = list(given.values())
         if context.graph is None:  # the user may yet overwrite what a tape saves
             operands = list(map(op.copy, operands))

@@ -1,12 +1,11 @@
 """What is known of an integer in a loop's body, from the counters around it."""
 
-from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
 from devicerules.core.bodies import COUNT, Body
 from devicerules.core.graph import Node
-from devicerules.core.primitive import Operation, Value, innermost, table
+from devicerules.core.primitive import Value, innermost, table
 
 Span = tuple[float, float]
 """The least and the greatest that it can be."""
@@ -27,8 +26,25 @@ class Linear(NamedTuple):
         return Linear(self.number + times * other.number, frozenset(x for x in factors.items() if x[1]))
 
     def span(self) -> Span:
-        ends = [sorted(factor * end for end in _span(x)) for x, factor in self.terms]
-        return self.number + sum(low for low, _ in ends), self.number + sum(high for _, high in ends)
+        return -Linear(0).plus(self, -1).greatest(), self.greatest()
+
+    def greatest(self, steps: int = _MOST_STEPS) -> float:
+        """The latest term gives way to its bound, which may have earlier terms, as in `range(i, n)`."""
+        if not self.terms:
+            return self.number
+        if not steps or not all(type(x) is Node for x, _ in self.terms):
+            return inf
+        x, factor = term = max(self.terms, key=lambda term: (term[0].level.depth, term[0].position))
+        rest = self._replace(terms=self.terms - {term})
+        if isinstance(x.level, Body) and x in x.level.ranges:
+            start, stop = x.level.ranges[x]
+            if factor < 0:
+                return rest.plus(linear(start), factor).greatest(steps - 1)
+            return inf if stop is None else rest.plus(linear(stop), factor).greatest(steps - 1) - factor
+        if x.operation in (table.minimum, table.maximum) and x.like.dtype == COUNT:
+            options = [rest.plus(linear(y), factor).greatest(steps // 2) for y in x.operands]
+            return min(options) if (x.operation is table.minimum) == (factor > 0) else max(options)
+        return inf
 
 
 def linear(x: Value, steps: int = _MOST_STEPS) -> Linear:
@@ -43,7 +59,9 @@ def linear(x: Value, steps: int = _MOST_STEPS) -> Linear:
         return Linear(int(node.statics[0]))
     if isinstance(body, Body) and type(innermost(outer := body.constants.get(node))) is Node:
         return linear(outer, steps)
-    is_plain = steps and node.like.dtype == COUNT and node not in getattr(body, "spans", ())
+    if isinstance(body, Body) and node in body.unchecked:
+        return linear(body.unchecked[node], steps)
+    is_plain = steps and node.like.dtype == COUNT and node not in getattr(body, "ranges", ())
     if is_plain and operation in (table.add, table.subtract, table.multiply, table.negative):
         first, last = (linear(node.operands[k], steps // 2) for k in (0, -1))
         if operation is table.negative:
@@ -53,17 +71,3 @@ def linear(x: Value, steps: int = _MOST_STEPS) -> Linear:
         if not first.terms or not last.terms:
             return Linear(0).plus(*((first, last.number) if first.terms else (last, first.number)))
     return Linear(0, frozenset({(node, 1)}))
-
-
-def _span(x: Value) -> Span:
-    if type(x) is not Node:
-        return -inf, inf
-    if isinstance(x.level, Body) and x in x.level.spans:
-        return x.level.spans[x]
-    if x.operation in _EXTREMES and x.like.dtype == COUNT:
-        low, high = map(_EXTREMES[x.operation], *[linear(y).span() for y in x.operands])
-        return low, high
-    return -inf, inf
-
-
-_EXTREMES: dict[Operation, Callable[[float, float], float]] = {table.minimum: min, table.maximum: max}

@@ -205,7 +205,7 @@ class Graph:
             return ended(self.name)
         return TracerError(
             f"{use} needs the data of an array ({node.like}), which is not known under compile.",
-            "Branch with xp.where(condition, a, b), and index a plain array with xp.asarray(plain)[i]. "
+            "Branch with dr.cond or xp.where, and index a plain array with xp.asarray(plain)[i]. "
             "Floats are run-time values too; "
             "pass a bool, an int or a string to compile one version for each value.",
         )

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from functools import cache, partial
 from math import prod
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -207,8 +207,17 @@ class Number(Tracer):
 TRACED_TYPES = (Tracer, Traced)
 
 
+class Shapeless:
+    """An array with no one shape, which nothing may take for a constant. See `numpy/_padded.py`."""
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise NotImplementedError
+
+
 def is_array(x: object) -> bool:
-    return isinstance(x, Tracer) or device_of_type(type(x)) is not None
+    if isinstance(x, Tracer) or device_of_type(type(x)) is not None:
+        return True
+    return isinstance(x, Shapeless) and x._refuse()
 
 
 def like_of(x: Any) -> Spec:

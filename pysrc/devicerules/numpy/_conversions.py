@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.core.context import context
 from devicerules.core.primitive import Differentiated, Traced, Value, detached
 from devicerules.core.tracer import Number, Tracer, concrete, is_immutable, read, unwritable
 from devicerules.numpy import _numbers
@@ -143,11 +144,19 @@ class _Unknown:
 
 
 attach("__repr__")(lambda x: repr(_shown(x)))
-attach("__str__")(lambda x: str(_shown(x)))
+attach("__str__")(lambda x: str(_shown(_unless_counter(x))))
+
+
+def _unless_counter(x: Tracer) -> Tracer:
+    """A Python integer's text may well be a key, as in `params[f"w{i}"]`."""
+    if context.enclosing and type(x) is Number and x._like.dtype.kind in "bi":
+        concrete(x, "Writing an integer as text")
+    return x
 
 
 @attach("__format__")
 def _formatted(x: Tracer, format_spec: str) -> str:
+    _unless_counter(x)
     if not format_spec:
         return format(_shown(x))
     value = detached(read(x))

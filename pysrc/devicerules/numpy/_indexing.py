@@ -30,7 +30,7 @@ from devicerules.numpy._calls import checked, explaining
 from devicerules.numpy._keys import Selection, all_integers, selection, true_positions
 from devicerules.numpy._operands import array_of, conformed, from_nested, operands
 from devicerules.numpy._padded import Padded
-from devicerules.numpy._slices import has_traced_bounds, resolved
+from devicerules.numpy._slices import has_traced_bounds, new_axes, resolved
 from devicerules.numpy._views import shape, view, viewable
 from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
@@ -51,6 +51,8 @@ def getitem(x: Any, key: Any) -> Any:
     x = viewable("indexing", x)
     if context.enclosing and has_traced_bounds(key):
         return _sliced(borrow(x), key)
+    if type(key) is Padded:
+        return key.rows_of(x)
     index, order, scalar = selection(like_of(x), key)
     if not index.arrays and not scalar:
         return view(x, index.steps[0])
@@ -74,6 +76,9 @@ def getitem(x: Any, key: Any) -> Any:
 
 
 def _sliced(x: Tracer, key: Any) -> Any:
+    key, axes = new_axes(x._like.shape, key)
+    if None in axes:
+        return _sliced(x, key)[axes]
     key, lengths, alike = resolved(x._like.shape, key)
     if not all(type(n) is int for n in lengths):
         return Padded(lengths, lambda: getitem(x, key), lambda new: setitem(x, key, new))

@@ -1,9 +1,15 @@
 """Python's own arithmetic, for traced numbers: bools count as integers, and no result is a NumPy scalar."""
 
+import operator
+from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any
 
 import numpy as np
 
+from devicerules.core.bodies import UnrollError
+from devicerules.core.bounds import linear
+from devicerules.core.context import context
 from devicerules.core.graph import note_want_of_data
 from devicerules.core.primitive import COMPARISONS, NUMBERS, Traced, detached
 from devicerules.core.tracer import Number, Tracer, read
@@ -12,7 +18,9 @@ from devicerules.numpy._operands import INTP
 from devicerules.numpy._ufuncs import UFUNCS
 from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices import CPU
+from devicerules_gpu.indexing import OVERFLOW
 
+_LIMIT = 0.9999 * 2.0**63
 _KEEPING_BOOLS = frozenset({*COMPARISONS.values(), "bitwise_and", "bitwise_or", "bitwise_xor"})
 
 
@@ -28,7 +36,35 @@ def operate(name: str, *numbers: Any) -> Number:
         return operate(name, numbers[0], numbers[1] * 1.0)
     if name == "power" and _is_root_of_negative(*numbers):
         return operate(name, numbers[0] + 0j, numbers[1])
-    return Number(read(UFUNCS[name](*numbers)))
+    result = Number(read(UFUNCS[name](*numbers)))
+    return _within_range(name, numbers, result) if context.enclosing and name in _GROWING else result
+
+
+_GROWING: dict[str, Callable[[Any, Any], Any]] = {
+    "add": operator.add,
+    "subtract": operator.add,
+    "multiply": operator.mul,
+    "power": operator.pow,
+    "left_shift": lambda x, y: x * 2.0**y,
+}
+"""How large each result can be, from the sizes of its operands."""
+
+
+def _within_range(name: str, numbers: Sequence[Any], result: Number) -> Number:
+    """Python's integers have no limit, and a loop soon takes them past ours."""
+    if result._like.dtype.kind != "i":
+        return result
+    sizes = [np.float64(max(map(abs, linear(x if type(x) is int else read(x)).span()))) for x in numbers]
+    with np.errstate(all="ignore"):
+        size = _GROWING[name](*sizes)
+    if size < _LIMIT or not min(sizes) or (name in ("add", "subtract") and min(sizes) < 1 << 20):
+        return result
+    if max(sizes) < inf:
+        raise UnrollError(f"{name}: a Python integer may outgrow 64 bits.", "Compute with floats.")
+    floats = [abs(xp.asarray(x, np.float32)) for x in numbers]
+    checked = read(result + xp.zeros(1, INTP)[xp.where(_GROWING[name](*floats) < _LIMIT, 0, OVERFLOW)])
+    getattr(context.graph, "unchecked", {})[checked] = read(result)
+    return Number(checked)
 
 
 def _counted(x: Any) -> Any:

@@ -13,11 +13,11 @@ import numpy as np
 
 from devicerules.core.bodies import UnrollError
 from devicerules.core.primitive import ARITHMETIC, COMPARISONS
-from devicerules.core.tracer import is_array
+from devicerules.core.tracer import Shapeless, is_array
 from devicerules.numpy._composing import xp
 from devicerules.numpy._operands import axes_of
 from devicerules.numpy._varying import Length, Varying, along, broadcast, common, mask, most
-from devicerules_gpu.errors import in_library
+from devicerules_gpu.errors import ArgumentTypeError, in_library
 
 
 def unrollable(use: str) -> UnrollError:
@@ -27,7 +27,7 @@ def unrollable(use: str) -> UnrollError:
     )
 
 
-class Padded:
+class Padded(Shapeless):
     """Like a view, it reads its elements when they are used."""
 
     def __init__(
@@ -42,7 +42,7 @@ class Padded:
         return Padded
 
     def __getattr__(self, name: str) -> Any:
-        if name in _FUNCTIONS and hasattr(np.ndarray, name):
+        if (name in _FUNCTIONS or name in _ELEMENTWISE) and hasattr(np.ndarray, name):
             return lambda *arguments, **options: self.answer(name, (self, *arguments), options)
         if name.startswith("_"):
             raise AttributeError(name)
@@ -51,11 +51,27 @@ class Padded:
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise unrollable("This function")
 
-    __array__ = __bool__ = __len__ = __iter__ = __float__ = __int__ = __index__ = _refuse
+    __array__ = __bool__ = __len__ = __iter__ = __float__ = __int__ = __index__ = __round__ = (
+        __reduce_ex__
+    ) = _refuse
     __hash__ = None  # type: ignore[assignment]
     T = property(lambda self: _transpose("T", self))
     ndim = property(lambda self: len(self._lengths))
     dtype = property(lambda self: self._look().dtype)
+
+    def __copy__(self, memo: Any = None) -> "Padded":
+        return _copy("copy", self)
+
+    __deepcopy__ = __copy__
+
+    def astype(self, dtype: Any) -> "Padded":
+        return _holding(self._look().astype(dtype), self._lengths)
+
+    def rows_of(self, x: Any) -> "Padded":
+        """`x[self]`."""
+        if self.dtype.kind not in "iu" or not len(x):
+            raise unrollable("Indexing")
+        return _holding(x[_zeroed(self, self._lengths)], (*self._lengths, *x.shape[1:]))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> Any:
         is_numpys = method == "__call__" and getattr(np, ufunc.__name__, None) is ufunc
@@ -75,10 +91,15 @@ class Padded:
         if options or len(arguments) != _ELEMENTWISE.get(name, count):
             raise unrollable(name)
         lengths = broadcast(name, *map(_lengths_of, arguments))
-        return _holding(getattr(xp, name)(*[_data(x, lengths) for x in arguments]), lengths)
+        given = [_data(x, lengths) for x in arguments]
+        if name == "power" and type(arguments[1]) is Padded:  # a negative integer would raise
+            given[1] = _zeroed(arguments[1], lengths[-arguments[1].ndim :])
+        return _holding(getattr(xp, name)(*given), lengths)
 
     def __getitem__(self, key: Any) -> "Padded":
         items = key if type(key) is tuple else (key,)
+        if items and items[0] is ...:
+            items = (slice(None),) * (self.ndim - sum(x is not None for x in items[1:])) + items[1:]
         if not all(x is None or (type(x) is slice and x.start is x.stop is None) for x in items):
             raise unrollable("Indexing")
         steps = [x.step for x in items if x is not None]
@@ -133,16 +154,21 @@ def _reduce(name: str, x: Padded, axis: Any = None) -> Any:
     axes, data = axes_of(name, axis, x.ndim), x._look()
     reduced = [x._lengths[k] for k in axes]
     neutral: Any = name in ("prod", "all")
-    if name in ("max", "min"):
+    if name.endswith(("max", "min")):
         if data.dtype.kind != "f" or not all(n if isinstance(n, int) else n.least for n in reduced):
             raise UnrollError(
-                f"{name} takes a slice of varying length only if it holds floats in every turn."
+                f"{name} takes a slice of varying length only if that is of floats, and never empty."
             )
-        neutral = -math.inf if name == "max" else math.inf
+        neutral = -math.inf if name.endswith("max") else math.inf
     filled = xp.where(mask(x._lengths), data, neutral)
     if name == "mean":
-        total = xp.mean(filled, axes) * math.prod(map(most, reduced))
-        result = total / math.prod([n if isinstance(n, int) else n.value for n in reduced])
+        dtype = xp.mean(filled).dtype
+        total = xp.sum(filled, axes, np.result_type(dtype, np.float32))
+        result = xp.astype(total / math.prod([n if isinstance(n, int) else n.value for n in reduced]), dtype)
+    elif name.startswith("arg"):
+        if len(axes) > 1:
+            raise unrollable(name)
+        result = getattr(xp, name)(filled, axes[0])
     else:
         result = getattr(xp, name)(filled, axes)
     return _holding(result, [n for k, n in enumerate(x._lengths) if k not in axes])
@@ -153,8 +179,8 @@ def _zeroed(x: Any, lengths: Sequence[Length]) -> Any:
     return xp.where(mask(lengths), data, False) if type(x) is Padded else data
 
 
-def _norm(name: str, x: Padded, **options: Any) -> Any:
-    if options:
+def _norm(name: str, x: Padded, *order: Any, **options: Any) -> Any:
+    if order or options:
         raise unrollable(name)
     return xp.linalg.norm(_zeroed(x, x._lengths))
 
@@ -197,7 +223,9 @@ def _copy(name: str, x: Padded, *order: Any) -> Padded:
     return _holding(xp.copy(x._look()), x._lengths)
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = dict.fromkeys("sum prod mean max min any all".split(), _reduce)
+_FUNCTIONS: dict[str, Callable[..., Any]] = dict.fromkeys(
+    "sum prod mean max min argmax argmin any all".split(), _reduce
+)
 _FUNCTIONS |= {"norm": _norm, "matmul": _product, "dot": _product, "outer": _outer}
 _FUNCTIONS |= {"flip": _flip, "transpose": _transpose, "copy": _copy}
 _ELEMENTWISE = {"where": 3, "clip": 3}
@@ -205,7 +233,10 @@ _ELEMENTWISE = {"where": 3, "clip": 3}
 
 def _operator(method: str, name: str, is_binary: bool = False) -> None:
     def in_place(x: Padded, y: Any) -> Padded:
-        x[...] = x.answer(name, (x, y), {})
+        result = x.answer(name, (x, y), {})
+        if not np.can_cast(result.dtype, x.dtype, "same_kind"):
+            raise ArgumentTypeError(f"A result of {result.dtype} cannot be written to an array of {x.dtype}.")
+        x[...] = result
         return x
 
     setattr(Padded, f"__{method}__", lambda *arguments: Padded.answer(name, arguments, {}))
@@ -214,9 +245,9 @@ def _operator(method: str, name: str, is_binary: bool = False) -> None:
         setattr(Padded, f"__i{method}__", in_place)
 
 
-for _method, _name in (
-    ARITHMETIC | {"pow": "power", "matmul": "matmul", "and": "bitwise_and", "or": "bitwise_or"}
-).items():
-    _operator(_method, _name, is_binary=True)
-for _method, _name in (COMPARISONS | {"neg": "negative", "abs": "abs", "invert": "invert"}).items():
-    _operator(_method, _name)
+_BINARY = ARITHMETIC | {"floordiv": "floor_divide", "mod": "remainder", "pow": "power", "matmul": "matmul"}
+_BINARY |= {"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"}
+_BINARY |= {"lshift": "left_shift", "rshift": "right_shift"}
+_OTHERS = COMPARISONS | {"neg": "negative", "pos": "positive", "abs": "abs", "invert": "invert"}
+for _method, _name in (_BINARY | _OTHERS).items():
+    _operator(_method, _name, _method in _BINARY)

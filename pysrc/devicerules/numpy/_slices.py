@@ -27,8 +27,16 @@ def has_traced_bounds(key: Any) -> bool:
     return any(isinstance(end, Tracer) for x in items if type(x) is slice for end in (x.start, x.stop))
 
 
-def resolved(shape: Shape, key: Any) -> Slices:
-    items = list(key if type(key) is tuple else (key,))
+def new_axes(shape: Shape, key: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """The key without its Nones, and one that adds their axes to the result."""
+    items = key if type(key) is tuple else (key,)
+    rest = tuple([x for x in items if x is not None])
+    counts = [len(shape) - len(rest) + 1 if x is ... else x is None or type(x) is slice for x in items]
+    return rest, tuple([x if x is None else slice(None) for x, n in zip(items, counts) for _ in range(n)])
+
+
+def resolved(shape: Shape, key: tuple[Any, ...]) -> Slices:
+    items = list(key)
     place = next((k for k, x in enumerate(items) if x is ...), len(items))
     items[place : place + 1] = [slice(None)] * (len(shape) - len(items) + (place < len(items)))
     if len(items) != len(shape) or not all(type(x) is slice or _is_position(x) for x in items):
@@ -67,19 +75,22 @@ def _part(item: slice, size: int) -> _Part:
     step = 1 if item.step is None else item.step.__index__()
     given = _end(0 if item.start is None else item.start), _end(size if item.stop is None else item.stop)
     width = given[1].form.plus(given[0].form, -1)
-    if step > 0 and not width.terms and given[0].form.span() == (-inf, inf):
+    is_bounded = inf not in map(abs, given[0].form.span())
+    if step > 0 and not width.terms and width.number >= 0 and not is_bounded:
         # Where NumPy would cut this window short, its positions are out of range, and that raises.
         first, stop = given[0].value, given[1].value
         return _Part(
             xp.where((first < 0) & (stop >= 0), size, first), step, len(range(0, width.number, step))
         )
+    # Clamping only shortens it, unless a stop below the start counts from the end.
+    longest = size if given[1].form.span()[0] < 0 > width.span()[0] else width.greatest()
     start, stop = (_clamped(end, size) for end in given)
     width = stop.form.plus(start.form, -1)
     if step > 0 and not width.terms:
         return _Part(start.value, step, len(range(0, width.number, step)))
     if step != 1:
         raise UnrollError("A slice whose length varies can have no step.", "To reverse it, use xp.flip.")
-    least, greatest = (int(min(max(n, 0), size)) for n in width.span())
+    least, greatest = (int(max(min(n, size, longest), 0)) for n in width.span())
     # Clamping makes new nodes each time, so then two slices are alike only if their bounds are.
     key = width if _is_exact(given, size) else (given[0].form, given[1].form, size)
     length = Varying(key, Number(read(xp.maximum(stop.value - start.value, 0))), least, greatest)

@@ -1,5 +1,6 @@
 """What loops and branches promise, beyond their values."""
 
+import math
 import signal
 import subprocess
 import sys
@@ -11,9 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+import alone
 import devicerules as dr
 import devicerules.numpy as xp
 from devicerules_gpu.devices.strict import counting
+from loop_programs import matrix, ours, plain
 from support import assert_close, finite_differences, host, moved, normal
 
 
@@ -236,7 +239,105 @@ def test_a_long_loop_on_any_device(device, mode):
     assert_close(mode(dr.grad(f))(moved(np.ones(3000), device)), [2.0] + [1.0] * 2999)
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda i, a: a[i : i + 3].__imul__(0.9),
+        lambda i, a: a[xp.maximum(i - 3, 0) : i].__imul__(0.9),
+        lambda i, a: a[i : xp.minimum(i + 3, len(a))].__imul__(0.9),
+        lambda i, a: dr.cond(a[i] > 0, lambda: a.__setitem__(i, a[i] ** 2) or a, lambda: a),
+    ],
+)
+def test_no_turn_passes_over_the_whole_array(step):
+    def f(a):
+        return xp.sum(dr.fori_loop(0, len(a), lambda i, a: (step(i, a), a)[1], a))
+
+    steps = dr.explain(dr.grad(f), np.ones(1234)).steps
+    assert not [line for line in steps if line.startswith("  ") and "over 1234" in line]
+    assert_close(dr.compile(dr.grad(f))(normal(6)), finite_differences(f, normal(6)))
+
+
+@pytest.mark.parametrize("name", ["newton", "cholesky", "counted_while"])
+def test_within_metals_limits(name):
+    a = matrix().astype(np.float32)
+    found = dr.compile(dr.grad(lambda a: xp.sum(ours(name)(a))))(dr.to_device(a, "strict-metal"))
+    assert_close(found, finite_differences(lambda a: plain(name)(a).sum(), matrix()), 1e-3, 1e-4)
+
+
+# Slices and numbers
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "body",
+    alone.lines("""
+    n[:i] // 2 + n[:i] % 3 - +n[:i] << 1
+    (n[:i] > 1) ^ (x[:i] > 0)
+    n[:i] ** n[:i]
+    x[:i, None] * x[None, :i]
+    x[:i][..., None].clip(0, 1).astype("f")
+    x[n[:i]]
+    x[i:].argmax() + xp.zeros(1)
+    copy.copy(x[:i]).__iadd__(1) * x[:i]
+    dr.fori_loop(i + 1, 5, lambda j, s: s + x[i:j].max(), xp.zeros(1))
+    xp.full(1000, 100, "f2")[: 999 - i].mean() + xp.zeros(1)
+    x[n[i] : n[i] + n[1]] * x[n[i] : n[i] + n[1]]
+    """),
+)
+def test_what_a_varying_slice_takes_part_in(body):
+    term = alone.program(body, "i", "x", "n")
+    alone.assert_same(
+        dr.compile(lambda x, n: dr.fori_loop(0, 4, lambda i, s: s + term(i, x, n).sum(), 0.0) + 0 * x[0])(
+            x := normal(5), n := np.array([3, 1, 0, 2, -1])
+        ),
+        sum(term(i, x, n).sum() for i in range(4)) + 0 * x[0],
+    )
+
+
+def test_a_window_in_a_loop_whose_bound_is_data():
+    f = dr.compile(lambda x, n: dr.fori_loop(0, n, lambda i, s: s + x[i : i + 2], xp.zeros(2)))
+    assert_close(f(np.arange(4.0), np.array(3)), [3, 6])
+
+
+def test_a_stop_below_the_start_may_count_from_the_end():
+    f = dr.compile(lambda x, k: dr.fori_loop(0, 1, lambda _, s: s + x[k : k - 1].sum(), 0.0))
+    assert [f(np.arange(4.0), np.array(k)) for k in (0, 2)] == [3, 0]
+
+
+def test_a_python_integer_does_not_wrap(mode):
+    def factorial(n):
+        return dr.fori_loop(1, n + 1, lambda i, s: s * i, 1)
+
+    assert mode(factorial)(20) == math.factorial(20)
+    with pytest.raises(OverflowError, match="64 bits"):
+        mode(factorial)(25)
+
+
+def test_a_python_number_among_what_a_scan_collects(mode):
+    def rectified(x):
+        return dr.scan(lambda s, v: (s, dr.cond(v > 0, lambda: v, lambda: 0)), None, x)[1]
+
+    x = np.array([1.5, 2.5, -1], np.float32)
+    alone.assert_same(mode(rectified)(x), np.maximum(x, 0))
+    assert_close(mode(dr.grad(lambda x: rectified(x).sum()))(x), [1, 1, 0])
+
+
+def test_a_condition_that_writes_to_the_carry(mode):
+    def goes_on(s):
+        s[1][0] += 1
+        return s[0] < 3
+
+    assert mode(lambda x: dr.while_loop(goes_on, lambda s: (s[0] + 1, s[1]), (0, x))[1])(np.zeros(1)) == 4
+
+
 # Bodies that cannot be traced once
+
+
+def _or_zero(f):
+    try:
+        return f()
+    except Exception:
+        return 0.0
 
 
 @pytest.mark.parametrize(
@@ -247,6 +348,13 @@ def test_a_long_loop_on_any_device(device, mode):
         lambda x, i: x[i] if i % 2 else 0.0,
         lambda x, i: xp.sum(xp.cumsum(x[:i])),
         lambda x, i: len(x[i:]) * x[0],
+        lambda x, i: {"w1": 2.0}.get(f"w{i}", 0.0) * x[0],
+        lambda x, i: np.ones(i).sum() * x[0],
+        lambda x, i: x[0] / (1 << 30 * i),
+        lambda x, i: xp.linalg.norm(x[: i + 1], 1),
+        lambda x, i: dr.cond(x[i] > 0, lambda v: v.__imul__(2).sum(), xp.sum, x[:i]),
+        lambda x, i: dr.vmap(xp.sin)(x[: i + 1]).sum(),
+        lambda x, i: _or_zero(lambda: xp.cumsum(x[: i + 1])[-1]),
         lambda x, i: xp.sum(x[:i] * x[:1]) * x[: i + 1][-1],
         lambda x, i: x[i] * dr.host_callback(np.floor, dr.stop_gradient(x[i]), like=x[0]),
     ],
@@ -280,6 +388,17 @@ def counts_in_python(x):
     return dr.fori_loop(0, 3, step, x)
 
 
+def alternates(x):
+    sign = 1
+
+    def step(i, s):
+        nonlocal sign
+        sign = -sign
+        return s + sign * x[i]
+
+    return dr.fori_loop(0, 2, step, 0.0)
+
+
 def leaks(x):
     seen = []
     dr.fori_loop(0, 3, lambda i, x: seen.append(x) or x * 2, x)
@@ -305,6 +424,8 @@ def writes_a_plain_array(x):
     ("f", "message"),
     [
         (counts_in_python, "changes `t`"),
+        (alternates, "changes `sign`"),
+        (lambda x: dr.cond(x[0] > 0, lambda: {"a": 1, "b": 2}, lambda: {"b": 2, "a": 1}), "different orders"),
         (leaks, "leaks out of its function, into `seen`"),
         (counts_with_a_list, "appends to a list that is used afterwards"),
         (draws, "draws from `rng`"),
@@ -334,6 +455,8 @@ def test_what_one_trace_would_get_wrong_is_refused(f, message):
         (lambda x: dr.fori_loop(0, 2, lambda i, s: None, x), "structure"),
         (lambda x: dr.fori_loop(0, 2.0, lambda i, s: s, x), "upper must be an integer"),
         (lambda x: dr.while_loop(lambda s: s > 0, lambda s: s - 1, x), "must be a scalar"),
+        (lambda x: dr.cond(True, x, -x), "expected a function"),
+        (lambda x: dr.scan(lambda s, y: (s, y), x, length=3.0), "length must be an integer"),
         (lambda x: dr.cond(None, xp.sin, xp.cos, x), "must be a scalar"),
         (lambda x: dr.scan(lambda s, y: s + y, 0.0, x), "must return a pair"),
         (lambda x: dr.scan(lambda s, y: (s, y), 0.0, (x, x[1:])), r"they give \[2, 1\]"),

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from devicerules_gpu.errors import ArgumentError, BadIndexError
+from devicerules_gpu.errors import ArgumentError, BadIndexError, Error
+from devicerules_gpu.indexing import OVERFLOW, overflowed
 from devicerules_gpu.ir import memory
 from devicerules_gpu.ir.kernel import Kernel, Site
 from devicerules_gpu.ir.loops import Buffer
@@ -177,8 +178,10 @@ class Plan:
             shape, buffer.dtype, buffers[self._slots.get(buffer, 0)], start, [k * size for k in strides]
         )
 
-    def _bad_index(self, workspace: np.ndarray) -> BadIndexError:
+    def _bad_index(self, workspace: np.ndarray) -> Error:
         site, index, length = workspace[:24].view(np.int64).tolist()
+        if index == OVERFLOW:
+            return overflowed(self._sites[site - 1].line)
         return BadIndexError(
             f"indexing: index {index} is out of bounds for an axis with size {length}.",
             f"Indices run from {-length} to {length - 1}.",

@@ -6,11 +6,12 @@ from typing import Any
 from devicerules.core import scope, trees
 from devicerules.core.bodies import Body
 from devicerules.core.context import context
-from devicerules.core.primitive import Value
-from devicerules.core.tracer import Tracer, like_of, read
+from devicerules.core.primitive import Value, innermost
+from devicerules.core.tracer import Store, Tracer, is_immutable, like_of, read
 from devicerules.rules.vocabulary import op
 from devicerules.transforms.control import carries
-from devicerules.transforms.control.tracing import as_count, known, traced
+from devicerules.transforms.control.tracing import as_count, known, require_functions, traced
+from devicerules_gpu.devices import Device
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 
 _DISAGREEMENT = "cond: one branch returns {}, but the other {}."
@@ -22,6 +23,7 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *
     Unlike `if`, it works under `compile` and `vmap`, where both must return the same structure, shapes and
     dtypes. The branch that is not taken adds nothing to a derivative. A branch gets copies of the operands.
     """
+    require_functions("cond", true_fn, false_fn)
     condition = truth("cond: pred", pred)
     leaves, structure = trees.flatten(operands)
     leaves = list(map(carries.own, leaves))
@@ -59,43 +61,54 @@ class _Branches:
         self._structure: trees.Structure | None = None
 
     def run(self, function: Callable[..., Any], condition: Value) -> None:
-        device, made = condition.like.device, dict[int, Value]()
-        results: list[Any] = []
+        device, made, results = condition.like.device, dict[int, Value](), list[Any]()
+        starts = [carries.value_of(x, device) if carries.is_numeric(x) else None for x in self._results]
+        arrays = {x._shared(): x for x in self._operands if isinstance(x, Tracer) and not is_immutable(x)}
 
         def record(body: Body) -> bool:
-            result = function(*self._given.unflatten(self._operands))
-            if self._structure is None:
-                results[:], self._found = trees.flatten(result)
-                earlier = None
-            else:
-                results[:] = carries.leaves_like(_DISAGREEMENT, self._structure, result)
-                results[:] = carries.agreed(_DISAGREEMENT, self._results, results, self._structure, device)[1]
-                earlier = self._results
+            results[:] = self._leaves_of(function(*self._given.unflatten(self._operands)), device)
             made.clear()
             for k, x in enumerate(results):
-                # An operand that is returned is carried already, if it is written to.
-                is_operand = any(x is y for y in self._operands) and (earlier is None or earlier[k] is x)
-                if carries.is_numeric(x) and not is_operand:
-                    like = carries.like(x, device)
-                    start = (
-                        body.before(op.full, 0, like)
-                        if earlier is None
-                        else body.before(op.cast, starts[k], like.dtype)
-                    )
-                    made[k] = body.carry(start)
-                    body.next[made[k]] = carries.value_of(x, device)
+                if not carries.is_numeric(x) or (
+                    _is_outer(x, arrays, body) and (not starts or self._results[k] is x)
+                ):
+                    continue
+                like = carries.like(x, device)
+                start = (
+                    body.before(op.cast, starts[k], like.dtype) if starts else body.before(op.full, 0, like)
+                )
+                made[k] = body.carry(start)
+                body.next[made[k]] = carries.value_of(x, device)
             return True
 
-        starts = [carries.value_of(x, device) if carries.is_numeric(x) else None for x in self._results]
         roots = [function, *[x for x in self._operands if not carries.is_numeric(x)]]
         last = traced(
-            "cond", roots, lambda: Body(as_count(condition), 1, order=context.order), record, self._operands
+            "cond", roots, lambda: Body(as_count(condition), 1, order=context.order), record, arrays
         )
         self._results = [
             carries.standing_for(x, last[made[k]]) if k in made else x for k, x in enumerate(results)
         ]
-        self._structure = self._structure or self._found
+        self._structure = self._found
+
+    def _leaves_of(self, result: Any, device: Device) -> list[Any]:
+        leaves, self._found = trees.flatten(result)
+        if self._structure is None:
+            return leaves
+        leaves = carries.leaves_like(_DISAGREEMENT, self._structure, result)
+        if self._found != self._structure:
+            raise ArgumentTypeError(
+                "cond: the branches return a dict's keys in different orders.", "Use one order."
+            )
+        return carries.agreed(_DISAGREEMENT, self._results, leaves, self._structure, device)[1]
 
     def result(self) -> Any:
         assert self._structure is not None
         return self._structure.unflatten(map(carries.own, self._results))
+
+
+def _is_outer(x: Any, carried: dict[Store, Tracer], body: Body) -> bool:
+    """An array from outside that both branches return stays where it is, so a write to it copies nothing."""
+    if type(x) is not Tracer or is_immutable(x) or type(store := x._shared()) is not Store or store.borrowed:
+        return False
+    is_written = store in (context.overwritten or ())
+    return store in carried if is_written else getattr(innermost(store.value), "level", None) is not body

@@ -88,8 +88,8 @@ def agreed(
             if x is y or (not is_numeric(x) and not is_numeric(y) and same(x, y)):
                 continue
             raise ArgumentTypeError(
-                what.format(*[f"a {type(leaf).__name__}{_place(structure, k)}" for leaf in (x, y)]),
-                "Only numbers and arrays may differ. Keep them in tuples, lists, dicts or dataclasses.",
+                what.format(f"a {type(x).__name__}{_place(structure, k)}", f"a different {type(y).__name__}"),
+                "Only numbers and arrays may change. Hold them in tuples, lists, dicts or dataclasses.",
             )
         a, b = like(x, device), like(y, device)
         if (a.shape, a.dtype, is_weak(x)) == (b.shape, b.dtype, is_weak(y)):

@@ -13,7 +13,7 @@ from devicerules.core.primitive import Value
 from devicerules.core.tracer import Number, Tracer, is_array, like_of, read
 from devicerules.rules.vocabulary import op
 from devicerules.transforms.control.branches import truth
-from devicerules.transforms.control.tracing import as_count, known
+from devicerules.transforms.control.tracing import as_count, known, require_functions
 from devicerules.transforms.control.turns import Carry, counted
 from devicerules_gpu.errors import ArgumentTypeError
 
@@ -24,6 +24,7 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
     The carry is a tree of numbers and arrays, which keep their shapes and dtypes. `body` may assign to their
     elements. Under `compile` it is traced once, and the bounds may be traced too.
     """
+    require_functions("fori_loop", body)
     carry, first, stop = (
         Carry("fori_loop", init, (lower, upper)),
         _bound("lower", lower),
@@ -33,14 +34,14 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
 
     def turn(loop: Body, tree: Any, advance: Callable[[Any], Any]) -> None:
         counter = first + loop.counter
-        loop.spans[counter] = linear(first).span()[0], linear(stop).span()[1] - 1
+        loop.ranges[counter] = first, stop
         advance(body(Number(counter), tree))
 
     def unroll() -> None:
         carry.run(body(i, carry.tree()) for i in range(first, stop))
 
     if type(count) is not int:
-        most = None if (greatest := linear(count).span()[1]) == inf else int(greatest)
+        most = None if (greatest := linear(count).greatest()) == inf else int(greatest)
         if most is None or most > 0:
             carry.trace([body], op.maximum(count, 0), most, False, turn)
     elif count > 0:
@@ -67,6 +68,7 @@ def while_loop(cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], ini
 
     The carry is as in `fori_loop`. Both modes of differentiation work, and need no bound on the turns.
     """
+    require_functions("while_loop", cond_fn, body_fn)
     carry = Carry("while_loop", init)
     condition: bool | Value = False
 

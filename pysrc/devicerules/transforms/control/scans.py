@@ -11,9 +11,10 @@ from devicerules.core import trees
 from devicerules.core.bodies import Body, count_of, row
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Value, spec_of
-from devicerules.core.tracer import is_array, like_of, read, wrap
+from devicerules.core.tracer import PYTHON_TYPES, is_array, like_of, read, wrap
 from devicerules.rules.vocabulary import op
 from devicerules.transforms.control import carries
+from devicerules.transforms.control.tracing import require_functions
 from devicerules.transforms.control.turns import Carry, counted
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 from devicerules_gpu.indexing import Index
@@ -30,6 +31,7 @@ def scan(
     `xs` and `y` may be trees, or None; without `xs`, give the `length`. The carry is as in `fori_loop`.
     With `reverse` the last row comes first, and each `y` still stands at the place of its `x`.
     """
+    require_functions("scan", f)
     loop = _Scan(f, init, xs, length, reverse)
     ys = counted("scan", loop.trace, loop.unroll) if loop.length else loop.nothing()
     return loop.carry.tree(), ys
@@ -60,25 +62,31 @@ class _Scan:
         return carries.value_of(y, self.carry.device)
 
     def unroll(self) -> Any:
-        collected: list[list[Value]] = []
+        collected: list[list[Any]] = []
 
         def turn(k: int) -> Any:
             tree, y = self._call(self.carry.tree(), [op.getindex(x, Index.of_row(k)) for x in self._xs])
             if not collected:
                 self._collected = trees.flatten(y)[1]
             leaves = carries.leaves_like(_UNEVEN, self._collected, y)
-            collected.append([self._value(carries.own(x)) for x in leaves])
+            collected.append(list(map(carries.own, leaves)))
             return tree
 
         self.carry.run(turn(k) for k in range(self.length)[:: -1 if self._reverse else 1])
         return self._collected.unflatten(map(self._stacked, zip(*collected)))
 
-    def _stacked(self, ys: Sequence[Value]) -> Any:
-        """The last has the dtype that a carry has settled on, if that began as a Python number."""
-        if len(shapes := list(dict.fromkeys(y.shape for y in ys))) > 1:
+    def _stacked(self, ys: Sequence[Any]) -> Any:
+        values = list(map(self._value, ys))
+        if len(shapes := list(dict.fromkeys(y.shape for y in values))) > 1:
             raise ArgumentError(_UNEVEN.format(*[f"shape {x}" for x in shapes]), "Pad them to one shape.")
-        dtype = spec_of(ys[-1]).dtype
-        return wrap(stack([op.cast(y, dtype) for y in (ys[::-1] if self._reverse else ys)]))
+        dtypes = [spec_of(y).dtype for y in values]
+        kinds = [PYTHON_TYPES[dtype.kind] if carries.is_weak(y) else dtype for y, dtype in zip(ys, dtypes)]
+        if len(ys) > 1 and dtypes[0].kind == dtypes[1].kind and not carries.is_weak(ys[1]):
+            del kinds[0]  # it may come from a carry that was still a Python number
+        dtype = self.carry.device.nearest(
+            np.result_type(*[x() if type(x) is type else x for _, x in {(type(x), x) for x in kinds}])
+        )
+        return wrap(stack([op.cast(y, dtype) for y in (values[::-1] if self._reverse else values)]))
 
     def trace(self) -> Any:
         stacks: list[Node] = []
@@ -117,6 +125,8 @@ def _length(leaves: Sequence[Any], length: Any) -> int:
             "scan: xs must hold arrays, each with a first axis to go along.",
             "Convert a list of numbers with xp.asarray, and let f capture what all turns share.",
         )
+    if length is not None and not hasattr(length, "__index__"):
+        raise ArgumentTypeError(f"scan: length must be an integer, not {length!r}.")
     lengths = [like_of(x).shape[0] for x in leaves] + ([] if length is None else [operator.index(length)])
     if len(set(lengths)) != 1 or lengths[0] < 0:
         raise ArgumentError(

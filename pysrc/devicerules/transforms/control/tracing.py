@@ -1,42 +1,68 @@
 """A user's function as the body of a loop."""
 
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from devicerules.core import scope
-from devicerules.core.bodies import COUNT, Body
+from devicerules.core.bodies import COUNT, Body, UnrollError
 from devicerules.core.context import context
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Traced, Value, detached, spec_of
-from devicerules.core.tracer import Store, Tracer, is_immutable, replace
+from devicerules.core.tracer import Store, Tracer, is_array, replace
 from devicerules.rules.vocabulary import op
 from devicerules.transforms.compiling.guards.purity import without_effects
+from devicerules_gpu.errors import ArgumentTypeError, Error, in_library
+
+
+def require_functions(name: str, *functions: Any) -> None:
+    for function in functions:
+        if not callable(function):
+            found = "an array" if is_array(function) else f"a {type(function).__name__}"
+            raise ArgumentTypeError(
+                f"{name}: expected a function, but got {found}.", "Check the arguments' order."
+            )
 
 
 def traced(
-    name: str, roots: Iterable[Any], start: Callable[[], Body], record: Callable[[Body], bool],
-    arrays: Sequence[Any] = (),
+    name: str, roots: Sequence[Any], start: Callable[[], Body], record: Callable[[Body], bool],
+    arrays: dict[Store, Tracer],
 ) -> dict[Node, Value]:  # fmt: skip
     """Run a loop, and give the last value of each carry.
 
     `record` adds carries to the body and finds their next values. It returns False to be called again.
-    An array from outside that it writes to is carried too. That takes a second trace, but for `arrays`.
+    The outer `arrays` are carried too. Any other that it writes to joins them, and it is traced again.
     """
-    outer = {x._shared(): x for x in arrays if isinstance(x, Tracer) and not is_immutable(x)}
-    is_first = True
-    with without_effects(name, roots):
-        while True:
-            body = start()
-            carries = {store: (x, body.carry(store.value)) for store, x in outer.items()}
+    for attempt in itertools.count():
+        body = start()
+        carries = {store: (x, body.carry(store.value)) for store, x in arrays.items()}
+        with without_effects(name, roots), _heeding_refusals(body):
             is_settled, found = _attempt(body, record, carries)
-            if is_settled and not (is_first and found):
-                break
-            outer, is_first = outer | found if is_first else outer, False
+        if found and not attempt:
+            arrays |= found
+        elif is_settled:
+            break
+    with without_effects(name, roots):  # it traces the pullbacks of custom rules
         last = body.finish()
     for x, carry in carries.values():
         if body.next[carry] is not carry:
             replace(x, last[carry])
     return last
+
+
+@contextmanager
+def _heeding_refusals(body: Body) -> Iterator[None]:
+    """The user's code may catch one and go another way, and NumPy may raise its own error instead."""
+    try:
+        yield
+    except TypeError as error:
+        if body.refusals and not isinstance(error, Error):
+            raise body.refusals[-1] from None
+        raise
+    for refusal in body.refusals:
+        if (caught := refusal.__traceback__) and not in_library(caught.tb_frame):
+            raise refusal
 
 
 def _attempt(
@@ -51,6 +77,9 @@ def _attempt(
                 replace(x, carry)
             is_settled = scope.call(record, (body,), {}, body.device)
             body.next |= {carry: store.value for store, (_, carry) in carries.items()}
+    except UnrollError as error:
+        getattr(body.parent, "refusals", []).append(error)
+        raise
     finally:
         context.overwritten = before
         for x, value, version in found.values():

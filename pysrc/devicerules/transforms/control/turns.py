@@ -18,7 +18,7 @@ from devicerules.transforms.control import carries
 from devicerules.transforms.control.tracing import traced
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.lazy import LazyDevice
-from devicerules_gpu.errors import library_frames
+from devicerules_gpu.errors import TracerError, library_frames
 
 _FIRST_STRETCH = 8  # turns
 
@@ -75,29 +75,27 @@ class Carry:
         starts, nodes = list(self._leaves), dict[int, Node]()
 
         def record(body: Body) -> bool:
-            nodes.update(
-                {
-                    k: body.carry(body.before(carries.value_of, x, self.device))
-                    for k, x in enumerate(starts)
-                    if carries.is_numeric(x)
-                }
-            )
-            given = [carries.standing_for(x, nodes[k]) if k in nodes else x for k, x in enumerate(starts)]
-            promoted: dict[int, Any] = {}
+            given, news, promoted = list(starts), list[Any](), dict[int, Any]()
+            for k in [k for k, x in enumerate(starts) if carries.is_numeric(x)]:
+                nodes[k] = body.carry(body.before(carries.value_of, starts[k], self.device))
+                given[k] = carries.standing_for(starts[k], nodes[k])
 
             def advance(tree: Any) -> Any:
                 old, new = self._agreed(given, tree)
                 promoted.update({k: x for k, x in enumerate(old) if x is not given[k]})
-                body.next |= {node: carries.value_of(new[k], self.device) for k, node in nodes.items()}
-                return self._structure.unflatten(new)
+                news.extend(map(carries.own, new))
+                return self._structure.unflatten(news)
 
             turn(body, self._structure.unflatten(given), advance)
+            body.next |= {
+                nodes[k]: carries.value_of(x, self.device) for k, x in enumerate(news) if k in nodes
+            }
             for k, x in promoted.items():  # as `s = 0` becomes a float in the first turn
                 starts[k] = body.before(carries.converted, starts[k], x, self.device)
             return not promoted
 
         roots = [*functions, *[x for x in starts if not carries.is_numeric(x)]]
-        last = traced(self._name, roots, lambda: Body(limit, most, is_exact, context.order), record)
+        last = traced(self._name, roots, lambda: Body(limit, most, is_exact, context.order), record, {})
         self._leaves = [
             carries.standing_for(x, last[nodes[k]]) if k in nodes else x for k, x in enumerate(starts)
         ]
@@ -118,7 +116,11 @@ def counted(name: str, trace: Callable[[], Any], unroll: Callable[[], Any]) -> A
         return trace()
     except UnrollError as error:
         reason = str(error)
-    result = unroll()
+    try:
+        result = unroll()
+    except TracerError as error:
+        error.add_note(f"{name} was being unrolled, because it could not be traced once: {reason}")
+        raise
     warnings.warn(
         f"{name} is traced once for each turn, which is slow to compile: {reason}",
         stacklevel=len(library_frames()),

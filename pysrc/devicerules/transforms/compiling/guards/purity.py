@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from devicerules.core.tracer import Tracer
 from devicerules.transforms.compiling.guards.effects import Effects
 from devicerules.transforms.compiling.guards.uses import Uses
 from devicerules.transforms.compiling.guards.watch import Watch, running_watch
@@ -37,6 +38,9 @@ def without_effects(name: str, roots: Iterable[Any]) -> Iterator[None]:
         with watch.running():
             yield
     finally:
+        for thing in watch.state.things.values():
+            if issubclass(type(thing.value), Tracer):  # a loop carries the writes to these
+                thing.contents = None
         effects = Effects(Uses(watch))
         effects.undo()
         if effects.traced:
