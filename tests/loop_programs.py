@@ -338,3 +338,28 @@ def read_before_a_write_and_used_after(c, xp, a):
         return a
 
     return c.fori_loop(0, 3, row, a)
+
+
+@program
+def whole_assignments(c, xp, a):
+    def step(i, state):
+        now, before, unused = state
+        before[:] = now
+        now[:] = xp.sin(now) + before / 2
+        now[now > 0.4] = 0.2
+        unused[:] = a[i]
+        return state
+
+    now, before, _ = c.fori_loop(0, 3, step, (a[0], a[1], a[2]))
+    return now * before
+
+
+@program
+def decompositions(c, xp, a):
+    def spectrum():
+        return xp.linalg.eigvalsh(a + a.T)
+
+    def step(i, x):
+        return xp.linalg.cholesky(a @ a.T + xp.eye(4)) @ xp.sin(x)
+
+    return c.fori_loop(0, 2, step, c.cond(a[0, 1] < 0, spectrum, lambda: a[0]))

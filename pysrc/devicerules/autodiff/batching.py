@@ -40,19 +40,24 @@ class Batch:
     def __init__(self, size: int) -> None:
         self.size, self.open = size, False
         self.depth: float = 0
+        self.sources: dict[Batched, tuple[Value, Value]] = {}
+        """For a value that is a choice among an array's examples: that array, and which each one is."""
         self._runs, self._counting = 0, threading.Lock()
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """A derivative runs it again later, perhaps on several threads, and then as the deepest level."""
         with self._counting:
-            self.depth = self.depth if self._runs else next_depth()
+            before, is_outside = self.depth, context.graph is not None and context.graph.depth > self.depth
+            is_moved = bool(self._runs) and is_outside  # or else that graph would take it for a constant
+            self.depth = next_depth() if is_moved or not self._runs else before
             self._runs, self.open = self._runs + 1, True
         try:
             yield
         finally:
             with self._counting:
                 self._runs -= 1
+                self.depth = before if is_moved else self.depth
                 self.open = self._runs > 0
 
     def holds(self, x: Value) -> bool:
@@ -153,6 +158,9 @@ class Batch:
 
     def _gather(self, operation: Operation, operands: Arguments, statics: Statics) -> Value:
         (x,), (index,) = operands, statics
+        if self.holds(x) and x in self.sources and index.arrays:  # this reads the part alone
+            whole, examples = self.sources[x]
+            return operation.apply(whole, self._index(x, index, examples))
         if self.holds(x):
             return operation.apply(x.value, self._index(x, index))
         rank = len(index.points)
@@ -164,16 +172,21 @@ class Batch:
         new = self._aligned(new, len(index.selected(x.shape)))
         return update.apply(self.stacked(x), new, self._index(x, index), *rest)
 
-    def _index(self, x: Value, index: Index) -> Index:
+    def _index(self, x: Value, index: Index, examples: Value = None) -> Index:
         """The same index into each example of `x`."""
         steps = self._steps(x.shape, index.steps)
         if not index.arrays:
             return Index(steps)
         rank, count = len(index.points), len(index.arrays)
-        if not rank and not any(map(self.holds, index.arrays)):  # as a loop's counter is
+        if examples is None and not rank and not any(map(self.holds, index.arrays)):  # as a loop's counter is
             order = (*range(1, count + 1), 0, *range(count + 1, len(index.viewed(x.shape)) + 1))
             return Index((*steps, ("transpose", order)), index.arrays)
-        examples = op.positions(spec((self.size,) + (1,) * rank, POSITION, spec_of(x).device))
+        shape = (self.size,) + (1,) * rank
+        examples = (
+            op.positions(spec(shape, POSITION, spec_of(x).device))
+            if examples is None
+            else op.reshape(examples, shape)
+        )
         return Index(steps, (examples, *[self._aligned(k, rank) for k in index.arrays]))
 
     def _steps(self, shape: Shape, steps: Sequence[Step]) -> tuple[Step, ...]:

@@ -87,6 +87,11 @@ class Fusion:
             pairs = zip(node.results or [node], node.operands)
             self.in_place.update([result for result, base in pairs if self._takes_over(node, base)])
 
+    def is_uniform_table(self, node: Node) -> bool:
+        """Whether one element can stand for this fill in memory."""
+        is_gathered = all(x.kind is Kind.GATHER and x not in self.unfused for x in self._users[node])
+        return is_gathered and node not in self._outputs
+
     def _takes_over(self, write: Node, base: Node) -> bool:
         is_own = base.kind in (Kind.UPDATE, Kind.LOOP) or base.operation in (table.matmul, table.concatenate)
         return (

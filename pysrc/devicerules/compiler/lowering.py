@@ -79,6 +79,10 @@ class _Lowering:
             self._repeat(node, *node.statics)
         elif node in fusion.unfused:
             self._call(node)
+        elif node.operation is table.full and node in fusion.stored and fusion.is_uniform_table(node):
+            element = _dense(node.like.scalar)
+            self._loop("set", node.statics[0], (), element)
+            self.places[node] = Place(element.buffer, element.layout.broadcast(node.shape))
         elif node in fusion.stored:
             builds = {
                 Kind.REDUCTION: self._reduction,

@@ -101,7 +101,9 @@ class Simplifier(Graph):
         count, inner = len(body.outputs), Simplifier(self.device)
         inner.reads_past_writes = False
         inputs = [inner.input(x.like) for x in body.inputs]
-        known = {1 + k: x for k, x in enumerate(operands) if k >= count and x.operation is table.full}
+        known = {
+            1 + k: x for k, x in enumerate(operands) if k >= count and _number(x) is not None and not x.shape
+        }
         with inner.recording():
             given = [known[k].redone(()) if k in known else x for k, x in enumerate(inputs)]
             outputs = scope.call(body.run, given, {}, self.device)

@@ -184,6 +184,19 @@ class Body(Graph):
         """The carries that a turn only updates."""
         return {k for k, x in enumerate(self.outputs) if origin(x) is self.inputs[1 + k]}
 
+    def only_writes(self, k: int) -> bool:
+        """Whether nothing depends on what this carry holds, as with what a `scan` collects."""
+        chain = set(writes := versions(self.outputs[k]))
+        uses = [*self.outputs, *[x for node in self.needed_for(self.outputs) for x in node.parents]]
+        return (
+            k in self.written
+            and sum(x in chain for x in uses) == len(chain)
+            and all(
+                x.statics[0].only_writes(x.place) if x.kind is Kind.LOOP else x.operation.is_write
+                for x in writes[:-1]
+            )
+        )
+
 
 def versions(node: Node) -> list[Node]:
     """This array as it is, and as it was before each write to it."""

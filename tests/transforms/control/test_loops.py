@@ -1,6 +1,7 @@
 """What loops and branches promise, beyond their values."""
 
 import math
+import re
 import signal
 import subprocess
 import sys
@@ -102,6 +103,40 @@ def test_no_turns(mode):
 def test_what_is_not_used_contributes_exactly_zero(f, device, mode):
     assert host(mode(dr.grad(f))(moved(np.array(0.0), device))) == 3
     assert_close(mode(dr.vmap(dr.grad(f)))(moved(np.zeros(2), device)), [3, 3])
+
+
+def overwritten(x):
+    def step(i, y):
+        y[i] = x[i] ** 2 + x[0]
+        return y
+
+    return dr.fori_loop(0, 2, lambda i, y: dr.fori_loop(i, i + 1, step, y), xp.sqrt(x))[:2].sum()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        overwritten,
+        lambda x: dr.while_loop(
+            lambda c: c[0] < 8.5, lambda c: (c[0] + x[1] ** 2, xp.sqrt(c[1])), (x[2], x[0])
+        )[0],
+    ],
+)
+def test_an_infinite_slope_that_reaches_no_result(f, mode):
+    x = np.array([0.0, 1, 2])
+    expected = finite_differences(f, x + [1e-5, 0, 0])
+    assert_close(mode(dr.grad(f))(x), expected, 1e-4, 1e-4)
+    assert_close(
+        mode(dr.grad(lambda xs: dr.vmap(f)(xs).sum()))(np.stack([x, 2 * x]))[0], expected, 1e-4, 1e-4
+    )
+    assert_close(dr.compile(dr.hessian(f))(x), dr.hessian(f)(x))
+
+
+def test_a_constant_start_has_no_tangent(mode):
+    slope = mode(
+        lambda x: dr.jvp(lambda x: dr.fori_loop(0, 2, lambda i, s: xp.sqrt(s) + x, 0.0), (x,), (1.0,))[1]
+    )
+    assert slope(4.0) == 1.25
 
 
 def test_an_example_takes_no_part_in_the_other_branch(mode):
@@ -255,6 +290,32 @@ def test_no_turn_passes_over_the_whole_array(step):
     steps = dr.explain(dr.grad(f), np.ones(1234)).steps
     assert not [line for line in steps if line.startswith("  ") and "over 1234" in line]
     assert_close(dr.compile(dr.grad(f))(normal(6)), finite_differences(f, normal(6)))
+
+
+def _collecting(x):
+    return dr.scan(lambda c, r: (xp.sin(c * r + 1), c), 1.0, x)[1].sum()
+
+
+def _branching(x):
+    return dr.fori_loop(0, len(x), lambda i, s: dr.cond(x[i] > 0, lambda: xp.sin(s * x[i]), lambda: s), 1.0)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        dr.grad(dr.checkpoint(_collecting)),
+        dr.grad(lambda x: xp.sum(dr.grad(_collecting)(x) ** 2)),
+        lambda x: dr.vmap(_branching)(xp.stack([x, -x])),
+    ],
+)
+def test_nor_does_a_turn_of_a_transformed_loop(f):
+    steps = dr.explain(f, np.ones(1234)).steps
+    assert not [line for line in steps if line.startswith("  ") and re.search("over .*(1234|2468)", line)]
+
+
+def test_the_limit_on_what_is_saved_counts_every_example():
+    each = dr.grad(lambda x: decayed(x, 100_000).sum())
+    assert dr.explain(dr.vmap(each), np.ones((256, 1000))).workspace < 1 << 30
 
 
 @pytest.mark.parametrize("name", ["newton", "cholesky", "counted_while"])

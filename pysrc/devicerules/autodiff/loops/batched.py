@@ -6,7 +6,7 @@ from devicerules.autodiff.through_batch import Batching
 from devicerules.core.bodies import COUNT, Body, row
 from devicerules.core.graph import nesting
 from devicerules.core.primitive import Batched, Value, spec_of
-from devicerules.rules.vocabulary import op
+from devicerules.rules.vocabulary import aligned, op
 
 
 def batched(batch: Batching, inner: Batching, operands: Sequence[Value], body: Body) -> list[Value]:
@@ -19,25 +19,27 @@ def batched(batch: Batching, inner: Batching, operands: Sequence[Value], body: B
     whole = body.derived(op.max(values[0], None) if is_ragged else values[0], order)
     carries = [whole.carry(x) if k or is_ragged else whole.limit for k, x in enumerate(values[:count])]
     with whole.recording(), inner.running():
-        inputs = [*carries, *map(whole.lifted, values[count:])]
+        inputs: list[Value] = [*carries, *map(whole.lifted, values[count:])]
+        given = {k: inputs[k] for k in mapped}
         if is_ragged:
+            # An example that has stopped repeats one that has not, so it meets no bad index or endless loop.
             goes_on = whole.counter < carries[0]
-            examples = _stand_ins(goes_on)
-            inputs = [op.getindex(x, row(examples)) if k in mapped else x for k, x in enumerate(inputs)]
+            positions = op.positions(spec_of(goes_on).with_dtype(COUNT))
+            other = op.max(op.where(goes_on, positions, 0), None)
+            for k, x in given.items():
+                inputs[k] = _selected(goes_on, x, aligned(op.getindex(x, row(other)), len(x.shape)))
         inputs = [Batched(x, inner) if k in mapped else x for k, x in enumerate(inputs)]
+        if is_ragged:
+            inner.sources = {inputs[k]: (x, op.where(goes_on, positions, other)) for k, x in given.items()}
         for k, (old, x) in enumerate(zip(carries, body.run(whole.counter, *inputs))):
             whole.next[old] = new = inner.stacked(x) if k in mapped else x
             if is_ragged:
-                whole.next[old] = op.where(
-                    op.reshape(goes_on, (*goes_on.shape, *(1,) * len(x.shape))), new, old
-                )
+                whole.next[old] = _selected(goes_on, new, old)
         if is_ragged:
             whole.next[whole.limit] = op.max(whole.next[carries[0]], None)
     last = whole.finish()
     return [Batched(last[x], batch) if k in mapped else last[x] for k, x in enumerate(carries)]
 
 
-def _stand_ins(goes_on: Value) -> Value:
-    """An example that has stopped repeats one that has not, so it meets no bad index, NaN or endless loop."""
-    positions = op.positions(spec_of(goes_on).with_dtype(COUNT))
-    return op.where(goes_on, positions, op.max(op.where(goes_on, positions, 0), None))
+def _selected(examples: Value, x: Value, y: Value) -> Value:
+    return op.where(op.reshape(examples, (*examples.shape, *(1,) * (len(x.shape) - 1))), x, y)

@@ -31,11 +31,12 @@ def recorded(tape: Tape, operands: Sequence[Value], body: Body) -> list[Value]:
     def walk(backward: Backward, cotangents: dict[int, Value]) -> None:
         sums = {k: Sum.of(cotangents.get(place), likes[k]) for place, k in enumerate(carried)}
         sums |= {k: _taken(backward, slots[k], summing(likes[k])) for k in active[len(carried) :]}
-        found = memory.back(sums, max(nesting(each.value) for each in sums.values()))
+        seeded = {carried[place] for place in cotangents}
+        found = memory.back(sums, set(slots), seeded, max(nesting(each.value) for each in sums.values()))
         for k in reversed(slots):
             if k >= count:
                 backward.accumulator(slots[k]).resume(*found[k])
-            else:
+            elif k in found:
                 backward.hand_back(slots[k], *found[k], False, [])
 
     updated = [place for place, k in enumerate(carried) if k in written]
@@ -57,10 +58,10 @@ def _memory(
     body: Body, active: Sequence[int], values: Sequence[Value], is_checkpointed: bool
 ) -> Stacks | Snapshots:
     if body.most is None or (is_checkpointed and body.most > 1):
-        return Snapshots(body, active, values)
+        return Snapshots(body, values)
     owed = undoing.owed(body, values)
     stacks = Stacks(body, active, values, owed)
     if stacks.bytes_a_turn > _FEW_BYTES and (possible := undoing.possible(body, active, values)):
         stacks = min(stacks, Stacks(body, active, values, owed | possible), key=lambda x: x.bytes_a_turn)
     is_affordable = body.most == 1 or stacks.bytes_a_turn * body.most <= _MOST_STACKED
-    return stacks if owed or is_affordable else Snapshots(body, active, values)
+    return stacks if owed or is_affordable else Snapshots(body, values)

@@ -8,7 +8,8 @@ from math import isqrt
 
 import numpy as np
 
-from devicerules.autodiff.loops.turns import Sum, Turn, unwound
+from devicerules.autodiff.loops.activity import active_operands
+from devicerules.autodiff.loops.turns import Sum, Turn, examples_in, unwound
 from devicerules.core.bodies import COUNT, Body, count_of, row
 from devicerules.core.graph import nesting
 from devicerules.core.primitive import Value, spec_of
@@ -18,12 +19,11 @@ _FEWEST, _USUAL, _USUAL_BYTES = 16, 128, 1 << 28  # for a loop without a bound
 
 
 class Snapshots:
-    def __init__(self, body: Body, active: Sequence[int], values: Sequence[Value]) -> None:
-        self._body, self._active, count = body, active, len(body.outputs)
-        self._values, self._starts = values, values[1:count]
-        self._order = max(map(nesting, values))
-        size = sum(like.size * like.dtype.itemsize for like in map(spec_of, self._starts))
-        affordable = max(_USUAL_BYTES // max(size, 1), _FEWEST)
+    def __init__(self, body: Body, values: Sequence[Value]) -> None:
+        self._body, self._values, self._order = body, values, max(map(nesting, values))
+        self._kept = [k for k in range(1, len(body.outputs)) if not body.only_writes(k)]
+        size = sum(like.size * like.dtype.itemsize for like in [spec_of(values[k]) for k in self._kept])
+        affordable = max(_USUAL_BYTES // max(size * examples_in(values), 1), _FEWEST)
         self._room = min(_USUAL if body.most is None else isqrt(2 * body.most) + 2, affordable)
 
     def run(self) -> list[Value]:
@@ -31,13 +31,20 @@ class Snapshots:
         self._count = results[0]
         return results
 
-    def back(self, sums: dict[int, Sum], order: int) -> dict[int, Sum]:
-        return unwound(self._body, lambda: self._start(max(order, self._order)), sums)
+    def back(self, sums: dict[int, Sum], given: set[int], seeded: set[int], order: int) -> dict[int, Sum]:
+        """A carry that leads to no `seeded` one is left out, so no higher derivative meets its slopes."""
+        count, order = len(self._body.outputs), max(order, self._order)
+        sums = {
+            k: x
+            for k, x in sums.items()
+            if k >= count or seeded.intersection(active_operands(self._body, {k}))
+        }
+        return unwound(self._body, lambda: self._start([*sums], order), sums, given)
 
-    def _start(self, order: int) -> tuple[Body, Turn]:
+    def _start(self, active: Sequence[int], order: int) -> tuple[Body, Turn]:
         """The first of the stacks tells which turn each snapshot comes before."""
         zero = count_of(0, self._body.device)
-        firsts = [self._stack_of(x) for x in (zero, *self._starts)]
+        firsts = [self._stack_of(x) for x in (zero, *[self._values[k] for k in self._kept])]
         loop = self._body.derived(self._count, order)
         top, stacks = loop.carry(zero), list(map(loop.carry, firsts))
         with loop.recording():
@@ -45,10 +52,12 @@ class Snapshots:
             reached, filled = self._fill(top, stacks, wanted, order)
             loop.next |= zip([top, *stacks], [reached - 1, *filled])
             carries = [op.getindex(x, row(reached)) for x in filled[1:]]
-            return loop, Turn(self._body, self._active, wanted, self._operands(loop, carries))
+            return loop, Turn(self._body, active, wanted, self._operands(loop, carries))
 
     def _operands(self, loop: Body, carries: Sequence[Value]) -> list[Value]:
-        return list(map(loop.lifted, [self._count, *carries, *self._values[1 + len(carries) :]]))
+        count, known = len(self._body.outputs), dict(zip(self._kept, carries)) | {0: self._count}
+        starts = [known[k] if k in known else op.empty(spec_of(self._values[k])) for k in range(count)]
+        return list(map(loop.lifted, [*starts, *self._values[count:]]))
 
     def _stack_of(self, first: Value) -> Value:
         like = spec_of(first)
@@ -75,7 +84,8 @@ class Snapshots:
         loop = Body(stride, None, order=order)
         carries = list(map(loop.carry, carries))
         with loop.recording():
-            loop.next |= zip(carries, self._body.run(turn + loop.counter, *self._operands(loop, carries))[1:])
+            after = self._body.run(turn + loop.counter, *self._operands(loop, carries))
+            loop.next |= zip(carries, [after[k] for k in self._kept])
         last = loop.finish()
         return [last[x] for x in carries]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from devicerules.autodiff.loops.turns import Sum, Turn, summing, unwound
+from devicerules.autodiff.loops.turns import Sum, Turn, examples_in, summing, unwound
 from devicerules.autodiff.loops.undoing import Logging
 from devicerules.core.bodies import Body, count_of, row, versions
 from devicerules.core.graph import Node, nesting
@@ -34,10 +34,14 @@ class Stacks:
         trial = _Unwinding(self, [count_of(0, body.device), *values[1:count]], order=0)
         with trial.recording():
             likes = {k: inputs[k].like if k < count else summing(inputs[k].like) for k in active}
-            for _, mask in self._turn.back({k: Sum(op.empty(like)) for k, like in likes.items()}).values():
+            for _, mask in self._turn.back(
+                {k: Sum(op.empty(like)) for k, like in likes.items()}, active
+            ).values():
                 trial.lifted(True if mask is None else mask)
         trial.undo_the_rest()
-        self.bytes_a_turn = sum(x.like.size * x.like.dtype.itemsize for x in self.stacks)
+        self.bytes_a_turn = examples_in(values) * sum(
+            x.like.size * x.like.dtype.itemsize for x in self.stacks
+        )
 
     def run(self) -> list[Value]:
         forward = self.forward
@@ -52,9 +56,9 @@ class Stacks:
         self.stacks, self.results = {x: last[y] for x, y in stacks.items()}, [last[x] for x in self._carries]
         return list(self.results)
 
-    def back(self, sums: dict[int, Sum], order: int) -> dict[int, Sum]:
+    def back(self, sums: dict[int, Sum], given: set[int], seeded: set[int], order: int) -> dict[int, Sum]:
         order = max(order, self.forward.order)
-        return unwound(self.body, lambda: (_Unwinding(self, self.results, order), self._turn), sums)
+        return unwound(self.body, lambda: (_Unwinding(self, self.results, order), self._turn), sums, given)
 
 
 class _Unwinding(Body):

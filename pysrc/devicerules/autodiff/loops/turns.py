@@ -1,6 +1,6 @@
 """One turn of a loop on a tape, and the backward loop that walks such turns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +10,13 @@ from devicerules.autodiff.quick import QuickTape
 from devicerules.autodiff.tape import Variable
 from devicerules.core import scope
 from devicerules.core.bodies import Body
-from devicerules.core.graph import Node
-from devicerules.core.primitive import Value, spec_of
+from devicerules.core.primitive import Value, innermost, spec_of
 from devicerules.rules.masks import Masked, settled, unpacked
 from devicerules.rules.vocabulary import op
+from devicerules_gpu.devices.accumulator import Accumulator
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.indexing import Index
+from devicerules_gpu.shapes import Shape
 
 
 class Sum(NamedTuple):
@@ -31,6 +33,17 @@ class Sum(NamedTuple):
         value, mask = unpacked(cotangent)
         is_whole = mask is not None and mask.shape
         return Sum(op.broadcast(value, like.shape), op.broadcast(mask, like.shape) if is_whole else mask)
+
+    def masked_as(self, shape: Shape) -> "Sum":
+        like = spec_of(self.value).with_shape(shape).with_dtype(bool)
+        return Sum(self.value, op.full(True, like) if self.mask is None else op.broadcast(self.mask, shape))
+
+    def without(self, holes: Sequence[Index]) -> "Sum":
+        """What a turn has overwritten contributes exactly zero."""
+        mask = self.masked_as(self.value.shape).mask
+        for hole in holes:
+            mask = op.setindex(mask, False, hole)
+        return Sum(self.value, mask)
 
     def joined(self) -> Value:
         return self.value if self.mask is None else Masked(self.value, self.mask)
@@ -53,8 +66,11 @@ class Turn:
         self.outputs = [x.value if k in self._slots else x for k, x in enumerate(outputs)]
         self._records = tape.close()
 
-    def back(self, sums: dict[int, Sum]) -> dict[int, Sum]:
-        """From the carries' cotangents after the turn to those before it. Those of the constants grow."""
+    def back(self, sums: dict[int, Sum], given: Container[int]) -> dict[int, Sum]:
+        """From the carries' cotangents after the turn to those before it. Those of the constants grow.
+
+        The `given` operands had a derivative before the loop.
+        """
         backward, count = Backward(dict(self._records)), len(self.outputs)
         for slot, (k, (value, mask)) in enumerate(sums.items()):
             if k >= count:
@@ -70,7 +86,14 @@ class Turn:
                 value, mask = backward.accumulator(slot).pause()
                 cotangent = Sum(op.cast(value, like.dtype), mask).joined()
             found[k] = Sum.of(None if cotangent is None else backward.resolved(cotangent), like)
+            if k in given and type(cotangent) is Accumulator and cotangent.holes:
+                found[k] = found[k].without(cotangent.holes)
         return found
+
+
+def examples_in(values: Sequence[Value]) -> int:
+    """How many examples the `vmap`s outside the tape may make of each array."""
+    return max(spec_of(innermost(x)).size // max(spec_of(x).size, 1) for x in values)
 
 
 def summing(like: Spec) -> Spec:
@@ -78,44 +101,40 @@ def summing(like: Spec) -> Spec:
     return like.with_dtype(np.float32) if like.dtype.char == "e" else like
 
 
-def unwound(body: Body, start: Callable[[], tuple[Body, Turn]], sums: dict[int, Sum]) -> dict[int, Sum]:
+def unwound(
+    body: Body, start: Callable[[], tuple[Body, Turn]], firsts: dict[int, Sum], given: Container[int]
+) -> dict[int, Sum]:
     """Run the backward loop. `start` gives a new body for it, and the turn that this body walks.
 
     A mask is carried like its cotangent, so the body is traced until it is known which masks there are.
     """
-    count, written = len(body.outputs), body.written
+    count, sums, may_drop = len(body.outputs), dict(firsts), set(body.written)
     while True:
         loop, turn = start()
         carried = {k: Sum(*[x if x is None else loop.carry(x) for x in each]) for k, each in sums.items()}
         with loop.recording():
-            after = turn.back(carried)
-        fitted = {k: _fitted(sums[k], carried[k].mask, after[k].mask, k in written) for k in sums}
-        if all(fitted[k] is sums[k] for k in sums):
+            after = turn.back(carried, given)
+        changes = {}
+        for k in sums:
+            old, new = carried[k].mask, after[k].mask
+            if old is not None and new is not old and k in may_drop:
+                # A turn may apply it to the whole array. It comes back if the turn makes one anyway.
+                changes[k] = Sum(settled(firsts[k].joined()))
+            elif new is not None and (old is None or len(new.shape) > len(old.shape)):
+                changes[k] = firsts[k].masked_as(new.shape or getattr(firsts[k].mask, "shape", ()))
+        may_drop -= changes.keys()
+        if not changes:
             break
-        sums = fitted
+        sums |= changes
     everywhere = {k for k in sums if k >= count and after[k].mask is None}
     with loop.recording():
         for k, (value, mask) in carried.items():
             loop.next[value] = after[k].value
             if mask is not None and k not in everywhere:
-                new = after[k].mask
-                loop.next[mask] = op.full(True, mask.like) if new is None else op.broadcast(new, mask.shape)
+                loop.next[mask] = after[k].masked_as(mask.shape).mask
     last = loop.finish()
     found = {k: Sum(*[x if x is None else last[x] for x in each]) for k, each in carried.items()}
     for k in everywhere:
         value, mask = found[k]
         found[k] = Sum(value, None if body.turns or mask is None else mask | (last[loop.limit] > 0))
     return found
-
-
-def _fitted(start: Sum, before: Node | None, after: Value, is_written: bool) -> Sum:
-    """The first cotangent, with the kind of mask that a turn leaves."""
-    if after is before:
-        return start
-    if is_written and before is not None:  # a turn would have to apply it to the whole array
-        return Sum(settled(start.joined()))
-    if after is None or (before is not None and len(before.shape) >= len(after.shape)):
-        return start
-    return Sum(
-        start.value, op.full(True, after.like) if before is None else op.broadcast(start.mask, after.shape)
-    )

@@ -49,17 +49,10 @@ def possible(body: Body, active: Sequence[int], values: Sequence[Value]) -> set[
 
     candidates = body.written.intersection(active)
     return {
-        k for k in candidates if is_stable(innermost(values[k])) and _is_read(body, k) and _can_undo(body, k)
+        k
+        for k in candidates
+        if is_stable(innermost(values[k])) and not body.only_writes(k) and _can_undo(body, k)
     }
-
-
-def _is_read(body: Body, k: int) -> bool:
-    chain = versions(body.outputs[k])
-    writes = {x.results[0] if x.results else x for x in chain}
-    readers = [
-        x for x in body.needed_for(body.outputs) if x not in writes and not set(chain).isdisjoint(x.parents)
-    ]
-    return bool(readers) or any(_is_read(x.statics[0], x.place) for x in chain if x.kind is Kind.LOOP)
 
 
 def _can_undo(body: Body, k: int) -> bool:

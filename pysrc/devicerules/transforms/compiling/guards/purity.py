@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from devicerules.core.bodies import UnrollError
 from devicerules.core.tracer import Tracer
 from devicerules.transforms.compiling.guards.effects import Effects
 from devicerules.transforms.compiling.guards.uses import Uses
@@ -37,21 +38,35 @@ def without_effects(name: str, roots: Iterable[Any]) -> Iterator[None]:
     try:
         with watch.running():
             yield
-    finally:
-        for thing in watch.state.things.values():
-            if issubclass(type(thing.value), Tracer):  # a loop carries the writes to these
-                thing.contents = None
-        effects = Effects(Uses(watch))
-        effects.undo()
-        if effects.traced:
-            raise TracerError(
-                f"{name}: a traced array leaks out of its function, into `{effects.traced[0].path}`.",
-                "Return it instead. What the function of a scan returns beside its carry is collected.",
-            )
-        if effects.obstacle:
-            raise _impure(name, effects.obstacle)
-        if outer:
-            outer.logs += [*watch.logs, *[(log, name, users_line()) for log in effects.logs]]
+    except UnrollError:  # the function is about to run again
+        _check(name, watch, outer)
+        raise
+    except BaseException:
+        _undone(watch)
+        raise
+    _check(name, watch, outer)
+
+
+def _undone(watch: Watch) -> Effects:
+    for thing in watch.state.things.values():
+        if issubclass(type(thing.value), Tracer):  # a loop carries the writes to these
+            thing.contents = None
+    effects = Effects(Uses(watch))
+    effects.undo()
+    return effects
+
+
+def _check(name: str, watch: Watch, outer: Watch | None) -> None:
+    effects = _undone(watch)
+    if effects.traced:
+        raise TracerError(
+            f"{name}: a traced array leaks out of its function, into `{effects.traced[0].path}`.",
+            "Return it instead. What the function of a scan returns beside its carry is collected.",
+        )
+    if effects.obstacle:
+        raise _impure(name, effects.obstacle)
+    if outer:
+        outer.logs += [*watch.logs, *[(log, name, users_line()) for log in effects.logs]]
 
 
 def require_logs(uses: Uses) -> None:
