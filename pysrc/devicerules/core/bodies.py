@@ -116,7 +116,8 @@ class Body(Graph):
         if operation is table.getcopy:
             return op.copy(super().primitive(operation.original, operands, statics))
         result = super().primitive(operation.original, operands, statics)
-        if type(result) is Node and result.like is self.counter.like and result.kind is not Kind.UPDATE:
+        is_integer = type(result) is Node and not result.shape and result.like.dtype.kind in "iu"
+        if is_integer and result.kind is not Kind.UPDATE:
             # Bounds that are written alike, such as `starts[i]`, must be seen to be equal.
             key = (operation, statics, *[x.position if type(x) is Node else repr(x) for x in operands])
             return self._integers.setdefault(key, result)

@@ -89,6 +89,15 @@ def _sliced(x: Tracer, key: Any) -> Any:
     return Tracer(None, window)
 
 
+def _set_sliced(x: Tracer, key: Any, value: Any) -> None:
+    rest, axes = new_axes(x._like.shape, key)
+    positions, lengths, _ = resolved(x._like.shape, rest)
+    if None in axes or not all(type(n) is int for n in lengths):
+        _sliced(x, key)[...] = value
+    else:
+        update(x, table.setindex, positions, value)
+
+
 def _in_memory_order(x: Tracer, index: Index, order: Order | None) -> tuple[Index, Order | None]:
     """The same selection, with the axes that no array indexes in their order in memory, as NumPy has them."""
     layout, indexed, points = orders.layout_of(x).follow(index.steps), len(index.arrays), len(index.points)
@@ -107,7 +116,7 @@ def _has_ellipsis(key: Any) -> bool:
 def setitem(x: Any, key: Any, value: Any) -> None:
     """`x[key] = value`."""
     if context.enclosing and has_traced_bounds(key):
-        _sliced(borrow(x), key)[...] = value
+        _set_sliced(borrow(x), key, value)
     elif not _set_where(_target(x), key, value):
         update(x, table.setindex, key, value)
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import alone
 import devicerules as dr
@@ -353,6 +354,28 @@ def test_what_a_varying_slice_takes_part_in(body):
         ),
         sum(term(i, x, n).sum() for i in range(4)) + 0 * x[0],
     )
+
+
+def test_a_sparse_product():
+    def product(starts, columns, entries, x):
+        def row(i, y):
+            y[i] = entries[starts[i] : starts[i + 1]] @ x[columns[starts[i] : starts[i + 1]]]
+            return y
+
+        return dr.fori_loop(0, len(x), row, xp.zeros_like(x))
+
+    a, x = scipy.sparse.csr_array(np.maximum(normal(6, 6), 0)), normal(6)
+    assert_close(dr.compile(product)(a.indptr, a.indices, a.data, x), a @ x)
+
+
+@pytest.mark.filterwarnings("error")
+def test_assigning_to_a_window_is_no_write_through_a_view(device):
+    def step(i, a):
+        a[i : i + 2] = a[i] * 2
+        a[i : i + 2] += 1
+        return a
+
+    assert_close(dr.compile(lambda a: dr.fori_loop(0, 2, step, a))(moved(np.ones(3), device)), [3, 7, 7])
 
 
 def test_a_window_in_a_loop_whose_bound_is_data():
