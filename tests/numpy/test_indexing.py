@@ -305,3 +305,8 @@ def test_peeling_an_array_in_a_loop_keeps_its_path_short():
         return total
 
     assert_close(dr.grad(peeled)(np.ones(50)), np.arange(50.0, 0, -1))
+
+
+def test_taking_from_no_rows_checks_no_index(mode):
+    x = np.ones((0, 1))
+    assert mode(lambda x: xp.take(x, [0, 5], 1))(x).shape == np.take(x, [0, 5], 1).shape

@@ -21,6 +21,8 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: s
     a, axis = (ravel(a), 0) if axis is None else (viewable("take", a), axis_of("take", axis, len(shape(a))))
     if mode not in ("raise", "wrap", "clip"):
         raise ArgumentError(f'take: mode must be "raise", "wrap" or "clip", not {mode!r}.')
+    if 0 in a.shape[:axis] and a.shape[axis] and 0 not in shape(indices):  # NumPy then checks no index
+        mode = "wrap"
     if mode != "raise" or not isinstance(indices, (list, tuple, range)) or bool in map(type, indices):
         (value,), _, device = operands("take", [indices], like_of(a).device)
         value = op.full(value, spec((), INTP, device)) if type(value) in NUMBERS else value
