@@ -575,3 +575,13 @@ def test_ctrl_c_stops_a_loop_that_never_ends():
             assert child.communicate(timeout=60)[0] == "-2.0\n"
         finally:
             child.kill()
+
+
+def test_a_scalar_that_a_long_loop_returns_stays_a_scalar():
+    def f(x):
+        first = total = x[0]
+        dr.fori_loop(0, 40, lambda i, s: first, first)
+        total += 1
+        return first
+
+    assert dr.vjp(f, np.ones(1))[0] == f(np.ones(1)) == 1

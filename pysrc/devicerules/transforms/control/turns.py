@@ -60,12 +60,8 @@ class Carry:
         leaves = self._agreed(self._leaves, tree)[1]
         self._leaves = [given.pop(id(x)) if id(x) in given else carries.own(x) for x in leaves]
         self._turns += 1
-        if self._turns % UNSETTLED_TURNS == 0:
-            arrays = [
-                x._path()[0]._shared().value if isinstance(x, Tracer) else x for x in leaves if is_array(x)
-            ]
-            if isinstance(device := scope.device_of(leaves), LazyDevice):
-                settle(device, [part for x in arrays for part in _parts(x)])
+        if self._turns % UNSETTLED_TURNS == 0 and isinstance(device := scope.device_of(leaves), LazyDevice):
+            settle(device, [part for x in leaves if is_array(x) for part in _parts(x)])
 
     def trace(
         self, functions: Sequence[Any], limit: Value, most: int | None, is_exact: bool,
@@ -103,6 +99,8 @@ class Carry:
 
 
 def _parts(x: Value) -> Iterator[Value]:
+    if isinstance(x, Tracer):  # not through `read`, after which a write would copy the array
+        x = x._value if x._store is None else x._store.value
     if type(x) is Dual:
         yield from _parts(x.tangent)
     yield from _parts(x.value) if isinstance(x, Wrapper) else (x,)
