@@ -12,7 +12,7 @@ import numpy as np
 from devicerules.compiler.rows import RowWrites, row_of
 from devicerules.core import inference, scope
 from devicerules.core.bodies import Body
-from devicerules.core.graph import Graph, Node
+from devicerules.core.graph import Graph, Node, key_of
 from devicerules.core.primitive import (
     NUMBERS,
     Kind,
@@ -285,9 +285,3 @@ def signature(nodes: Sequence[Node], inputs: Sequence[Node], outputs: Sequence[N
 
     given = tuple([(x.position, x.like) for x in inputs])
     return tuple(map(described, nodes)), given, tuple([x.position for x in outputs])
-
-
-def key_of(operation: Operation, operands: Sequence[Value], statics: Statics) -> Hashable:
-    """Two nodes of one spec that have the same one have the same value."""
-    exact = repr(statics) if operation is table.full else statics  # 0.0 == -0.0
-    return operation, exact, *[x.position if type(x) is Node else repr(x) for x in operands]

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from devicerules.core.context import context
-from devicerules.core.graph import Graph, Node
+from devicerules.core.graph import Graph, Node, key_of
 from devicerules.core.primitive import (
     Kind,
     Operation,
@@ -106,8 +106,7 @@ class Body(Graph):
             value = self.parent.constant(value)
         node = super().constant(value)
         self.constants[node] = value
-        inner = innermost(value)
-        if type(inner) is Node and isinstance(inner.level, Body) and origin(inner) in inner.level.changing:
+        if is_changing(value):
             self.changing.add(node)
         return node
 
@@ -119,8 +118,7 @@ class Body(Graph):
         is_integer = type(result) is Node and not result.shape and result.like.dtype.kind in "iu"
         if is_integer and result.kind is not Kind.UPDATE:
             # Bounds that are written alike, such as `starts[i]`, must be seen to be equal.
-            key = (operation, statics, *[x.position if type(x) is Node else repr(x) for x in operands])
-            return self._integers.setdefault(key, result)
+            return self._integers.setdefault(key_of(operation, operands, statics), result)
         return result
 
     def effect(
@@ -209,6 +207,16 @@ def versions(node: Node) -> list[Node]:
 
 def origin(node: Node) -> Node:
     return versions(node)[-1]
+
+
+def is_changing(value: Value) -> bool:
+    """Whether it is a version of an array that differs between the turns of a loop."""
+    x = innermost(value)
+    return type(x) is Node and isinstance(x.level, Body) and origin(x) in x.level.changing
+
+
+def as_count(condition: Value) -> Value:
+    return op.cast(condition, COUNT)
 
 
 def row(position: Value) -> Index:

@@ -1,7 +1,7 @@
 """A record of operations, unchanged, which can be replayed on the values of any level."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -240,6 +240,12 @@ class Graph:
                 made = [(node, result)] if node.results is None else zip(node.results, result)
                 values.update([(x.position, value) for x, value in made])
         return [values[x.position] for x in self.outputs]
+
+
+def key_of(operation: Operation, operands: Sequence[Value], statics: Statics) -> Hashable:
+    """Two nodes of one spec that have the same one have the same value."""
+    exact = repr(statics) if operation is table.full else statics  # 0.0 == -0.0
+    return operation, exact, *[x.position if type(x) is Node else repr(x) for x in operands]
 
 
 def nesting(x: Value) -> int:

@@ -30,11 +30,11 @@ def batched(batch: Batching, inner: Batching, operands: Sequence[Value], body: B
                 inputs[k] = _selected(goes_on, x, aligned(op.getindex(x, row(other)), len(x.shape)))
         inputs = [Batched(x, inner) if k in mapped else x for k, x in enumerate(inputs)]
         if is_ragged:
-            inner.sources = {inputs[k]: (x, op.where(goes_on, positions, other)) for k, x in given.items()}
+            examples = op.where(goes_on, positions, other)
+            inner.sources = {inputs[k]: (x, examples) for k, x in given.items()}
         for k, (old, x) in enumerate(zip(carries, body.run(whole.counter, *inputs))):
-            whole.next[old] = new = inner.stacked(x) if k in mapped else x
-            if is_ragged:
-                whole.next[old] = _selected(goes_on, new, old)
+            new = inner.stacked(x) if k in mapped else x
+            whole.next[old] = _selected(goes_on, new, old) if is_ragged else new
         if is_ragged:
             whole.next[whole.limit] = op.max(whole.next[carries[0]], None)
     last = whole.finish()

@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 
 from devicerules.autodiff.forward import Dual, Forward
 from devicerules.autodiff.loops.activity import active_operands
-from devicerules.core.bodies import COUNT, Body
+from devicerules.core.bodies import Body, as_count
 from devicerules.core.graph import nesting
 from devicerules.core.primitive import Value, spec_of
 from devicerules.rules.vocabulary import op
@@ -40,7 +40,7 @@ def pushed(level: Forward, operands: Sequence[Value], body: Body) -> list[Value]
         else:
             now: Sequence[Value] = state
             for is_its_turn, moving in ((both.counter == 0, first), (both.counter > 0, set(active))):
-                once = Body(op.cast(is_its_turn, COUNT), 1, order=both.order)
+                once = Body(as_count(is_its_turn), 1, order=both.order)
                 now = list(map(once.carry, now))
                 with once.recording():
                     turn(once, now, moving)

@@ -10,7 +10,7 @@ import numpy as np
 
 from devicerules.autodiff.loops.activity import active_operands
 from devicerules.autodiff.loops.turns import Sum, Turn, examples_in, unwound
-from devicerules.core.bodies import COUNT, Body, count_of, row
+from devicerules.core.bodies import COUNT, Body, as_count, count_of, row
 from devicerules.core.graph import nesting
 from devicerules.core.primitive import Value, spec_of
 from devicerules.rules.vocabulary import op
@@ -69,14 +69,14 @@ class Snapshots:
         self, top: Value, stacks: Sequence[Value], wanted: Value, order: int
     ) -> tuple[Value, list[Value]]:
         """Push snapshots until the top one is that of the wanted turn."""
-        loop = Body(op.cast(op.getindex(stacks[0], row(top)) < wanted, COUNT), None, order=order)
+        loop = Body(as_count(op.getindex(stacks[0], row(top)) < wanted), None, order=order)
         top, stacks = loop.carry(top), list(map(loop.carry, stacks))
         with loop.recording():
             turn, *carries = (op.getindex(x, row(top)) for x in stacks)
             stride = _stride(wanted - turn, self._room - 1 - top)
             later = [turn + stride, *self._advanced(turn, stride, carries, order)]
             loop.next |= {x: op.setindex(x, new, row(top + 1)) for x, new in zip(stacks, later)}
-            loop.next |= {top: top + 1, loop.limit: loop.limit + op.cast(later[0] < wanted, COUNT)}
+            loop.next |= {top: top + 1, loop.limit: loop.limit + as_count(later[0] < wanted)}
         last = loop.finish()
         return last[top], [last[x] for x in stacks]
 

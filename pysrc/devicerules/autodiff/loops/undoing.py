@@ -3,9 +3,9 @@ overwrites, and the backward loop undoes the writes, so that it can read the arr
 
 from collections.abc import Sequence
 
-from devicerules.core.bodies import Body, origin, versions
+from devicerules.core.bodies import Body, is_changing, origin, versions
 from devicerules.core.graph import Node
-from devicerules.core.primitive import Kind, Operation, Statics, Value, innermost, op
+from devicerules.core.primitive import Kind, Operation, Statics, Value, op
 
 
 class Logging(Body):
@@ -43,15 +43,9 @@ def owed(body: Body, values: Sequence[Value]) -> set[int]:
 
 def possible(body: Body, active: Sequence[int], values: Sequence[Value]) -> set[int]:
     """The carries that it could pay to undo. An outer loop would have to save one that it changes."""
-
-    def is_stable(x: Value) -> bool:
-        return type(x) is not Node or not isinstance(x.level, Body) or origin(x) not in x.level.changing
-
     candidates = body.written.intersection(active)
     return {
-        k
-        for k in candidates
-        if is_stable(innermost(values[k])) and not body.only_writes(k) and _can_undo(body, k)
+        k for k in candidates if not is_changing(values[k]) and not body.only_writes(k) and _can_undo(body, k)
     }
 
 

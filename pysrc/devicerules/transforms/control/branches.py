@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from devicerules.core import scope, trees
-from devicerules.core.bodies import Body
+from devicerules.core.bodies import Body, as_count
 from devicerules.core.context import context
 from devicerules.core.primitive import Value, innermost
 from devicerules.core.tracer import Store, Tracer, is_immutable, like_of, read
 from devicerules.rules.vocabulary import op
 from devicerules.transforms.control import carries
-from devicerules.transforms.control.tracing import as_count, known, require_functions, traced
+from devicerules.transforms.control.tracing import known, require_functions, traced
 from devicerules_gpu.devices import Device
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 

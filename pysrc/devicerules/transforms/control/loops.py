@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.core.bodies import COUNT, Body, count_of
+from devicerules.core.bodies import COUNT, Body, as_count, count_of
 from devicerules.core.bounds import linear
 from devicerules.core.context import context
 from devicerules.core.primitive import Value
 from devicerules.core.tracer import Number, Tracer, is_array, like_of, read
 from devicerules.rules.vocabulary import op
 from devicerules.transforms.control.branches import truth
-from devicerules.transforms.control.tracing import as_count, known, require_functions
+from devicerules.transforms.control.tracing import known, require_functions
 from devicerules.transforms.control.turns import Carry, counted
 from devicerules_gpu.errors import ArgumentTypeError
 

@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from devicerules.core import scope
-from devicerules.core.bodies import COUNT, Body, UnrollError
+from devicerules.core.bodies import Body, UnrollError
 from devicerules.core.context import context
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Traced, Value, detached, spec_of
 from devicerules.core.tracer import Store, Tracer, is_array, replace
-from devicerules.rules.vocabulary import op
 from devicerules.transforms.compiling.guards.purity import without_effects
 from devicerules_gpu.errors import ArgumentTypeError, Error, in_library
 
@@ -91,7 +90,3 @@ def known(value: Value) -> Any:
     """A scalar's number, which the host reads; or None if it is traced."""
     value = detached(value)
     return None if isinstance(value, Traced) else spec_of(value).device.download(value).item()
-
-
-def as_count(condition: Value) -> Value:
-    return op.cast(condition, COUNT)
