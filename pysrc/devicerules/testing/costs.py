@@ -1,5 +1,6 @@
 """The checks of what a gradient costs: trips to the host, launches, work and memory."""
 
+import ctypes
 import gc
 import mmap
 import threading
@@ -133,6 +134,8 @@ def _resident() -> int:
 
 def _peak(call: Callable[[], Any]) -> int:
     """How far the process's memory rises during the call. Unlike tracemalloc, this sees every library."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)  # glibc keeps freed memory resident, and a leak that fits in there would not show
     levels, done = [_resident()], threading.Event()
 
     def watch() -> None:
