@@ -14,7 +14,8 @@ from devicerules_gpu.shapes import Array, Axes, reduced
 _BLOCK = 1 << 10
 _LONG = 1 << 14  # terms; adding more than these one by one would lose half the digits of a float32
 _OF_INTEGERS = """add subtract multiply power floor_divide remainder fmod maximum minimum where less
-less_equal greater greater_equal equal not_equal bitwise_and bitwise_or bitwise_xor""".split()
+less_equal greater greater_equal equal not_equal bitwise_and bitwise_or bitwise_xor left_shift
+right_shift""".split()
 
 
 class MlxFunctions(Mended):

@@ -34,7 +34,7 @@ const DTYPES = facts(
 const UNDERIVED = [
     (:elementwise, (:x,), ()) => (:logical_not, :invert, :isfinite, :isinf, :isnan),
     (:elementwise, (:x, :y), ()) => (:less, :less_equal, :greater, :greater_equal, :equal, :not_equal,
-        :floor_divide, :bitwise_and, :bitwise_or, :bitwise_xor),
+        :floor_divide, :bitwise_and, :bitwise_or, :bitwise_xor, :left_shift, :right_shift),
     (:copy, (:x,), ()) => (:stop_gradient,),
     (:view, (:x,), (:key,)) => (:slice,),
     (:reduction, (:x,), (:axes,)) => (:any, :all),

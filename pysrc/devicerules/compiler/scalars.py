@@ -10,7 +10,7 @@ from devicerules_gpu.ir.loops import BOOL, MATH, Expression, Expressions
 from devicerules_gpu.shapes import DType
 
 _SAME = """add subtract multiply divide negative abs sqrt floor ceil trunc rint maximum minimum bitwise_and
-bitwise_or bitwise_xor invert""".split()
+bitwise_or bitwise_xor left_shift right_shift invert""".split()
 _COMPARISONS = ["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"]
 
 

@@ -150,17 +150,15 @@ def _heaviside(x: Value, at_zero: Value) -> Value:
 
 
 def _shifted(x: Value, bits: Value, left: bool) -> Value:
-    """In two steps, since a power of two as wide as the integer itself would overflow."""
+    """The primitives take counts below the width. A larger or a negative one shifts everything out."""
     like = spec_of(bits if type(x) in NUMBERS else x).with_shape(())
-    width = 8 * like.dtype.itemsize
-    if type(bits) in NUMBERS:
-        bits = op.full(bits if 0 <= bits < width else width, like)
-    else:  # a negative count shifts everything out, as a large one does
-        bits = op.where(bits < 0, width, op.minimum(bits, width))
-    half = op.floor_divide(bits, 2)
-    for part in (half, bits - half):
-        x = x * op.power(2, part) if left else op.floor_divide(x, op.power(2, part))
-    return x
+    last = 8 * like.dtype.itemsize - 1
+    x = op.full(x, like) if type(x) in NUMBERS else x
+    within = (bits >= 0) & (bits <= last)
+    moved = (op.left_shift if left else op.right_shift)(x, op.where(within, bits, last))
+    if within is True or (not left and like.dtype.kind == "i"):
+        return moved
+    return moved * op.cast(within, like.dtype)
 
 
 _UNARY = """negative square sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan

@@ -217,6 +217,7 @@ class Builder:
         x, y, kind = operands[0], operands[-1], operands[0].dtype.kind
         if name in _ARITHMETIC:
             how = _ARITHMETIC[name][0 if kind == "f" else 2 if kind == "b" else 1]
+            how = "lshr" if how == "ashr" and kind == "u" else how
             return self.emit(f"{how} {x}, {y.text}", x.dtype, x.lanes)
         if name in _ORDERS:
             how = {"f": "fcmp o", "i": "icmp s"}.get(kind, "icmp u") + _ORDERS[name]

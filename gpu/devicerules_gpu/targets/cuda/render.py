@@ -29,6 +29,8 @@ _FORMS = {
     "bitwise_and": "{0} & {1}",
     "bitwise_or": "{0} | {1}",
     "bitwise_xor": "{0} ^ {1}",
+    "left_shift": "wrapping({0}) << {1}",
+    "right_shift": "{0} >> {1}",
     "select": "{0} ? {1} : {2}",
 }
 _ROUNDINGS = ("floor", "ceil", "trunc", "rint")

@@ -47,6 +47,12 @@ bitwise_or_ = Rule("bitwise_or", "constant", operands=("x", "y"), statics=(), ki
 bitwise_xor_ = Rule("bitwise_xor", "constant", operands=("x", "y"), statics=(), kind="elementwise")
 
 
+left_shift_ = Rule("left_shift", "constant", operands=("x", "y"), statics=(), kind="elementwise")
+
+
+right_shift_ = Rule("right_shift", "constant", operands=("x", "y"), statics=(), kind="elementwise")
+
+
 stop_gradient_ = Rule("stop_gradient", "constant", operands=("x",), statics=(), kind="copy")
 
 
