@@ -13,6 +13,7 @@ from devicerules.numpy._operands import array_of, as_array, axes_of, conformed, 
 from devicerules.numpy._reductions import reduced
 from devicerules.rules.vocabulary import op
 from devicerules_gpu import shapes
+from devicerules_gpu.dtypes import is_floating
 from devicerules_gpu.errors import ArgumentTypeError
 
 __all__ = [
@@ -38,7 +39,7 @@ def _of_reals(name: str, *arguments: Any, out: Any = None) -> Any:
     given = operands(name, arguments)
     dtype = promoted(given)
     require_real(name, dtype)
-    dtype = dtype if dtype.kind == "f" else given.device.nearest(np.dtype(float))
+    dtype = dtype if is_floating(dtype) else given.device.nearest(np.dtype(float))
     wide = np.promote_types(dtype, np.float32)
     values = [as_array(x, given.device, wide) for x in conformed(name, given, [wide] * len(arguments))]
     with np.errstate(all="ignore"):  # a formula computes the side that it does not select too

@@ -69,7 +69,7 @@ def test_every_function_gives_a_scalar_where_numpy_does(shrink):
     assert differing == [] and compared > 400
 
 
-@pytest.mark.parametrize("name", ["bfloat16", "float8_e5m2"])
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2"])
 def test_a_scalar_of_an_added_dtype_is_not_taken_for_a_constant(mode, name):
     scalar = getattr(pytest.importorskip("ml_dtypes"), name)(2)
     with pytest.raises(dr.Error, match=f"(?s){name}.*float"):

@@ -7,6 +7,7 @@ import numpy as np
 
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.devices.cpu import CPU
+from devicerules_gpu.dtypes import is_half
 from devicerules_gpu.indexing import WHOLE, Index
 
 Value = Any
@@ -23,7 +24,7 @@ class Accumulator:
     """`ops` holds the primitives. They may be traced, which is what makes higher orders work."""
 
     def __init__(self, ops: Any, like: Spec, so_far: Value = None) -> None:
-        self.ops, self.like, self._half = ops, like, like.dtype.char == "e"
+        self.ops, self.like, self._half = ops, like, is_half(like.dtype)
         self.so_far = so_far
         self._owned = False
         self._plain = not self._half and like.device is CPU and type(so_far) in _PLAIN

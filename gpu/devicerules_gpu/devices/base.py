@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from devicerules_gpu.devices.runtime import Runtime
+from devicerules_gpu.dtypes import is_half
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span, out_of_range
 from devicerules_gpu.shapes import Array, Axes, DType, Shape
@@ -188,7 +189,7 @@ class Device:
 
     def sum(self, x: Array, axes: Axes) -> Array:
         dtype = self.spec(x).dtype
-        if dtype == np.float16:
+        if is_half(dtype):
             return self.cast(self.reduce("sum", self.cast(x, np.dtype(np.float32)), axes), dtype)
         return self.reduce("sum", x, axes)
 

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from devicerules_gpu.devices.base import Device
+from devicerules_gpu.dtypes import is_half
 from devicerules_gpu.indexing import Index, as_slices
 from devicerules_gpu.shapes import Array, Axes, DType, Shape
 from devicerules_gpu.updates import COMBINERS
@@ -68,12 +69,12 @@ class Cpu(Device):
         return view
 
     def sum(self, x: Array, axes: Axes) -> Array:
-        if x.dtype.char == "e":
+        if is_half(x.dtype):
             return super().sum(x, axes)
         return self.lib.add.reduce(x, axes, None, None, axes is not None)
 
     def mean(self, x: Array, axes: Axes) -> Array:
-        if x.dtype.char == "e" or not x.size:
+        if is_half(x.dtype) or not x.size:
             return super().mean(x, axes)
         total = self.sum(x, axes)
         return total / (x.size // total.size)

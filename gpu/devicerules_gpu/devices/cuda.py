@@ -14,6 +14,7 @@ import numpy as np
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.devices.cupy_like import CupyLike
 from devicerules_gpu.devices.runtime import OPTIONS, THREADS, Gemm, Launch, Matrices, Source
+from devicerules_gpu.dtypes import is_numeric
 from devicerules_gpu.errors import DeviceError
 from devicerules_gpu.shapes import Array, DType
 
@@ -88,7 +89,7 @@ class Cuda(CupyLike):
     runtime = CupyRuntime()
 
     def spec(self, x: Array) -> Spec:
-        if x.dtype.kind not in "biufc":  # such as bfloat16
+        if not is_numeric(x.dtype):
             raise DeviceError(f"devicerules does not support {x.dtype}.", "Cast it: x.astype(cupy.float32).")
         return super().spec(x)
 

@@ -7,6 +7,7 @@ import numpy as np
 from devicerules_gpu.devices.guarded import Guarded
 from devicerules_gpu.devices.mended import Mended
 from devicerules_gpu.devices.runtime import deterministic
+from devicerules_gpu.dtypes import is_half, is_inexact
 from devicerules_gpu.shapes import Array
 from devicerules_gpu.updates import COMBINERS
 
@@ -23,7 +24,7 @@ class CupyLike(Guarded, Mended):
     def scatter(self, kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
         if kind == "set":
             x[arrays] = value
-        elif kind == "add" and x.dtype.kind in "fc" and deterministic():
+        elif kind == "add" and is_inexact(x.dtype) and deterministic():
             self._scatter_by_sorting(kind, x, value, arrays)
         elif x.dtype in ATOMIC_DTYPES[kind]:
             getattr(self.lib, COMBINERS[kind]).at(x, arrays, value)
@@ -43,7 +44,7 @@ class CupyLike(Guarded, Mended):
             flat = flat * length + array
         order = self.argsort(flat.reshape(count), 0)
         flat, value = flat.reshape(count)[order], value.reshape((count, *row))[order]
-        if value.dtype == np.float16:  # a partial product must not overflow before it meets a zero
+        if is_half(value.dtype):  # a partial product must not overflow before it meets a zero
             value = value.astype(np.float32)
         runs, reach = flat.reshape((count,) + (1,) * len(row)), 1
         while reach < count:

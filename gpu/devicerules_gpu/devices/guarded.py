@@ -7,6 +7,7 @@ from operator import and_
 import numpy as np
 
 from devicerules_gpu.devices.base import Device
+from devicerules_gpu.dtypes import is_floating, is_inexact
 from devicerules_gpu.indexing import Index, out_of_range
 from devicerules_gpu.shapes import Array, DType, Shape
 from devicerules_gpu.updates import POSITION, identity
@@ -28,7 +29,7 @@ class Guarded(Device):
 
     def missing(self, shape: Shape, dtype: DType) -> Array:
         """What a read out of range gives."""
-        return self.full(shape, dtype, np.nan if dtype.kind in "fc" else 0)
+        return self.full(shape, dtype, np.nan if is_inexact(dtype) else 0)
 
     def put(self, kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
         dtype, selected = self.spec(x).dtype, Index((), arrays).selected(x.shape)
@@ -41,7 +42,7 @@ class Guarded(Device):
         if kind == "set":
             return self._set(x, value, arrays, valid)
         valid, where = per_row(valid, len(selected)), self.lib.where
-        if kind in ("max", "min") and dtype.kind == "f":
+        if kind in ("max", "min") and is_floating(dtype):
             # Atomic maxima drop NaN, new or old, so it is added afterwards.
             nan, held = self.lib.isnan(value), x[arrays]
             nans = where(self.lib.isnan(held), held, where(valid & nan, value, 0))

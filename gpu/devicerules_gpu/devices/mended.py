@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from devicerules_gpu.devices.base import Device
+from devicerules_gpu.dtypes import is_floating, is_half, is_inexact
 from devicerules_gpu.shapes import Array
 
 _SINGLE = np.dtype(np.float32)
@@ -14,7 +15,7 @@ class Mended(Device):
     """Both libraries floor the rounded quotient, so that `1.0 // 0.1` is 10. Only `fmod` is exact."""
 
     def floor_divide(self, x: Any, y: Any) -> Array:
-        if (dtype := self._dtype_of(x, y)).kind != "f":
+        if not is_floating(dtype := self._dtype_of(x, y)):
             return self.whole_quotient(x, y)
         x, y, where = *self._in_single(x, y), self.lib.where
         rest, rounded = self.fmod(x, y), x / y
@@ -25,14 +26,14 @@ class Mended(Device):
         return self.cast(where(y == 0, rounded, where(quotient == 0, rounded * 0, floor)), dtype)
 
     def remainder(self, x: Any, y: Any) -> Array:
-        if (dtype := self._dtype_of(x, y)).kind != "f":
+        if not is_floating(dtype := self._dtype_of(x, y)):
             return self.whole_remainder(x, y)
         x, y, where = *self._in_single(x, y), self.lib.where
         rest = self.fmod(x, y)
         return self.cast(where(rest == 0, 0 / y, where(_overshoots(rest, y), rest + y, rest)), dtype)
 
     def fmod(self, x: Any, y: Any) -> Array:
-        if self._dtype_of(x, y).kind == "f":
+        if is_floating(self._dtype_of(x, y)):
             return self.floating_fmod(x, y)
         rest = self.whole_remainder(x, y)  # CuPy's own goes through a double, which rounds large integers
         return self.lib.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
@@ -53,7 +54,7 @@ class Mended(Device):
         """Two arrays, of at least single precision."""
         dtype = self._dtype_of(x, y)
         arrays = [each if hasattr(each, "shape") else self.full((), dtype, each) for each in (x, y)]
-        return [self.cast(each, _SINGLE) for each in arrays] if dtype == np.float16 else arrays
+        return [self.cast(each, _SINGLE) for each in arrays] if is_half(dtype) else arrays
 
     def argmax(self, x: Array, axis: int) -> Array:
         return self._nan_first("argmax", x, axis)
@@ -67,7 +68,7 @@ class Mended(Device):
 
     def _nan_first(self, extreme: str, x: Array, axis: int) -> Array:
         position = self.position_of(extreme, x, axis)
-        if self.spec(x).dtype.kind not in "fc":
+        if not is_inexact(self.spec(x).dtype):
             return position
         nan = x != x
         return self.lib.where(self.any(nan, (axis,)), self.position_of("argmax", nan, axis), position)

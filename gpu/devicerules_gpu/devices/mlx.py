@@ -16,6 +16,7 @@ from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.devices.guarded import Guarded, per_row
 from devicerules_gpu.devices.mlx_functions import MlxFunctions
 from devicerules_gpu.devices.mlx_transforms import MlxTransforms
+from devicerules_gpu.dtypes import BFLOAT16, SINGLE, is_floating, is_inexact
 from devicerules_gpu.errors import DeviceError, Error, Line, TracerError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span
 from devicerules_gpu.shapes import Array, DType, Shape, inverse
@@ -24,9 +25,9 @@ from devicerules_gpu.updates import COMBINERS, POSITION
 if tuple(map(int, re.findall(r"\d+", mx.__version__))) < (0, 32, 5):  # 0.32.0 gets some writes wrong
     raise ImportError(f"MLX {mx.__version__} is too old")
 
-_NAMES = """bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64
+_NAMES = """bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64
 complex64""".split()
-_TO_NUMPY = {getattr(mx, name): np.dtype(getattr(np, name)) for name in _NAMES}
+_TO_NUMPY = {getattr(mx, name): np.dtype(name) for name in _NAMES}
 _PACKED_BYTES = 1 << 16  # half a million larger arrays would not fit in memory anyway
 _TO_MLX = {dtype: own for own, dtype in _TO_NUMPY.items()}
 _BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"]
@@ -101,6 +102,8 @@ class Mlx(Guarded, MlxFunctions, MlxTransforms):
     # Making and moving
 
     def upload(self, host: np.ndarray) -> Array:
+        if host.dtype == BFLOAT16:  # Python's buffers have no such format
+            return mx.array(host.astype(SINGLE, order="C"), dtype=mx.bfloat16)
         return mx.array(np.array(host, order="C"), dtype=_TO_MLX[host.dtype])
 
     def download(self, x: Array) -> np.ndarray:
@@ -114,7 +117,7 @@ class Mlx(Guarded, MlxFunctions, MlxTransforms):
                 "it has no data.",
                 "Use dr.compile, which can call the host. linear_sum_assignment takes a batch by itself.",
             ) from None
-        return np.array(x)
+        return np.array(x.view(mx.uint16)).view(BFLOAT16) if x.dtype == mx.bfloat16 else np.array(x)
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         return mx.zeros(shape, _TO_MLX[dtype])
@@ -129,7 +132,7 @@ class Mlx(Guarded, MlxFunctions, MlxTransforms):
 
     def misspells(self, number: complex, dtype: DType) -> bool:
         """It writes -0.0 as the integer -0, and rounds a complex number, or fails if that is not finite."""
-        return dtype.kind == "c" or (dtype.kind == "f" and number == 0 and str(number)[0] == "-")
+        return dtype.kind == "c" or (is_floating(dtype) and number == 0 and str(number)[0] == "-")
 
     def positions(self, shape: Shape, dtype: DType) -> Array:
         return mx.arange(prod(shape)).astype(_TO_MLX[dtype]).reshape(shape)
@@ -145,7 +148,7 @@ class Mlx(Guarded, MlxFunctions, MlxTransforms):
 
     def cast(self, x: Array, dtype: DType) -> Array:
         # MLX's own transforms would pass a gradient through an integer.
-        return (x if dtype.kind in "fc" else self.stop_gradient(x)).astype(_TO_MLX[dtype])
+        return (x if is_inexact(dtype) else self.stop_gradient(x)).astype(_TO_MLX[dtype])
 
     def owns(self, x: Array) -> bool:
         return True  # no update can harm another array

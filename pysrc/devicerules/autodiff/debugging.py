@@ -22,6 +22,7 @@ from devicerules.core.primitive import (
 from devicerules.rules.masks import settled
 from devicerules.rules.vocabulary import Cleared, Fill, Placed
 from devicerules_gpu.devices import Device
+from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import NaNError, users_line
 from devicerules_gpu.indexing import Index
 
@@ -57,7 +58,7 @@ def _has_nan(x: Value) -> bool:
     if type(x) is tuple:
         return any(map(_has_nan, x))
     like = spec_of(x)
-    return like.dtype.kind in "fc" and bool(np.isnan(like.device.download(innermost(x))).any())
+    return is_inexact(like.dtype) and bool(np.isnan(like.device.download(innermost(x))).any())
 
 
 def _checked(operation: Operation, device: Device, compute: Formula) -> Formula:

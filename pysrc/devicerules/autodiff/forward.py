@@ -18,6 +18,7 @@ from devicerules.rules.lengths import followed
 from devicerules.rules.masks import settled
 from devicerules.rules.vocabulary import needs_single, op, widened
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.dtypes import is_half, is_inexact
 from devicerules_gpu.errors import NoRuleError
 
 
@@ -57,7 +58,7 @@ class Forward:
             pairs = zip(operation.parts, result)
             return tuple([self._dual(part, values, tangents, value, result) for part, value in pairs])
         tangents = {k: t for k, t in tangents.items() if operation.pullback(k)}
-        if not tangents or spec_of(result).dtype.kind not in "fc":
+        if not tangents or not is_inexact(spec_of(result).dtype):
             return result
         if operation.form != "linear":
             dual = self._dual(operation, values, tangents, result, result)
@@ -100,7 +101,7 @@ def _summed(
     operation: Operation, values: Arguments, tangents: dict[int, Value], result: Value, like: Spec
 ) -> Value:
     formulas = operation.pullbacks if operation.has_partials else operation.pushforwards
-    total, in_single = None, like.dtype.char == "e" and needs_single(operation)
+    total, in_single = None, is_half(like.dtype) and needs_single(operation)
     for k, tangent in tangents.items():
         if not formulas or (formula := formulas[0 if operation.variadic else k]) is None:
             raise NoRuleError(

@@ -14,6 +14,7 @@ from devicerules.core.primitive import Batched, Value
 from devicerules.rules.masks import Masked
 from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices.base import Spec, spec
+from devicerules_gpu.dtypes import is_floating, is_half
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.updates import POSITION
 
@@ -49,10 +50,10 @@ class Linearised:
         is_at_hand = context.graph is None and all(
             isinstance(x.value, (np.ndarray, np.generic)) for x in results
         )
-        if not (self._may_batch and is_at_hand and all(x.dtype.kind == "f" for x in self._inputs)):
+        if not (self._may_batch and is_at_hand and all(is_floating(x.dtype) for x in self._inputs)):
             return False
         return not any(
-            like.dtype.char == "e" or isinstance(getattr(pull, "__self__", None), Stretch)
+            is_half(like.dtype) or isinstance(getattr(pull, "__self__", None), Stretch)
             for like, pull, *_ in self._records.values()
         )
 

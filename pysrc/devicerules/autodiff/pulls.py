@@ -12,6 +12,7 @@ from devicerules.rules.vocabulary import Cleared, Fill, Placed, needs_single, op
 from devicerules_gpu.devices.accumulator import Accumulator
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.devices.lazy import LazyDevice
+from devicerules_gpu.dtypes import is_half
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Shape
 
@@ -29,7 +30,7 @@ def pull_for(operation: Operation, pullbacks: tuple[Formula, ...], first: int) -
         value, mask, owned, holes = delta, None, False, []
         if type(delta) is Accumulator:
             (value, mask, owned), holes = delta.total(), delta.holes
-            if in_single and like.dtype.char == "e":
+            if in_single and is_half(like.dtype):
                 value, saved = widened(value), [tuple(map(widened, kept)) for kept in saved]
             if is_linear:
                 value = op.broadcast(value, like.shape)

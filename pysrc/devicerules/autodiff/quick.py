@@ -28,6 +28,7 @@ from devicerules.core.primitive import (
 from devicerules.core.tracer import Number, Store, Tracer, View, is_written, kind_of, like_of, read
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.dtypes import is_numeric
 from devicerules_gpu.errors import Error
 from devicerules_gpu.indexing import Index, viewed
 
@@ -229,7 +230,7 @@ def _add_key(x: Any, tape: Tape, parts: list[Any], operands: list[Any]) -> bool:
     if kind is np.ndarray:
         parts.append((x.shape, x.dtype, x.flags.c_contiguous or x.strides))
         operands.append(x)
-        return x.dtype.isbuiltin and x.dtype.kind in "biufc"
+        return x.dtype.isbuiltin and is_numeric(x.dtype)
     if kind is Tracer or kind is View or kind is Number:
         store = x._store
         # A read of the whole of an array that is being written to would make the next write copy it.

@@ -7,6 +7,7 @@ from devicerules.autodiff.tape import Tape, Variable
 from devicerules.core.context import context
 from devicerules.core.primitive import Arguments, Operation, Value, spec_of
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.dtypes import is_inexact
 
 
 class _Made(NamedTuple):
@@ -42,7 +43,7 @@ class Stretch:
         rules, results = (operation.parts, result) if operation.parts else ((operation,), (result,))
         if not all(any(map(rule.pullback, ours)) for rule in rules):
             return None
-        if any(spec_of(x).dtype.kind not in "fc" for x in results):
+        if any(not is_inexact(spec_of(x).dtype) for x in results):
             return None
         made = {k for k, x in ours.items() if x.slot in self._slots}
         # An array from outside may be overwritten later. Its reads and writes are linear, and save nothing.

@@ -24,6 +24,7 @@ from devicerules.core.primitive import (
 from devicerules.rules.lengths import followed
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.devices.lazy import LazyDevice
+from devicerules_gpu.dtypes import is_inexact
 
 
 class Variable(Differentiated):
@@ -111,7 +112,7 @@ class Tape:
         value: Value,
         results: Value,
     ) -> Value:
-        if not operation.pullbacks or (like := spec_of(value)).dtype.kind not in "fc":
+        if not operation.pullbacks or not is_inexact((like := spec_of(value)).dtype):
             return value
         values = operation.with_whole_index(values) if operation.has_index else values
         positions, pullbacks, parents, saved = [], [], [], []

@@ -6,6 +6,7 @@ from math import inf
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Operation, table
 from devicerules.rules.vocabulary import op
+from devicerules_gpu.dtypes import is_floating
 from devicerules_gpu.ir.loops import BOOL, MATH, Expression, Expressions
 from devicerules_gpu.shapes import DType
 
@@ -42,7 +43,7 @@ def _power(e: Expressions, x: Expression, y: Expression) -> Expression:
 
 def _magnitude(comparison: str, otherwise: bool) -> Callable[[Expressions, Expression], Expression]:
     def test(e: Expressions, x: Expression) -> Expression:
-        if x.dtype.kind != "f":
+        if not is_floating(x.dtype):
             return e.number(otherwise, BOOL)
         return e.compare(comparison, e.apply("abs", x), e.number(inf, x.dtype))
 
@@ -78,7 +79,7 @@ _COSTS = dict.fromkeys([*_OF_FLOATS, table.logaddexp], 16) | {table.divide: 4, t
 
 def supports(node: Node) -> bool:
     if node.operation in _OF_FLOATS:
-        return node.like.dtype.kind == "f"
+        return is_floating(node.like.dtype)
     return node.operation in _EXPRESSIONS or node.operation is table.cast
 
 

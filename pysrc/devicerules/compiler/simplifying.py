@@ -29,6 +29,7 @@ from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.dtypes import is_floating, is_half
 from devicerules_gpu.errors import users_line
 from devicerules_gpu.indexing import WHOLE, Index, Step, out_of_range, shape_after
 from devicerules_gpu.updates import identity
@@ -199,7 +200,7 @@ class Simplifier(Graph):
         return self.view(x, ("slice", (*map(range, x.shape[:axis]), range(x.shape[axis])[::-1])))
 
     def _mean(self, operation: Operation, x: Node, axes: shapes.Axes) -> Node:
-        if x.like.dtype == np.float16:
+        if is_half(x.like.dtype):
             return _in_float32(operation, x, axes)
         return op.sum(x, axes) / op.count(x.like, axes)
 
@@ -207,7 +208,7 @@ class Simplifier(Graph):
         shape, combiner = shapes.reduced(x.shape, axes), operation.combiner
         if x.like.size == 0:
             return self.source(table.full, x.like.with_shape(shape), identity(combiner, x.like.dtype))
-        if x.like.dtype == np.float16 and combiner in ("add", "mul"):
+        if is_half(x.like.dtype) and combiner in ("add", "mul"):
             return _in_float32(operation, x, axes)
         if (
             operation is table.sum and x.operation is table.negative
@@ -217,7 +218,7 @@ class Simplifier(Graph):
 
     def _matmul(self, operation: Operation, a: Node, b: Node) -> Node | None:
         (rows, depth), columns = a.shape[-2:], b.shape[-1]
-        if depth > 1 and (rows * depth * columns > 64 or a.like.dtype.kind != "f"):
+        if depth > 1 and (rows * depth * columns > 64 or not is_floating(a.like.dtype)):
             return None
         # An outer product, or matrices too small to repay a call of BLAS.
         terms = op.reshape(a, (*a.shape, 1)) * op.reshape(b, (*b.shape[:-2], 1, depth, columns))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from devicerules_gpu.devices import CPU, device_of_type
+from devicerules_gpu.dtypes import is_numeric
 
 SMALL = 1 << 16
 """Up to this many bytes, a copy costs next to nothing."""
@@ -25,7 +26,7 @@ def comparison(array: Any) -> Callable[[], bool]:
         def has_same_elements() -> bool:
             return bool(device.download(((array == kept) | ((array != array) & (kept != kept))).all()))
 
-    elif array.nbytes <= SMALL or dtype.kind not in "biufc" or dtype.itemsize > 8:
+    elif array.nbytes <= SMALL or not is_numeric(dtype) or dtype.itemsize > 8:
         kept = np.asarray(array).tobytes()
 
         def has_same_elements() -> bool:

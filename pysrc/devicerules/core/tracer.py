@@ -32,6 +32,7 @@ from devicerules.core.primitive import (
 )
 from devicerules_gpu.devices import CPU, device_of_type
 from devicerules_gpu.devices.base import Spec, spec
+from devicerules_gpu.dtypes import is_numeric
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError, in_library
 from devicerules_gpu.indexing import WHOLE, Index, Step
 from devicerules_gpu.ir.layout import Layout
@@ -271,11 +272,11 @@ def borrow(x: Any) -> Tracer:
 
 def plain(x: Any) -> Value:
     """A device's array as the primitives can take it."""
-    if type(x) is np.ndarray and x.dtype.isbuiltin and x.dtype.kind in "biufc":
+    if type(x) is np.ndarray and x.dtype.isbuiltin and is_numeric(x.dtype):
         return x
     if not isinstance(x, np.ndarray):
         return x
-    if x.dtype.kind not in "biufc":
+    if not is_numeric(x.dtype):
         raise ArgumentTypeError(
             f"An array of dtype {x.dtype} holds no numbers that can be computed with.",
             "Cast numbers with astype(float), and turn labels into integers or a mask beforehand.",

@@ -14,6 +14,7 @@ from devicerules.julia import files, session
 from devicerules.julia.recording import beyond_julia, record
 from devicerules.transforms import foreign
 from devicerules_gpu.devices import CPU, Device
+from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import ArgumentTypeError, DeviceError
 
 
@@ -92,7 +93,7 @@ def _moved(x: Any, device: Device) -> Value:
 
 
 def _is_floating(x: Any) -> bool:
-    return is_array(x) and spec_of(x).dtype.kind in "fc"
+    return is_array(x) and is_inexact(spec_of(x).dtype)
 
 
 def _zero(x: Any) -> Any:

@@ -12,6 +12,7 @@ from devicerules.core.primitive import NUMBERS, Operation, Traced, Value, spec_o
 from devicerules.julia import files, session
 from devicerules.julia.recording import beyond_julia, record
 from devicerules_gpu.devices import CPU
+from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import DeviceError
 from devicerules_gpu.indexing import Index
 
@@ -43,7 +44,7 @@ def _record(tape: Tape, rule: Operation, values: list[Any], active: dict[int, Va
         )
     # The twin refuses what Python refuses, in Python's words, and tells the result's shape and dtype.
     twin = rule.apply(*values)
-    if (like := spec_of(twin)).dtype.kind not in "fc":
+    if not is_inexact((like := spec_of(twin)).dtype):
         return twin
     floating = np.result_type(*arrays)
     operands = [x if type(x) is bool or type(x) not in NUMBERS else _typed(x, floating) for x in operands]

@@ -12,6 +12,7 @@ from devicerules.numpy import (
     _calls,
     _conversions,  # noqa: F401  (equips the tracers)
     _creation,
+    _dtypes,
     _elementwise,
     _hooks,  # noqa: F401  (equips the tracers)
     _indexing,
@@ -36,9 +37,10 @@ from devicerules_gpu.errors import MissingNameError as _MissingNameError
 
 _SHARED = """e euler_gamma inf nan newaxis pi bool bool_ int8 int16 int32 int64 intp uint8 uint16 uint32
 uint64 float16 float32 float64 complex64 complex128 floating integer inexact complexfloating number dtype
-finfo iinfo issubdtype isdtype result_type promote_types can_cast broadcast_shapes""".split()
+finfo iinfo result_type promote_types can_cast broadcast_shapes""".split()
 
-_exports = {name: getattr(_np, name) for name in _SHARED} | _ufuncs.UFUNCS | {"fft": fft, "linalg": linalg}
+_exports = {name: getattr(_np, name) for name in _SHARED} | _dtypes.EXPORTS
+_exports |= _ufuncs.UFUNCS | {"fft": fft, "linalg": linalg}
 for _module in (
     _arranging, _creation, _elementwise, _indexing, _joining, _polynomials, _products,
     _reductions, _sampled, _scans, _searching, _statistics, _taking, _vectors, _views,
@@ -47,7 +49,7 @@ for _module in (
 for _module in (fft, linalg):
     vars(_module).update(_calls.published(_module, _module.__name__))
 for _prefix, _functions in {
-    "numpy": {name: x for name, x in _exports.items() if name not in _SHARED},
+    "numpy": {name: x for name, x in _exports.items() if name not in (*_SHARED, *_dtypes.EXPORTS)},
     "numpy.fft": {name: getattr(fft, name) for name in fft.__all__},
     "numpy.linalg": {name: getattr(linalg, name) for name in linalg.__all__},
 }.items():

@@ -1,9 +1,12 @@
-"""The `dtype` of a traced MLX array, which users compare with MLX's dtypes as well as with NumPy's."""
+"""The dtypes that are not NumPy's own: bfloat16, and that of a traced MLX array."""
 
 import functools
 import sys
 from typing import Any
 
+import numpy as np
+
+from devicerules_gpu.dtypes import BFLOAT16
 from devicerules_gpu.shapes import DType
 
 
@@ -35,3 +38,26 @@ def _let_mlx_defer(kind: Any) -> None:
     """MLX's `==` says False of any foreign type, where it should ask that type."""
     equal = kind.__eq__
     kind.__eq__ = lambda own, other: NotImplemented if type(other) is MlxDType else equal(own, other)
+
+
+def _as_numpys(dtype: Any) -> Any:
+    """NumPy knows nothing of bfloat16, which is of the same kinds as float16."""
+    return np.float16 if getattr(dtype, "type", dtype) in (BFLOAT16.type, "bfloat16") else dtype
+
+
+def issubdtype(arg1: Any, arg2: Any) -> bool:
+    """`numpy.issubdtype`, to which bfloat16 is floating."""
+    is_abstract = any(arg2 is kind for kind in (np.floating, np.inexact, np.number))
+    return np.issubdtype(_as_numpys(arg1) if is_abstract else arg1, arg2)
+
+
+def isdtype(dtype: Any, kind: Any) -> bool:
+    """`numpy.isdtype`, to which bfloat16 is floating."""
+    if isinstance(kind, tuple):
+        return any(isdtype(dtype, each) for each in kind)
+    if isinstance(kind, str):
+        return np.isdtype(_as_numpys(dtype), kind)
+    return np.isdtype(_as_numpys(dtype), _as_numpys(kind)) and np.dtype(dtype) == np.dtype(kind)
+
+
+EXPORTS = {"bfloat16": BFLOAT16.type, "issubdtype": issubdtype, "isdtype": isdtype}

@@ -38,6 +38,7 @@ from devicerules.numpy._operands import (
 from devicerules.numpy._views import broadcast_to, viewable
 from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices.base import spec
+from devicerules_gpu.dtypes import is_floating, is_half
 from devicerules_gpu.errors import ArgumentTypeError
 from devicerules_gpu.indexing import WHOLE, Index
 from devicerules_gpu.ir.layout import Layout
@@ -171,8 +172,8 @@ def sinc(x: Any) -> Any:
 @composition
 def i0(x: Any) -> Any:
     x = floating(x)
-    require(x.dtype.kind == "f", "complex numbers are not supported.")
-    wide = x.astype(np.float32) if x.dtype == np.float16 else x
+    require(is_floating(x.dtype), "complex numbers are not supported.")
+    wide = x.astype(np.float32) if is_half(x.dtype) else x
     small = abs(wide) < 25
     # The midpoint rule for the mean of cosh(x cos t) is exact to rounding up to 25; beyond, Hankel's series.
     nodes = xp.cos((xp.arange(12, dtype=wide.dtype) + 0.5) * (pi / 24))
@@ -199,7 +200,7 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
     if x.dtype.kind == "c":
         first, second = (nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag))
         return first + 1j * second
-    if x.dtype.kind != "f":
+    if not is_floating(x.dtype):
         return x
     largest = float(np.finfo(x.dtype).max)
     result = where(x == inf, largest if posinf is None else posinf, x)

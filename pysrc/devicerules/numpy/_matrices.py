@@ -12,6 +12,7 @@ from devicerules.numpy._composing import common, composition, constant, floating
 from devicerules.numpy._searching import is_readable
 from devicerules.rules.vocabulary import op
 from devicerules_gpu import shapes
+from devicerules_gpu.dtypes import is_half
 from devicerules_gpu.errors import ArgumentTypeError, LinAlgError
 
 
@@ -40,8 +41,8 @@ def matrices(a: Any, square: bool = False) -> Any:
     x = floating(a)
     if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
         raise LinAlgError(f"needs {'square ' * square}matrices on the last two axes, not shape {x.shape}.")
-    if x.dtype == np.float16:
-        raise ArgumentTypeError("float16 matrices are not supported.", "Cast with astype(xp.float32).")
+    if is_half(x.dtype):
+        raise ArgumentTypeError(f"{x.dtype} matrices are not supported.", "Cast with astype(xp.float32).")
     return x
 
 

@@ -18,6 +18,7 @@ from devicerules.numpy._operands import INTP
 from devicerules.numpy._ufuncs import UFUNCS
 from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices import CPU
+from devicerules_gpu.dtypes import is_floating
 from devicerules_gpu.indexing import OVERFLOW
 
 _LIMIT = 0.9999 * 2.0**63
@@ -93,7 +94,7 @@ def at_hand(x: Tracer) -> Any:
 
 def rounded(x: Number, digits: int) -> Number:
     """`round(x, digits)`. Where scaling lands on a half, Python knows on which side the exact number is."""
-    if x._like.dtype.kind != "f":
+    if not is_floating(x._like.dtype):
         return Number(read(xp.round(_counted(x), digits)))
     if abs(digits) > (limits := np.finfo(x._like.dtype)).maxexp * 0.3:
         return x if digits > 0 else Number(read(xp.where(xp.isfinite(x), xp.copysign(0.0, x), x)))

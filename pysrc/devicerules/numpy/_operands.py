@@ -15,6 +15,7 @@ from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.devices.base import spec
+from devicerules_gpu.dtypes import is_floating, is_inexact, is_numeric
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, AxisError, NoRuleError
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import DType, Shape
@@ -39,7 +40,7 @@ def operands(name: str, arguments: Sequence[Any], device: Device | None = None) 
     for x in arguments:
         if type(x) in NUMBERS:
             value, kind = x, BOOL if type(x) is bool else type(x)
-        elif not isinstance(x, Tracer) and isinstance(x, np.generic) and x.dtype.kind in "biufc":
+        elif not isinstance(x, Tracer) and isinstance(x, np.generic) and is_numeric(x.dtype):
             value, kind = x.item(), x.dtype
         else:
             value = read(x) if is_array(x) else from_nested(name, x, device or home(arguments))
@@ -85,7 +86,7 @@ def from_nested(name: str, nested: Any, device: Device, dtype: Any = None) -> Va
             )
         return joined([op.reshape(part, (1, *part.shape)) for part in parts], 0)
     host = np.asarray(nested, dtype)
-    if host.dtype.kind not in "biufc":
+    if not is_numeric(host.dtype):
         raise ArgumentTypeError(f"{name}: expected an array or a number, but got a {type(nested).__name__}.")
     return upload(host, device)
 
@@ -159,7 +160,7 @@ def array_of(name: str, x: Any) -> Value:
 
 def inexact(x: Value) -> Value:
     like = spec_of(x)
-    return x if like.dtype.kind in "fc" else op.cast(x, like.device.nearest(np.dtype(float)))
+    return x if is_inexact(like.dtype) else op.cast(x, like.device.nearest(np.dtype(float)))
 
 
 def conformed(name: str, given: Operands, dtypes: Sequence[DType]) -> list[Value]:
@@ -173,7 +174,7 @@ def conformed(name: str, given: Operands, dtypes: Sequence[DType]) -> list[Value
 
 
 def _converted(value: Value, dtype: DType) -> Value:
-    if type(value) in NUMBERS and dtype.kind == "f":
+    if type(value) in NUMBERS and is_floating(dtype):
         return float(value)
     return op.cast(value, dtype)
 
@@ -183,7 +184,7 @@ def dtype_for(dtype: Any, device: Device) -> DType:
     if type(dtype).__module__ == "mlx.core":
         dtype = str(dtype).rpartition(".")[2]
     resolved = np.dtype(dtype)
-    if resolved.kind not in "biufc":
+    if not is_numeric(resolved):
         raise ArgumentTypeError(f"{resolved} is not a numeric dtype.")
     return device.nearest(resolved)
 

@@ -17,6 +17,7 @@ from devicerules.core.tracer import Shapeless, is_array
 from devicerules.numpy._composing import xp
 from devicerules.numpy._operands import axes_of
 from devicerules.numpy._varying import Length, Varying, along, broadcast, common, mask, most
+from devicerules_gpu.dtypes import is_floating
 from devicerules_gpu.errors import ArgumentTypeError, in_library
 
 
@@ -155,7 +156,7 @@ def _reduce(name: str, x: Padded, axis: Any = None) -> Any:
     reduced = [x._lengths[k] for k in axes]
     neutral: Any = name in ("prod", "all")
     if name.endswith(("max", "min")):
-        if data.dtype.kind != "f" or not all(n if isinstance(n, int) else n.least for n in reduced):
+        if not is_floating(data.dtype) or not all(n if isinstance(n, int) else n.least for n in reduced):
             raise UnrollError(
                 f"{name} takes a slice of varying length only if that is of floats, and never empty."
             )

@@ -17,6 +17,7 @@ from devicerules.numpy._reductions import sum as total
 from devicerules.numpy._views import diagonal, ndim, shape, transpose
 from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
+from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import ArgumentError
 
 __all__ = ["dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "vdot"]
@@ -91,7 +92,7 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None) -> Any:
     bare = (offset, axis1, axis2) == (0, 0, 1) and dtype is out is None
     x = array_of("trace", a)
-    if bare and len(x.shape) == 2 and spec_of(x).dtype.kind in "fc":
+    if bare and len(x.shape) == 2 and is_inexact(spec_of(x).dtype):
         return wrap(op.trace(x))
     return total(diagonal(wrap(x), offset, axis1, axis2), -1, dtype, out)
 

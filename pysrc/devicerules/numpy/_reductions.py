@@ -26,6 +26,7 @@ from devicerules.numpy._views import ravel
 from devicerules.rules.lengths import measured
 from devicerules.rules.products import product
 from devicerules.rules.vocabulary import op, widened
+from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.shapes import Axes
 
@@ -53,7 +54,7 @@ def accumulating(x: Value, dtype: Any) -> Value:
     if dtype is not None:
         return op.cast(x, dtype_for(dtype, like.device))
     return (
-        x if like.dtype.kind in "fc" else op.cast(x, np.dtype(np.uint64) if like.dtype.kind == "u" else INTP)
+        x if is_inexact(like.dtype) else op.cast(x, np.dtype(np.uint64) if like.dtype.kind == "u" else INTP)
     )
 
 

@@ -19,6 +19,7 @@ from devicerules.numpy._composing import (
 )
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import axes_of, unsupported
+from devicerules_gpu.dtypes import is_floating
 
 __all__ = """average corrcoef cov median nanargmax nanargmin nanmax nanmean nanmedian nanmin nanpercentile
 nanprod nanquantile nanstd nansum nanvar percentile quantile""".split()
@@ -75,7 +76,7 @@ def _quantiles(name: str, a: Any, q: Any, axis: Any, method: str, keepdims: bool
     else:
         share = (place - below).astype(x.dtype)
         result = xp.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
-    if x.dtype.kind == "f":
+    if is_floating(x.dtype):
         result = xp.where((flat < 0) | (flat > 1), nan, result)
         result = result if skip_nan else xp.where(xp.isnan(x[..., -1:]), x[..., -1:], result)
     return xp.moveaxis(result, -1, 0).reshape(levels.shape + (kept if keepdims else x.shape[:-1]))
@@ -214,7 +215,7 @@ def nanstd(
 
 
 def _extreme(extreme: Any, worst: float, a: Any, axis: Any, keepdims: bool, initial: Any, where: Any) -> Any:
-    if traced(a).dtype.kind != "f":
+    if not is_floating(traced(a).dtype):
         return extreme(a, axis, None, keepdims, initial, where)
     result = extreme(xp.where(xp.isnan(a), worst, a), axis, None, keepdims, initial, where)
     return result if initial is not None else xp.where(xp.all(xp.isnan(a), axis, None, keepdims), nan, result)

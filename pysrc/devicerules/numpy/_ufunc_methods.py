@@ -19,6 +19,7 @@ from devicerules.numpy._reductions import accumulating
 from devicerules.numpy._ufuncs import UFUNCS, Function
 from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices import CPU
+from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import ArgumentTypeError
 from devicerules_gpu.shapes import DType
 from devicerules_gpu.updates import COMBINERS, UPDATES, identity
@@ -48,7 +49,7 @@ def _accumulated(name: str, array: Any, axis: int, dtype: Any) -> Any:
     axis = axis_of(name, axis, x.ndim)
     if name not in _ASSOCIATIVE and x.shape[axis]:
         return xp.stack(list(itertools.accumulate(xp.unstack(x, axis=axis), combine)), axis)
-    if name == "multiply" and x.dtype.kind in "fc" and x.size:  # doubling would overflow in a stretch
+    if name == "multiply" and is_inexact(x.dtype) and x.size:  # doubling would overflow in a stretch
         return Tracer(op.cumprod(read(x), axis))
     reach = 1
     while reach < x.shape[axis]:
@@ -92,7 +93,7 @@ def _as_reduction(name: str) -> Function:
 def _at(name: str, a: Any, indices: Any, b: Any) -> None:
     """NumPy combines in the wider dtype, and casts each result back. Mostly, casting `b` does the same."""
     like = like_of(a)
-    if type(b) in NUMBERS and like.dtype.kind in "fc" and type(b) is not complex:
+    if type(b) in NUMBERS and is_inexact(like.dtype) and type(b) is not complex:
         return _indexing.update(
             a, _UPDATES.get(name, table.addindex), indices, -b if name == "subtract" else b
         )
@@ -101,7 +102,7 @@ def _at(name: str, a: Any, indices: Any, b: Any) -> None:
     value = as_array(value, like.device, like.device.nearest(np.dtype(kind)))
     wide = getattr(np, name).resolve_dtypes((like.dtype, spec_of(value).dtype, None))[-1]
     wraps_alike = like.dtype.kind in "iu" and wide.kind in "iu" and name not in ("maximum", "minimum")
-    if wide == like.dtype or like.dtype.kind in "fc" or wraps_alike or _holds(like.dtype, b):
+    if wide == like.dtype or is_inexact(like.dtype) or wraps_alike or _holds(like.dtype, b):
         value = op.cast(value, like.dtype)
         return _indexing.update(
             a, _UPDATES.get(name, table.addindex), indices, wrap(-value if name == "subtract" else value)

@@ -25,6 +25,7 @@ from devicerules.numpy._operands import (
 from devicerules.rules.lengths import measured
 from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices import Device
+from devicerules_gpu.dtypes import is_floating
 from devicerules_gpu.errors import ArgumentTypeError
 from devicerules_gpu.shapes import DType
 from devicerules_gpu.updates import identity
@@ -118,7 +119,7 @@ def _truth(x: Value) -> Value:
 
 
 def _whole(word: Formula) -> Formula:
-    return lambda x: word(x) if spec_of(x).dtype.kind == "f" else op.copy(x)
+    return lambda x: word(x) if is_floating(spec_of(x).dtype) else op.copy(x)
 
 
 def _preferring(word: Formula) -> Formula:

@@ -25,6 +25,7 @@ from devicerules.core.primitive import (
     table,
 )
 from devicerules.rules.vocabulary import op
+from devicerules_gpu.dtypes import is_floating
 
 
 def measured(length: Value, square: Callable[[], Value]) -> Value:
@@ -64,7 +65,7 @@ def followed(operation: Operation, arguments: Arguments, result: Value) -> Value
     """The rule's result, which is mended if it is a length's square, and marked if it is a length."""
     operands = arguments[: len(operation.operands)]
     radicals = [getattr(x, "radical", None) for x in operands]
-    if not any(radicals) or not isinstance(result, Differentiated) or result.like.dtype.kind != "f":
+    if not any(radicals) or not isinstance(result, Differentiated) or not is_floating(result.like.dtype):
         return result
     x, y, first, last = operands[0], operands[-1], radicals[0], radicals[-1]
     with np.errstate(all="ignore"):

@@ -22,6 +22,7 @@ from devicerules.core.primitive import (
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import device_of_type
 from devicerules_gpu.devices.base import SPECIAL, Spec, spec
+from devicerules_gpu.dtypes import SINGLE, is_floating, is_half, wide
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Axes, DType, Shape
 from devicerules_gpu.updates import POSITION
@@ -171,7 +172,7 @@ def count(like: Spec, axes: Axes) -> int:
 
 
 def adjoint(a: Value) -> Value:
-    if type(a) is np.ndarray and a.dtype.kind == "f":
+    if type(a) is np.ndarray and is_floating(a.dtype):
         return a.mT
     rank = len(a.shape)
     return op.conj(op.transpose(a, (*range(rank - 2), rank - 1, rank - 2)))
@@ -245,6 +246,6 @@ def needs_single(operation: Operation) -> bool:
 def widened(x: Any) -> Any:
     """A formula's argument, in single precision if it was in half."""
     if type(x) is Spec:
-        return x.with_dtype("f") if x.dtype.char == "e" else x
+        return x.with_dtype(wide(x.dtype))
     is_array = isinstance(x, Traced) or device_of_type(type(x))
-    return op.cast(x, np.dtype("f")) if is_array and spec_of(x).dtype.char == "e" else x
+    return op.cast(x, SINGLE) if is_array and is_half(spec_of(x).dtype) else x

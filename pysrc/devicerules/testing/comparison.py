@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from devicerules.testing.findings import Concluded, Verdict
+from devicerules_gpu.dtypes import is_inexact
 
 Arrays = Sequence[np.ndarray]
 
 
 def epsilon(arrays: Arrays) -> float:
     """The spacing of the coarsest floating type among the arrays."""
-    return max(float(np.finfo(x.dtype).eps) for x in arrays if x.dtype.kind in "fc")
+    return max(float(np.finfo(x.dtype).eps) for x in arrays if is_inexact(x.dtype))
 
 
 def widened(x: np.ndarray) -> np.ndarray:
-    return x.astype(np.result_type(x, np.float64)) if x.dtype.kind in "fc" else x
+    return x.astype(np.result_type(x, np.float64)) if is_inexact(x.dtype) else x
 
 
 def flat(arrays: Arrays) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from devicerules.testing.adapter import Adapter, Array, Function, Namespace
 from devicerules.testing.comparison import Arrays, epsilon, flat, largest, split_like, widened
 from devicerules.testing.differences import Differences, Estimate
+from devicerules_gpu.dtypes import is_floating, is_inexact
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Trial:
         self.xp: Any = Namespace(self.adapter)
         self.args = self.download(self.upload(self.args))  # in the dtypes that the device has
         self.names = self.names or [f"argument {k}" for k in range(len(self.args))]
-        self.varied = self.varied or [k for k, x in enumerate(self.args) if x.dtype.kind in "fc"]
+        self.varied = self.varied or [k for k, x in enumerate(self.args) if is_inexact(x.dtype)]
 
     def narrowed(self) -> "Trial":
         """The same trial in single precision."""
@@ -85,7 +86,7 @@ class Trial:
     def weights(self) -> list[np.ndarray]:
         """The cotangent. A real scalar gets 1, so that a report shows the function's own gradient."""
         first = self.outputs[0]
-        is_loss = len(self.outputs) == 1 and first.ndim == 0 and first.dtype.kind == "f"
+        is_loss = len(self.outputs) == 1 and first.ndim == 0 and is_floating(first.dtype)
         return [np.ones_like(first)] if is_loss else _scattered(self.outputs, seed=1)
 
     @cached_property

@@ -17,6 +17,7 @@ from devicerules.testing.comparison import flat
 from devicerules.testing.findings import Concluded, Finding, Report, Verdict, described
 from devicerules.testing.reproduction import snippet
 from devicerules.testing.trial import Trial
+from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, DeviceError
 
 _ON_STRICT = ("single precision", "host reads", "growth")
@@ -63,7 +64,7 @@ def _selected(only: Collection[str], skip: Collection[str]) -> list[str]:
 
 
 def _is_floating(leaf: Any) -> bool:
-    return isinstance(leaf, (float, complex)) or (is_array(leaf) and like_of(leaf).dtype.kind in "fc")
+    return isinstance(leaf, (float, complex)) or (is_array(leaf) and is_inexact(like_of(leaf).dtype))
 
 
 def _trial(f: Function, leaves: list[Any], structure: trees.Structure) -> tuple[Trial, list[int]]:
@@ -76,7 +77,7 @@ def _trial(f: Function, leaves: list[Any], structure: trees.Structure) -> tuple[
     places = [k for k, x in enumerate(leaves) if _is_floating(x) or (is_array(x) and not scope.is_scalar(x))]
     hosts = {k: adapter.numpy(leaves[k]) for k in places if is_array(leaves[k])}
     # A Python float takes the precision of the arrays, so that it does not widen the result.
-    precisions = [np.finfo(x.dtype).dtype for x in hosts.values() if x.dtype.kind in "fc"]
+    precisions = [np.finfo(x.dtype).dtype for x in hosts.values() if is_inexact(x.dtype)]
     real = np.result_type(*precisions or [np.dtype(float)])
     args = [hosts[k] if k in hosts else np.array(leaves[k], np.result_type(real, leaves[k])) for k in places]
 

@@ -3,6 +3,7 @@
 from devicerules.core.bodies import Body
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Kind
+from devicerules_gpu.dtypes import is_inexact
 
 
 def active_operands(body: Body, given: set[int]) -> list[int]:
@@ -11,7 +12,7 @@ def active_operands(body: Body, given: set[int]) -> list[int]:
 
 
 def _has_derivative(node: Node, position: int) -> bool:
-    if node.like.dtype.kind not in "fc":
+    if not is_inexact(node.like.dtype):
         return False
     operation = node.operation
     return bool(operation.pullback(position) or operation.parts or node.kind in (Kind.CONTROL, Kind.OPAQUE))

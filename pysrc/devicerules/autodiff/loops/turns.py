@@ -3,8 +3,6 @@
 from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from devicerules.autodiff.backward import Backward, Cotangent, Record
 from devicerules.autodiff.quick import QuickTape
 from devicerules.autodiff.tape import Variable
@@ -15,6 +13,7 @@ from devicerules.rules.masks import Masked, settled, unpacked
 from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices.accumulator import Accumulator
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.dtypes import wide
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Shape
 
@@ -98,7 +97,7 @@ def examples_in(values: Sequence[Value]) -> int:
 
 def summing(like: Spec) -> Spec:
     """Half precision is too narrow for a sum over the turns."""
-    return like.with_dtype(np.float32) if like.dtype.char == "e" else like
+    return like.with_dtype(wide(like.dtype))
 
 
 def unwound(
