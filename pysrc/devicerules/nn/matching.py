@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from devicerules.core.primitive import detached, spec_of
 from devicerules.core.tracer import wrap
 from devicerules.numpy._operands import array_of, inexact
-from devicerules.rules.vocabulary import op
+from devicerules.rules.vocabulary import op, widened
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 from devicerules_gpu.indexing import Index
 
@@ -25,7 +23,7 @@ def linear_sum_assignment(cost: Any, maximize: bool = False) -> tuple[Any, Any]:
         )
     if spec_of(value).dtype.kind == "c":
         raise ArgumentTypeError("linear_sum_assignment: the costs must be real.")
-    value = op.cast(value, np.dtype(np.float32)) if spec_of(value).dtype == np.float16 else inexact(value)
+    value = widened(inexact(value))
     pairs = op.assignment(-value if maximize else value)
     rows, columns = (wrap(op.getindex(pairs, Index.of_row(k))) for k in (0, 1))
     return rows, columns

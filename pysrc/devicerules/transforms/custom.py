@@ -30,6 +30,7 @@ from devicerules.transforms import boundary, foreign
 from devicerules.transforms.reverse import vjp
 from devicerules.transforms.transformed import transformed
 from devicerules_gpu.devices import CPU, Device, device_of_type
+from devicerules_gpu.dtypes import INEXACT_SCALARS, is_inexact
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError
 
 Function = Callable[..., Any]
@@ -110,7 +111,7 @@ class _Values:
         return self.filled([None] * len(self.arrays))
 
     def floating(self) -> dict[int, Value]:
-        return {k: x for k, x in self.arrays.items() if spec_of(x).dtype.kind in "fc"}
+        return {k: x for k, x in self.arrays.items() if is_inexact(spec_of(x).dtype)}
 
     def tree(self, present: Callable[[Value, bool], Any] = _shown) -> Any:
         leaves = list(self.leaves)
@@ -190,7 +191,7 @@ class _Call:
 
     def _as_array(self, leaf: Any) -> Any:
         """A leaf of the result. A Python number or a foreign array, left as it is, gets no gradient."""
-        if isinstance(leaf, (float, complex, np.inexact)):
+        if isinstance(leaf, (float, complex, *INEXACT_SCALARS)):
             value = boundary.scalar(leaf, boundary.scalar_spec(leaf, self.device))
             return Number(value) if type(leaf) is float else Tracer(value)
         if hasattr(leaf, "shape") and not is_array(leaf):

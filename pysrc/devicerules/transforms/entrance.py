@@ -14,6 +14,7 @@ from devicerules.transforms import boundary, rebuilt
 from devicerules.transforms.boundary import Result
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.dtypes import INEXACT_SCALARS, is_inexact
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError
 
 
@@ -24,8 +25,8 @@ def differentiated(arguments: tuple[Any, ...]) -> tuple[list[Any], trees.Structu
 
 def _is_floating(x: Any) -> bool:
     if isinstance(x, np.ndarray):
-        return x.dtype.kind in "fc"
-    return is_array(x) and not scope.is_scalar(x) and like_of(x).dtype.kind in "fc"
+        return is_inexact(x.dtype)
+    return is_array(x) and not scope.is_scalar(x) and is_inexact(like_of(x).dtype)
 
 
 class Entrance:
@@ -42,8 +43,8 @@ class Entrance:
         if type(leaf) is np.ndarray and context.device is None:
             value = self.held(plain(leaf))
         elif scope.is_scalar(leaf):
-            if not activate or not isinstance(leaf, (float, complex, np.inexact)):
-                if activate and isinstance(leaf, np.generic) and leaf.dtype.isbuiltin == 2:  # as bfloat16
+            if not activate or not isinstance(leaf, (float, complex, *INEXACT_SCALARS)):
+                if activate and isinstance(leaf, np.generic) and leaf.dtype.isbuiltin == 2:  # as float8
                     raise ArgumentTypeError(f"A {leaf.dtype} scalar would get no gradient.", "Use float(x).")
                 return leaf
             like = boundary.scalar_spec(leaf, self.device)
@@ -59,7 +60,7 @@ class Entrance:
         else:
             return leaf
         like = spec_of(value)
-        if activate and like.dtype.kind in "fc":
+        if activate and is_inexact(like.dtype):
             value = activate(value, like)
         self._given.append(leaf)
         self._tracers.append(kind_of(leaf)(value))

@@ -30,6 +30,7 @@ from devicerules.transforms.reverse import vjp
 from devicerules_gpu.devices import Device, device_of_type
 from devicerules_gpu.devices.base import NUMERICAL
 from devicerules_gpu.devices.lazy import LazyDevice
+from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import TracerError
 
 Function = Callable[..., Any]
@@ -143,14 +144,14 @@ class _Arrays:
 
 
 def _is_floating(x: Value) -> bool:
-    return type(x) not in NUMBERS and spec_of(x).dtype.kind in "fc"
+    return type(x) not in NUMBERS and is_inexact(spec_of(x).dtype)
 
 
 def _as_array(leaf: Any, device: Device) -> Any:
     """A leaf of a result, as something that can carry a derivative."""
     if scope.is_scalar(leaf):
         like = boundary.scalar_spec(leaf, device)
-        return boundary.scalar(leaf, like) if like.dtype.kind in "fc" else leaf
+        return boundary.scalar(leaf, like) if is_inexact(like.dtype) else leaf
     if (other := device_of_type(type(leaf))) and other is not device:
         raise mixed_devices("custom_rule", [device, other])
     return leaf

@@ -12,6 +12,7 @@ from devicerules.transforms import boundary
 from devicerules.transforms.boundary import Result
 from devicerules.transforms.entrance import Entrance, differentiated
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import ArgumentTypeError
 
 
@@ -60,6 +61,6 @@ def _separated(leaf: Any, level: Forward) -> tuple[Any, Any]:
         if type(x := leaf.value) is Dual and x.level is level:
             return boundary.handed_out(x.value), boundary.handed_out(x.tangent)
         leaf = boundary.handed_out(x)
-    if is_array(leaf) and like_of(leaf).dtype.kind in "fc":
+    if is_array(leaf) and is_inexact(like_of(leaf).dtype):
         return leaf, wrap(op.full(0, like_of(leaf)))
     return leaf, 0.0 if isinstance(leaf, (float, complex)) else None

@@ -14,6 +14,7 @@ from devicerules.transforms.forward import jvp, require_tuples
 from devicerules.transforms.reverse import Recording, chosen_arguments, grad, require_pair
 from devicerules.transforms.transformed import transformed
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.dtypes import is_floating
 from devicerules_gpu.errors import ArgumentTypeError
 
 
@@ -55,7 +56,7 @@ def _like(leaf: Any) -> Spec | None:
         raise ArgumentTypeError(
             "jacobian: the result is complex.", "Return its real and imaginary parts as two arrays."
         )
-    return like if like.dtype.kind == "f" else None
+    return like if is_floating(like.dtype) else None
 
 
 def _blocks(recording: Recording, leaves: Sequence[Any]) -> list[Any]:

@@ -18,6 +18,7 @@ from devicerules.transforms.boundary import Result
 from devicerules.transforms.entrance import Entrance, differentiated
 from devicerules.transforms.transformed import transformed
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.dtypes import is_floating
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, Error
 
 
@@ -133,7 +134,7 @@ def _value_and_gradients(
             "To return more than the loss, return (loss, aux) and pass has_aux=True.",
         )
     loss = leaves[0].value if type(leaves[0]) is Result else leaves[0]
-    if type(loss) is not Variable or loss.like.shape or loss.like.dtype.kind != "f":
+    if type(loss) is not Variable or loss.like.shape or not is_floating(loss.like.dtype):
         _require_real_scalar(loss)
     result = structure.unflatten(map(recording.leave, leaves))
     seeds = [(loss, _one(loss.like))] if type(loss) is Variable else []
@@ -156,7 +157,7 @@ def _require_real_scalar(loss: Any) -> None:
             f"The loss must be a real scalar, but it has shape {like.shape}.",
             "Reduce it with xp.sum or xp.mean, or use dr.vjp.",
         )
-    if like.dtype.kind != "f":
+    if not is_floating(like.dtype):
         raise ArgumentTypeError(
             f"The loss must be a real scalar, but its dtype is {like.dtype}.",
             "Take xp.real or xp.abs of it." if like.dtype.kind == "c" else "Integers carry no gradient.",

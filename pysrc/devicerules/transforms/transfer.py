@@ -15,6 +15,7 @@ from devicerules.transforms import foreign
 from devicerules_gpu import devices
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec, spec
+from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import ArgumentError, DeviceError, TracerError
 
 
@@ -84,7 +85,7 @@ def host_callback(function: Callable[..., Any], *args: Any, like: Any = None) ->
         return [device.upload(x.astype(device.nearest(x.dtype))) for x in map(np.asarray, returned)]
 
     given, results = values, list(called(*map(detached, values)))
-    if differentiated and any(spec_of(x).dtype.kind in "fc" for x in results):
+    if differentiated and any(is_inexact(spec_of(x).dtype) for x in results):
         raise TracerError(
             "host_callback: its floating result depends on a traced array, whose gradient would be lost.",
             "If none is wanted, pass dr.stop_gradient(x).",

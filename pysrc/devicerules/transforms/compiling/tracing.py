@@ -36,6 +36,7 @@ from devicerules.transforms.compiling.guards.uses import Uses
 from devicerules.transforms.compiling.guards.watch import Watch
 from devicerules.transforms.compiling.keys import is_plain_value, key_of
 from devicerules_gpu.devices import CPU, Device, device_of_type
+from devicerules_gpu.dtypes import INEXACT_SCALARS, is_numeric
 from devicerules_gpu.errors import ArgumentError
 
 Maker = Callable[[list[Value], list[Any]], Any]
@@ -45,8 +46,8 @@ Maker = Callable[[list[Value], list[Any]], Any]
 def varies(leaf: Any) -> bool:
     """Whether a leaf of the arguments is a run-time value. Any other is part of a plan's key."""
     if scope.is_scalar(leaf):
-        return isinstance(leaf, (float, np.inexact))
-    return leaf.dtype.kind in "biufc" if type(leaf) is np.ndarray else is_array(leaf)
+        return isinstance(leaf, (float, *INEXACT_SCALARS))
+    return is_numeric(leaf.dtype) if type(leaf) is np.ndarray else is_array(leaf)
 
 
 def dict_keys(structure: trees.Structure) -> Any:

@@ -14,6 +14,7 @@ from devicerules.transforms import boundary
 from devicerules.transforms.compiling.keys import same
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.dtypes import kind_of_number
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, RangeError
 
 
@@ -60,7 +61,7 @@ def converted(leaf: Any, model: Any, device: Device) -> Any:
     """A Python number as what it has met."""
     dtype = like(model, device).dtype
     if is_weak(model) and type(leaf) in NUMBERS:
-        return PYTHON_TYPES[dtype.kind](leaf)
+        return PYTHON_TYPES[kind_of_number(dtype)](leaf)
     if type(leaf) in NUMBERS and not isinstance(model, Tracer) and scope.is_scalar(model):
         return dtype.type(leaf)
     value = op.cast(value_of(leaf, device), dtype)
@@ -73,7 +74,7 @@ def absorbs(x: Any, y: Any, device: Device) -> bool:
     if not is_weak(y) or wanted.shape:
         return False
     return (
-        device.nearest(np.result_type(wanted.dtype, PYTHON_TYPES[like(y, device).dtype.kind]()))
+        device.nearest(np.result_type(wanted.dtype, PYTHON_TYPES[kind_of_number(like(y, device).dtype)]()))
         == wanted.dtype
     )
 

@@ -16,6 +16,7 @@ from devicerules.rules.vocabulary import op
 from devicerules.transforms.control import carries
 from devicerules.transforms.control.tracing import require_functions
 from devicerules.transforms.control.turns import Carry, counted
+from devicerules_gpu.dtypes import kind_of_number
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 from devicerules_gpu.indexing import Index
 
@@ -80,8 +81,15 @@ class _Scan:
         if len(shapes := list(dict.fromkeys(y.shape for y in values))) > 1:
             raise ArgumentError(_UNEVEN.format(*[f"shape {x}" for x in shapes]), "Pad them to one shape.")
         dtypes = [spec_of(y).dtype for y in values]
-        kinds = [PYTHON_TYPES[dtype.kind] if carries.is_weak(y) else dtype for y, dtype in zip(ys, dtypes)]
-        if len(ys) > 1 and dtypes[0].kind == dtypes[1].kind and not carries.is_weak(ys[1]):
+        kinds = [
+            PYTHON_TYPES[kind_of_number(dtype)] if carries.is_weak(y) else dtype
+            for y, dtype in zip(ys, dtypes)
+        ]
+        if (
+            len(ys) > 1
+            and kind_of_number(dtypes[0]) == kind_of_number(dtypes[1])
+            and not carries.is_weak(ys[1])
+        ):
             del kinds[0]  # it may come from a carry that was still a Python number
         dtype = self.carry.device.nearest(
             np.result_type(*[x() if type(x) is type else x for _, x in {(type(x), x) for x in kinds}])
