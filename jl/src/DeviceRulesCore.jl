@@ -26,6 +26,7 @@ include("words/scalars.jl")
 include("words/arrays.jl")
 include("words/indexing.jl")
 include("words/matrices.jl")
+include("words/windows.jl")
 include("modes.jl")
 
 include("tracing/tape.jl")

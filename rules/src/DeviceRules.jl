@@ -31,6 +31,8 @@ include("systems.jl")
 include("factorisations.jl")
 include("fourier.jl")
 include("special.jl")
+include("convolutions.jl")
+include("layers.jl")
 
 ccall(:jl_generating_output, Cint, ()) == 1 && foreach(DeviceRulesCore.warm, (Float32, Float64))
 

@@ -18,6 +18,7 @@ from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span, out_of_range
 from devicerules_gpu.shapes import Array, Axes, DType, Shape
 from devicerules_gpu.updates import COMBINERS, UPDATES
+from devicerules_gpu.windows import Windows
 
 SPECIAL = frozenset({"erf", "erfc", "gammaln", "digamma", "hurwitz"})
 """Elementwise. Their rules also state a value, which serves where a device's library has none."""
@@ -27,6 +28,8 @@ NUMERICAL = SPECIAL | frozenset(
     svdvals svd svd_adjoint svdbasis fft adjugate_slope cumprod recurrence""".split()
 )
 """The primitives that `numerics/` takes from a numerical library."""
+
+CONVOLUTIONS = frozenset({"convolve", "convolve_back", "correlate"})
 
 _NOTHING = nullcontext()
 _OPERATORS: dict[str, Callable[..., Array]] = {
@@ -85,11 +88,17 @@ class Device:
     def native(self, name: str) -> Callable[..., Array] | None:
         if name in UPDATES:
             return lambda x, value, index, *_: self.update(UPDATES[name], self.writable(x), value, index)
+        if name in CONVOLUTIONS:  # not NumPy's functions of these names
+            return None
         if name in NUMERICAL:
             module = self.name if self.name in ("cpu", "cuda", "mlx") else "strict"
             library = importlib.import_module(f"{__package__}.numerics.{module}").library(self)
             return library.special_function(name) if name in SPECIAL else getattr(library, name)
         return getattr(self, name, None) or _OPERATORS.get(name) or getattr(self.lib, name, None)
+
+    def convolution(self, name: str, like: Spec, windows: Windows) -> Callable[[Array, Array], Array] | None:
+        """The library's own function for one of the words for convolution, if it takes this case."""
+        return None
 
     def spec(self, x: Array) -> Spec:
         return spec(x.shape, x.dtype, self)

@@ -14,6 +14,7 @@ import numpy as np
 
 from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.devices.guarded import Guarded, per_row
+from devicerules_gpu.devices.mlx_convolutions import MlxConvolutions
 from devicerules_gpu.devices.mlx_functions import MlxFunctions
 from devicerules_gpu.devices.mlx_transforms import MlxTransforms
 from devicerules_gpu.dtypes import BFLOAT16, SINGLE, is_floating, is_inexact
@@ -36,7 +37,7 @@ _OPERATORS += ["__lt__", "__le__", "__gt__", "__ge__", "__eq__", "__ne__"]
 _BINDING_ERROR = re.compile(r"(?s)(\w+)\(\): incompatible function arguments.*\barray\b.*|Invalid type .*")
 
 
-class Mlx(Guarded, MlxFunctions, MlxTransforms):
+class Mlx(Guarded, MlxFunctions, MlxConvolutions, MlxTransforms):
     name = "mlx"
     lib = mx
     shares_host_memory = True

@@ -107,7 +107,7 @@ end
 
 function isstatic(p::Parser, node::Node)
     node isa Name && return node.name in p.statics
-    return any(word -> isword(node, word), (:item, :shape, :dtype, :inverse))
+    return any(word -> isword(node, word), (:item, :shape, :dtype, :inverse, :tapaxes))
 end
 
 iscotangent(node::Node) = any(w -> w.kind === :cotangent && isword(node, w.name), values(NATIVE))

@@ -54,14 +54,16 @@ native!(:matrix, "v",
     :tr => :trace, :inv, :det, :adjugate, :slogdet, :cholesky, :qr, :eigvalsh, :eigvecsh, :eigvecsh_upper,
     :eigvals, :eigvecs, :svdvals, :svdvecs, :svdvecs_adjoint)
 native!(:matrix, "vv", :matmul, :solve, :solve_lower, :solve_upper, :adjugate_slope)
+native!(:matrix, "vvs", :convolve, :convolve_back, :correlate)
 
 # Each language composes these of the words above.
 native!(:composite, "v", :adjoint, :offsets, :columnsums, :entrysum, :upperblock, :lowerblock)
 native!(:composite, "vv", :stacked)
-native!(:composite, "vs", :previous)
+native!(:composite, "vs", :previous, :fold, :firsttap)
+native!(:composite, "vvs", :unfold)
 native!(:composite, "l", :size => :shape)
 native!(:composite, "ls", :count)
-native!(:composite, "s", :invperm => :inverse)
+native!(:composite, "s", :invperm => :inverse, :tapaxes)
 native!(:composite, "sl", :lastwrites)
 
 native!(:cotangent, "vl", :fill)

@@ -25,6 +25,7 @@ from devicerules.core.primitive import (
     mixed_devices,
     table,
 )
+from devicerules.rules.convolutions import CONVOLUTIONS, devices_own
 from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import Device
@@ -224,6 +225,10 @@ class Simplifier(Graph):
         terms = op.reshape(a, (*a.shape, 1)) * op.reshape(b, (*b.shape[:-2], 1, depth, columns))
         return op.reshape(op.sum(terms, (len(a.shape) - 1,)), (*terms.shape[:-2], columns))
 
+    def _convolution(self, operation: Operation, a: Node, b: Node, windows: Statics) -> Node | None:
+        assert operation.fallback
+        return None if devices_own(operation, a, windows) else operation.fallback(a, b, windows)
+
     def _position(self, operation: Operation, x: Node, axis: int) -> Node:
         best = (op.max if operation is table.argmax else op.min)(x, (axis,))
         along = tuple(n if k == axis else 1 for k, n in enumerate(x.shape))
@@ -242,6 +247,7 @@ _REWRITES: dict[Kind | Operation, Callable[..., Node | None]] = {
     table.trace: lambda graph, operation, x: op.sum(graph.view(x, ("diagonal", 0)), None),
     table.mean: Simplifier._mean,
     table.matmul: Simplifier._matmul,
+    **dict.fromkeys(CONVOLUTIONS, Simplifier._convolution),
     table.argmax: Simplifier._position,
     table.argmin: Simplifier._position,
 }

@@ -12,6 +12,7 @@ from devicerules.compiler.rows import row_of
 from devicerules.core import inference
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Kind, Value, table
+from devicerules.rules.convolutions import CONVOLUTIONS
 from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.indexing import Index
 
@@ -19,7 +20,7 @@ _MOST_NODES = 1 << 14  # between evaluations; Metal counts their buffers against
 _MOST_DEPTH = 1 << 13  # of one stage; mx.compile recurses, and overflows its stack at some 50,000 operations
 _COMPOSITE_DEPTH = 8  # a node that the device spells in several of its library's operations
 _TRACEABLE = frozenset({Kind.VIEW, Kind.REDUCTION, Kind.SOURCE, Kind.GATHER, Kind.UPDATE})
-_ALSO_TRACEABLE = frozenset({table.concatenate, table.matmul, table.cumsum, table.argsort})
+_ALSO_TRACEABLE = frozenset({table.concatenate, table.matmul, table.cumsum, table.argsort, *CONVOLUTIONS})
 
 Step = tuple[Node, Callable[..., Value], list[Node]]
 """A node, its function, and the nodes whose arrays that takes."""

@@ -4,6 +4,7 @@ An elementwise reference takes numbers. Any other takes NumPy arrays of them, an
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -142,6 +143,38 @@ def fft(x, axis):
     return np.moveaxis(np.moveaxis(x, axis, -1) @ matrix, -1, axis)
 
 
+def reads(windows):
+    """Each window's place, each of its taps, and the element that this reads, unless it is padding."""
+    lengths, taps, strides, dilations, befores, counts = np.array(windows).T
+    for window, tap in itertools.product(np.ndindex(*counts), np.ndindex(*taps)):
+        element = window * strides + tap * dilations - befores
+        if all(element >= 0) and all(element < lengths):
+            yield (..., *window), (..., *tap), (..., *element)
+
+
+def convolution(field, term):
+    """`term` takes the two operands, and the indices that `reads` gives. It tells what to add, and where."""
+
+    def convolved(a, b, windows):
+        terms = [term(a, b, *indices) for indices in reads(windows)]
+        result = np.zeros(terms[0][0].shape + tuple(window[field] for window in windows), object)
+        for value, at in terms:
+            result[at] += value
+        return result
+
+    return convolved
+
+
+def pool(combine, start):
+    def pooled(x, windows):
+        result = np.full(x.shape[: -len(windows)] + tuple(window[5] for window in windows), start, object)
+        for window, _, element in reads(windows):
+            result[window] = combine(result[window], x[element])
+        return result[(None,) * len(windows)]
+
+    return pooled
+
+
 def adjoint(a):
     return conj(np.swapaxes(a, -2, -1))
 
@@ -172,6 +205,7 @@ MOVING = {
     "max": largest,
     "min": reduction("min"),
     "hermitian": hermitian,
+    "maxpool": pool(np.maximum, -mp.inf),
 }
 COMBINING = {
     "sum": total,
@@ -190,6 +224,10 @@ COMBINING = {
     "cumprod": np.cumprod,
     "recurrence": recurrence,
     "matmul": np.matmul,
+    "sumpool": pool(np.add, mp.mpf(0)),
+    "convolve": convolution(5, lambda x, w, window, tap, element: (x[element] @ w[tap].mT, window)),
+    "convolve_back": convolution(0, lambda y, w, window, tap, element: (y[window] @ w[tap], element)),
+    "correlate": convolution(1, lambda x, y, window, tap, element: (y[window].mT @ x[element], tap)),
 }
 
 

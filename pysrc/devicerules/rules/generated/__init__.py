@@ -5,6 +5,7 @@ from devicerules.core.primitive import op
 from devicerules.rules.generated import (
     activations,
     arithmetic,
+    convolutions,
     exponential,
     factorisations,
     fourier,
@@ -23,6 +24,7 @@ from devicerules.rules.generated import (
 op.register(
     activations,
     arithmetic,
+    convolutions,
     exponential,
     factorisations,
     fourier,
