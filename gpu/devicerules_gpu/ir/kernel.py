@@ -82,7 +82,8 @@ class Launch:
                 detail = self._address(detail, x.dtype, axes, ids)
             elif detail is not None:
                 bits = _bits(repr(detail), detail, x.dtype)
-                detail = bits if detail in _INLINE_NUMBERS else self.number(bits)
+                may_count_bits = x.dtype.kind == "u" and detail < 64  # two known shifts become one rotation
+                detail = bits if detail in _INLINE_NUMBERS or may_count_bits else self.number(bits)
             instructions.append(Instruction(x.name, x.dtype, tuple([ids[y] for y in x.operands]), detail))
         writes = []
         for sink in loop.sinks:

@@ -17,8 +17,19 @@ from devicerules.compiler.targets import Computation, runnable
 from devicerules.core import primitive
 from devicerules.core.context import context
 from devicerules.core.graph import Node
-from devicerules.core.primitive import NUMBERS, Arguments, Formula, Kind, Operation, Value, spec_of, table
+from devicerules.core.primitive import (
+    NUMBERS,
+    Arguments,
+    Formula,
+    Kind,
+    Operation,
+    Traced,
+    Value,
+    spec_of,
+    table,
+)
 from devicerules.core.tracer import is_array
+from devicerules.rules.indivisible import Indivisible
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.indexing import Index, Step
@@ -36,6 +47,14 @@ def fused(function: Callable[..., Any], device: Device, *arguments: Any) -> Any:
     arrays: list[Value] = []
     descriptions = tuple([_described(x, device, arrays) for x in arguments])
     return _compiled(function, device, descriptions)(arrays, arguments)
+
+
+def at_once(function: Callable[..., Any], device: Device, *arguments: Any) -> Any:
+    """The same at any size, unless a level must see each operation or the device has no kernels of ours."""
+    is_followed = context.graph or context.debugging or any(isinstance(x, Traced) for x in arguments)
+    if is_followed or not (context.fusing and _has_kernels(device)):
+        return function(*arguments)
+    return fused(function, device, *arguments)
 
 
 def _described(x: Any, device: Device, arrays: list[Value]) -> Any:
@@ -154,7 +173,8 @@ def _broadcast_size(*operands: Value) -> int:
 
 def _accelerated_on_gpu(operation: Operation, device: Device, compute: Formula) -> Formula:
     """At any size, kernels take the primitives that would cost CuPy several launches or a host read."""
-    if not (operation.value or operation.has_index or operation is table.assignment):
+    is_formula = operation.value or type(operation) is Indivisible
+    if not (is_formula or operation.has_index or operation is table.assignment):
         return compute
 
     def suits(x: Value, *rest: Any) -> bool:

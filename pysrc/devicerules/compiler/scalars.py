@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from math import inf
 
+from devicerules.core import inference
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Operation, table
+from devicerules.rules.indivisible import Indivisible
 from devicerules.rules.vocabulary import op
 from devicerules_gpu.dtypes import is_floating
 from devicerules_gpu.ir.loops import BOOL, MATH, Expression, Expressions
@@ -80,13 +82,27 @@ _COSTS = dict.fromkeys([*_OF_FLOATS, table.logaddexp], 16) | {table.divide: 4, t
 def supports(node: Node) -> bool:
     if node.operation in _OF_FLOATS:
         return is_floating(node.like.dtype)
-    return node.operation in _EXPRESSIONS or node.operation is table.cast
+    return (
+        node.operation in _EXPRESSIONS or node.operation is table.cast or type(node.operation) is Indivisible
+    )
 
 
 def cost(operation: Operation) -> int:
     """Roughly, in additions."""
-    return _COSTS.get(operation, 1)
+    return 256 if type(operation) is Indivisible else _COSTS.get(operation, 1)
 
 
 def expression(e: Expressions, operation: Operation, operands: list[Expression], dtype: DType) -> Expression:
+    if type(operation) is Indivisible:
+        return _spelled_out(e, operation, operands, dtype)
     return e.cast(operands[0], dtype) if operation is table.cast else _EXPRESSIONS[operation](e, *operands)
+
+
+def _spelled_out(e: Expressions, whole: Indivisible, operands: list[Expression], dtype: DType) -> Expression:
+    graph = whole.graph(operands[0].dtype, dtype)
+    known = dict(zip(graph.inputs, operands))
+    for node in graph.nodes[len(operands) :]:
+        pairs = zip(node.operands, inference.signature(node.operation, node.operands))
+        parts = [e.cast(known[x], kind) if type(x) is Node else e.number(x, kind) for x, kind in pairs]
+        known[node] = expression(e, node.operation, parts, node.like.dtype)
+    return known[graph.outputs[0]]
