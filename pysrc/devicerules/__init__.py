@@ -4,7 +4,7 @@ import importlib as _importlib
 from types import FunctionType as _FunctionType
 from types import ModuleType as _ModuleType
 
-from devicerules import julia, nn, numpy, special
+from devicerules import julia, nn, numpy, optim, random, special
 from devicerules.autodiff.debugging import debug
 from devicerules.nn.matching import linear_sum_assignment
 from devicerules.nn.segments import scatter, scatter_max, scatter_min, segment_softmax
@@ -16,6 +16,7 @@ from devicerules.transforms.control.scans import scan
 from devicerules.transforms.custom import custom_rule
 from devicerules.transforms.forward import jvp
 from devicerules.transforms.jacobians import hessian, hvp, jacobian
+from devicerules.transforms.leafwise import tree_map
 from devicerules.transforms.mapping import vmap
 from devicerules.transforms.reverse import grad, gradient, stop_gradient, value_and_grad, vjp
 from devicerules.transforms.transfer import host_callback, to_device
@@ -44,6 +45,8 @@ __all__ = [
     "linear_sum_assignment",
     "nn",
     "numpy",
+    "optim",
+    "random",
     "scan",
     "scatter",
     "scatter_max",
@@ -53,6 +56,7 @@ __all__ = [
     "stop_gradient",
     "testing",
     "to_device",
+    "tree_map",
     "value_and_grad",
     "vjp",
     "vmap",
