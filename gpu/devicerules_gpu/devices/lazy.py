@@ -27,6 +27,16 @@ class LazyDevice(Device):
         """Whether the user is running a transform of the library's own on this thread."""
         raise NotImplementedError
 
+    def is_recording(self) -> bool:
+        """Whether that transform is one that we run on the user's own code, and so can call the host."""
+        raise NotImplementedError
+
+    def recorded_call(
+        self, function: Callable[..., Sequence[Array]], arrays: Sequence[Array], likes: Sequence[Spec]
+    ) -> list[Array]:
+        """The results of a function that will run on the host, once these arrays have their data."""
+        raise NotImplementedError
+
     def with_derivatives(
         self, inputs: list[Array], outputs: list[Array], pull: Derivative, push: Derivative
     ) -> list[Array]:

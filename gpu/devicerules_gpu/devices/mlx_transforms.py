@@ -7,12 +7,16 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 import mlx.core as mx
+import numpy as np
 
-from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.devices import mlx_matching, mlx_recording
+from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.devices.lazy import Derivative, LazyDevice
+from devicerules_gpu.errors import TracerError
 from devicerules_gpu.shapes import Array
 
 _MOST_ARRAYS = 28  # in a fused kernel; Metal binds 31 buffers, of which MLX needs three
@@ -41,7 +45,7 @@ def _escaped_tracer() -> Array:
 
 _CONSTANT = mx.array(0.0)
 _TRACER = _escaped_tracer()
-_thread, _switch, _ticket = _Thread(), threading.Lock(), itertools.count().__next__
+_thread, _ticket = _Thread(), itertools.count().__next__
 
 
 class MlxTransforms(LazyDevice):
@@ -69,7 +73,7 @@ class MlxTransforms(LazyDevice):
         """MLX has no such test. But a compiled function runs anew on a tracer, and on nothing else."""
         if _thread.in_a_stage or not _runs_anew(_TRACER):
             return False
-        with _switch:
+        with mlx_recording.switch:
             if not _runs_anew(_CONSTANT):
                 return _runs_anew(_TRACER)
             mx.enable_compile()  # the user has switched it off
@@ -77,6 +81,25 @@ class MlxTransforms(LazyDevice):
                 return _runs_anew(_TRACER)
             finally:
                 mx.disable_compile()
+
+    def is_recording(self) -> bool:
+        return mlx_recording.running() is not None
+
+    def recorded_call(
+        self, function: Callable[..., Sequence[Array]], arrays: Sequence[Array], likes: Sequence[Spec]
+    ) -> list[Array]:
+        recording = mlx_recording.running()
+        assert recording is not None
+        return recording.on_host(function, arrays, [(x.shape, self.empty((), x.dtype).dtype) for x in likes])
+
+    def assignment(self, cost: Array) -> Array:
+        on_host = super().assignment
+        if self.is_recording():
+            like = spec((2, *cost.shape[:-2], min(cost.shape[-2:])), np.dtype(np.int64), self)
+            return self.recorded_call(lambda cost: [on_host(cost)], [cost], [like])[0]
+        with suppress(TracerError):  # under mx.compile and mx.vmap, there is nothing to read
+            return on_host(cost)
+        return mlx_matching.assignment(cost)
 
     def stop_gradient(self, x: Array) -> Array:
         return mx.stop_gradient(x)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from devicerules.core.primitive import Arguments, Formula, Level, Operation, Statics, Value
-from devicerules_gpu.devices import Device
+from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.devices.base import Spec
 
 
@@ -37,6 +37,8 @@ class RunningGraph(Level, Protocol):
 class Context(threading.local):
     device: Device | None = None
     """The inputs' device while any transform runs; new arrays are made there."""
+    home: Device = CPU
+    """Where they are made otherwise. A transform of a module runs on plain arrays, and sets only this."""
     tape: RunningTape | None = None
     """The tape that is recording, if reverse mode is the innermost transform."""
     graph: RunningGraph | None = None

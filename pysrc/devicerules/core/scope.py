@@ -25,7 +25,7 @@ def device_of(leaves: Iterable[Any]) -> Device:
             return CPU
         if is_array(leaf) and not is_scalar(leaf):
             return like_of(leaf).device
-    return context.device or CPU
+    return context.device or context.home
 
 
 def call(
@@ -56,9 +56,9 @@ def call(
 @contextmanager
 def suspended() -> Iterator[None]:
     """Step outside every running transform."""
-    before = context.device, context.tape, context.graph, context.enclosing
-    context.device, context.tape, context.graph, context.enclosing = None, None, None, 0
+    before = context.device, context.tape, context.graph, context.enclosing, context.home
+    context.device, context.tape, context.graph, context.enclosing, context.home = None, None, None, 0, CPU
     try:
         yield
     finally:
-        context.device, context.tape, context.graph, context.enclosing = before
+        context.device, context.tape, context.graph, context.enclosing, context.home = before

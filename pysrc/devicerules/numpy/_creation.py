@@ -34,7 +34,7 @@ tri tril triu zeros zeros_like""".split()
 def _device(like: Any, device: str | None = None) -> Device:
     if device is not None:
         return devices.named(device)
-    return (context.device or CPU) if like is None else like_of(like).device
+    return (context.device or context.home) if like is None else like_of(like).device
 
 
 def _ordered(name: str, value: Value, order: str | None, model: Any = None) -> Any:

@@ -51,7 +51,7 @@ def operands(name: str, arguments: Sequence[Any], device: Device | None = None) 
             device = like.device
         values.append(value)
         kinds.append(kind)
-    return Operands(values, tuple(kinds), device or context.device or CPU)
+    return Operands(values, tuple(kinds), device or context.device or context.home)
 
 
 def _first_array(x: Any) -> Any:
@@ -65,7 +65,7 @@ def _first_array(x: Any) -> Any:
 def home(x: Any) -> Device:
     """The device of the first array in these nested lists, or else the one that new arrays go to."""
     found = _first_array(x)
-    return (context.device or CPU) if found is None else like_of(found).device
+    return (context.device or context.home) if found is None else like_of(found).device
 
 
 def upload(host: np.ndarray, device: Device) -> Value:

@@ -11,6 +11,7 @@ from devicerules.rules.vocabulary import op
 from devicerules.transforms import boundary
 from devicerules.transforms.boundary import Result
 from devicerules.transforms.entrance import Entrance, differentiated
+from devicerules.transforms.modules.finding import is_for_mlx
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import ArgumentTypeError
@@ -30,6 +31,10 @@ def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any]) 
     The tangents are trees like the primals, in which None stands for zero. An integer result's is None.
     """
     require_tuples("jvp", primals, tangents)
+    if is_for_mlx(f, primals):
+        from devicerules.transforms.modules import derivatives
+
+        return derivatives.jvp(f, primals, tangents)
     leaves, structure = differentiated(tuple(primals))
     directions = boundary.matching("The tangents", tuple(tangents), structure)
     level, entrance, floating = Forward(), Entrance(scope.device_of(leaves)), []

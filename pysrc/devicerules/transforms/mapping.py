@@ -15,9 +15,10 @@ from devicerules.transforms import boundary
 from devicerules.transforms.boundary import Result
 from devicerules.transforms.entrance import Entrance
 from devicerules.transforms.independence import Surroundings
+from devicerules.transforms.modules.finding import is_for_mlx
 from devicerules.transforms.transformed import transformed
 from devicerules_gpu import shapes
-from devicerules_gpu.devices import Device
+from devicerules_gpu.devices import Device, named
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, AxisError
 from devicerules_gpu.indexing import Index
 
@@ -37,6 +38,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         leaves, structure = objects.flatten((args, kwargs), is_array)
         axes = _axes_of("in_axes", in_axes, args, is_array) + _axes_of("in_axes", 0, kwargs, is_array)
         axes = list(map(_input_axis, leaves, axes))
+        if is_for_mlx(f, (args, kwargs)):
+            return _mapped_by_mlx(f, leaves, structure, axes, out_axes)
         device = scope.device_of(leaves)
         batch, entrance, surroundings = Batch(_size(leaves, axes)), Entrance(device), Surroundings(f, leaves)
         try:
@@ -57,6 +60,19 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         return result
 
     return transformed(mapped, vmap, f, in_axes, out_axes)
+
+
+def _mapped_by_mlx(
+    f: Callable[..., Any], leaves: list[Any], structure: trees.Structure, axes: list[Axis], out_axes: Any
+) -> Any:
+    from devicerules.transforms.modules import batches
+
+    batch, surroundings = Batch(_size(leaves, axes)), Surroundings(f, leaves)
+    results, shape = batches.mapped(f, leaves, structure, axes)
+    surroundings.check([])
+    results = [Result(Batched(x, batch)) if is_array(x) and not scope.is_scalar(x) else x for x in results]
+    places = _axes_of("out_axes", out_axes, shape.unflatten(results), lambda x: type(x) is Result)
+    return shape.unflatten([_stacked(batch, x, axis, named("mlx")) for x, axis in zip(results, places)])
 
 
 def _axes_of(name: str, axes: Any, tree: Any, is_wanted: objects.Wanted) -> list[Axis]:

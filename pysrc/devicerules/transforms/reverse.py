@@ -1,6 +1,8 @@
 """The reverse-mode transforms."""
 
+import sys
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from devicerules.rules.vocabulary import op
 from devicerules.transforms import boundary
 from devicerules.transforms.boundary import Result
 from devicerules.transforms.entrance import Entrance, differentiated
+from devicerules.transforms.modules.finding import add_advice, is_for_mlx, is_module
 from devicerules.transforms.transformed import transformed
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.dtypes import is_floating
@@ -41,7 +44,8 @@ class Recording:
         """The result's leaves and structure. With `keep`, the tape stays right when the caller goes on."""
         args: Any = list(given)
         originals = given, kwargs
-        self.leaves, self.structure = differentiated(tuple([args[k] for k in chosen]))
+        self._chosen = tuple([args[k] for k in chosen])
+        self.leaves, self.structure = differentiated(self._chosen)
         for k in chosen:
             args[k] = None
         others, rest = trees.flatten((args, kwargs)) if kwargs or len(args) > len(chosen) else ([], None)
@@ -61,6 +65,7 @@ class Recording:
             has_objects = objects.is_opened(self.structure)
             return entrance.call(f, (args, kwargs), originals, has_objects, self.tape, self.tape)
         except Error as error:
+            add_advice(error, originals)
             if len(chosen) > 1 and any(objects.can_open(type(given[k])) for k in chosen):
                 error.add_note("An object's arrays are differentiated too. To leave one out, capture it.")
             raise
@@ -95,7 +100,20 @@ class Recording:
         leaves = [
             present(next(found), x) if wanted else None for x, wanted in zip(self.leaves, self.floating)
         ]
-        return self.structure.unflatten(leaves)
+        tree = self.structure.unflatten(leaves)
+        return _for_optimisers(tree, self._chosen) if objects.is_opened(self.structure) else tree
+
+
+def _for_optimisers(gradients: Any, arguments: Any) -> Any:
+    """With the gradient of each module of MLX's in the shape of its trainable parameters."""
+    leaves, structure = trees.flatten(arguments)
+    if not any(map(is_module, leaves)):
+        return gradients
+    like = sys.modules["mlx.utils"].tree_map
+    return structure.unflatten(
+        like(lambda _, part: part, x.trainable_parameters(), gradient) if is_module(x) else gradient
+        for x, gradient in zip(leaves, structure.flatten_up_to(gradients))
+    )
 
 
 def chosen_arguments(argnums: int | Sequence[int], args: Sequence[Any]) -> list[int]:
@@ -123,8 +141,22 @@ def require_pair(structure: trees.Structure, first: str) -> None:
 def _value_and_gradients(
     f: Callable[..., Any], args: Sequence[Any], kwargs: Any, chosen: Sequence[int], has_aux: bool
 ) -> tuple[Any, Any]:
+    if is_for_mlx(f, (args, kwargs)):
+        from devicerules.transforms.modules import derivatives
+
+        return derivatives.value_and_gradients(f, args, kwargs, chosen, partial(_plain_loss, has_aux=has_aux))
     recording = Recording()
     leaves, structure = recording.run(f, args, kwargs, chosen)
+    _require_leaf_first(structure, has_aux)
+    loss = leaves[0].value if type(leaves[0]) is Result else leaves[0]
+    if type(loss) is not Variable or loss.like.shape or not is_floating(loss.like.dtype):
+        _require_real_scalar(loss)
+    result = structure.unflatten(map(recording.leave, leaves))
+    seeds = [(loss, _one(loss.like))] if type(loss) is Variable else []
+    return result, recording.as_arguments(recording.pull(seeds, once=True))
+
+
+def _require_leaf_first(structure: trees.Structure, has_aux: bool) -> None:
     if has_aux:
         require_pair(structure, "loss")
     if not (structure.child(0) if has_aux else structure).is_leaf():
@@ -133,12 +165,13 @@ def _value_and_gradients(
             f"The loss must be a real scalar, but it is a {found.__name__}.",
             "To return more than the loss, return (loss, aux) and pass has_aux=True.",
         )
-    loss = leaves[0].value if type(leaves[0]) is Result else leaves[0]
-    if type(loss) is not Variable or loss.like.shape or not is_floating(loss.like.dtype):
-        _require_real_scalar(loss)
-    result = structure.unflatten(map(recording.leave, leaves))
-    seeds = [(loss, _one(loss.like))] if type(loss) is Variable else []
-    return result, recording.as_arguments(recording.pull(seeds, once=True))
+
+
+def _plain_loss(result: Any, has_aux: bool) -> Any:
+    leaves, structure = trees.flatten(result)
+    _require_leaf_first(structure, has_aux)
+    _require_real_scalar(leaves[0])
+    return leaves[0]
 
 
 def _one(like: Spec) -> Value:

@@ -15,6 +15,7 @@ from devicerules.transforms import foreign
 from devicerules_gpu import devices
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec, spec
+from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import ArgumentError, DeviceError, TracerError
 
@@ -79,6 +80,8 @@ def host_callback(function: Callable[..., Any], *args: Any, like: Any = None) ->
             if not batch.size and like is None:
                 raise ArgumentError("host_callback: an empty batch has no result to go by.", "Pass like=.")
             return batch.one_by_one(called, arrays) if batch.size else [op.full(0, x) for x in specs]
+        if context.graph is None and isinstance(device, LazyDevice) and device.is_recording():
+            return device.recorded_call(as_described, arrays, specs)
         if context.graph is not None or like is not None:
             return op.callback(*arrays, as_described, specs)
         returned, expected = on_host(*arrays)

@@ -1,6 +1,8 @@
 """`compile` and `explain`."""
 
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,11 +15,19 @@ from devicerules.core.primitive import spec_of
 from devicerules.core.tracer import Tracer, concrete, plain
 from devicerules.transforms import foreign
 from devicerules.transforms.compiling.keys import key_of
-from devicerules.transforms.compiling.plans import Plans
+from devicerules.transforms.compiling.plans import Key, Plans
+from devicerules.transforms.compiling.reach import reachable
 from devicerules.transforms.compiling.tracing import Trace, dict_keys, varies
+from devicerules.transforms.modules.finding import (
+    ModuleInTraceError,
+    is_among,
+    is_module_or_optimiser,
+    is_optimiser,
+)
 from devicerules.transforms.transformed import transformed
 from devicerules_gpu.devices import CPU, device_of_type
 from devicerules_gpu.devices.lazy import LazyDevice
+from devicerules_gpu.errors import ArgumentError
 
 _NUMERIC = frozenset(map(np.dtype, "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]))
 
@@ -31,7 +41,14 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
     outermost.
     """
     plans = Plans(f)
-    by_key = plans.by_key
+    by_key, with_modules = plans.by_key, dict[Any, Any]()
+
+    def serve_modules(key: Key, args: Any, kwargs: Any, leaves: list[Any]) -> Any:
+        if not with_modules:
+            from devicerules.transforms.compiling.modules.plans import ModulePlans
+
+            with_modules[None] = ModulePlans(f)
+        return with_modules[None].serve(key, args, kwargs, leaves)
 
     def compiled(*args: Any, **kwargs: Any) -> Any:
         if context.device is not None or context.debugging or context.recorder:
@@ -56,9 +73,15 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
                 array = concrete(leaf, "A compiled function") if isinstance(leaf, Tracer) else plain(leaf)
                 parts.append((array.shape, spec_of(array), getattr(leaf, "strides", None)))
                 arrays.append(array)
-        if lazy and lazy.is_transforming():
-            return foreign.uncompiled(f, args, kwargs, lazy)
         key, changed = tuple(parts), None
+        if with_modules and key in with_modules[None].by_key:
+            return serve_modules(key, args, kwargs, leaves)
+        if context.home is not CPU:  # inside a transform of a module
+            return f(*args, **kwargs)
+        if lazy and lazy.is_transforming():
+            if _uses_modules(f, leaves, is_module_or_optimiser):
+                return serve_modules(key, args, kwargs, leaves)
+            return foreign.uncompiled(f, args, kwargs, lazy)
         plans.calls += 1
         for plan in by_key.get(key, ()):
             if plan.dict_keys and plan.dict_keys != dict_keys(structure):
@@ -69,9 +92,26 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
                 return plan.result(leaves, arrays, captured)
             else:
                 return plans.call(plan, key, args, kwargs, leaves, arrays, captured)
-        return plans.trace_and_call(key, changed, args, kwargs, leaves, arrays)
+        if not _uses_modules(f, leaves, is_module_or_optimiser if with_modules else is_optimiser):
+            with suppress(ModuleInTraceError):
+                return plans.trace_and_call(key, changed, args, kwargs, leaves, arrays)
+        return serve_modules(key, args, kwargs, leaves)
 
     return transformed(compiled, compile, f)
+
+
+def _uses_modules(f: Callable[..., Any], leaves: list[Any], is_sign: Callable[[Any], bool]) -> bool:
+    """Whether it is given a module or an optimiser of MLX's, or captures a sign of using one.
+
+    A function may capture a module just for its parameters. If it does more, its first trace will tell.
+    """
+    if "mlx.nn" not in sys.modules or any(device_of_type(type(x)) for x in leaves if not _fits_mlx(x)):
+        return False
+    return is_among(leaves, is_module_or_optimiser) or any(map(is_sign, reachable([f, *leaves])))
+
+
+def _fits_mlx(leaf: Any) -> bool:
+    return scope.is_scalar(leaf) or type(leaf).__module__ == "mlx.core"
 
 
 def explain(f: Callable[..., Any], *args: Any, target: str | None = None) -> Explanation:
@@ -79,4 +119,9 @@ def explain(f: Callable[..., Any], *args: Any, target: str | None = None) -> Exp
 
     `target` is "cpu", "cuda", or None for the arguments' device. Neither a GPU nor CuPy is needed.
     """
-    return explained(Trace(f, args, {}).computation, target)
+    if not _uses_modules(f, trees.flatten(args)[0], is_optimiser):
+        with suppress(ModuleInTraceError):
+            return explained(Trace(f, args, {}).computation, target)
+    raise ArgumentError(
+        "explain: MLX itself plans a function that uses a module.", "See its graph with mx.export_to_dot."
+    )

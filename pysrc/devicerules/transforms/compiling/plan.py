@@ -37,7 +37,7 @@ class Plan:
     def result(self, leaves: list[Any], arrays: list[Value], captured: list[Value]) -> Any:
         """With `assigned` or `repeats`, a pair: the result, and the values to give to `setters`."""
         if self.written:
-            _check_writable(self.written, [*leaves, *captured, *self._compared])
+            check_writable(self.written, [*leaves, *captured, *self._compared])
         arrays += captured
         if self.device is CPU:
             outputs = self._run(arrays)
@@ -70,7 +70,7 @@ class Plan:
         return self.device.full((), self.device.nearest(scalar.dtype), scalar.item())
 
 
-def _check_writable(written: list[int], values: list[Any]) -> None:
+def check_writable(written: list[int], values: list[Any]) -> None:
     """The plan treats its inputs as separate arrays, so none that is written may be shared."""
     if sharing.is_any_shared(written, values):
         raise ArgumentError(

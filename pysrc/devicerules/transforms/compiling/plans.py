@@ -43,6 +43,11 @@ class Plans:
         trace, previous = Trace(self.f, args, kwargs), self._latest_key
         plan = self._plan(trace, key)
         result = self.call(plan, key, args, kwargs, leaves, arrays, trace.captured)
+        self._note(trace, key, previous, changed)
+        return result
+
+    def _note(self, trace: Trace, key: Key, previous: Key | None, changed: str | None) -> None:
+        """Count the reason for a trace."""
         if obstacle := trace.effects.obstacle:
             self._reasons[obstacle] += 1
             if trace.effects.recurs or self._reasons[obstacle] >= max(2, self.calls):
@@ -50,7 +55,6 @@ class Plans:
             self._count(f"it {obstacle}")
         elif previous is not None:
             self._count(f"of changes to {f'`{changed}`' if changed else _difference(previous, key)}")
-        return result
 
     def call(
         self, plan: Plan, key: Key, args: Any, kwargs: Any, leaves: list[Any], arrays: list[Value],
@@ -68,13 +72,16 @@ class Plans:
 
     def _plan(self, trace: Trace, key: Key) -> Plan:
         plan = Plan(trace, self._run(trace, key), None if trace.has_only_text_keys else dict_keys(key[0]))
+        self._keep(plan, key)
+        return plan
+
+    def _keep(self, plan: Plan, key: Key) -> None:
         with self._lock:
             self._latest_key = key
             if plan.is_replayable:
                 self.by_key[key] = [plan, *self.by_key.pop(key, [])][:_MOST_PLANS]
                 if len(self.by_key) > _MOST_KEYS:
                     del self.by_key[next(iter(self.by_key))]
-        return plan
 
     def _run(self, trace: Trace, key: Key) -> Run:
         """A trace that is repeated mostly gives the same graph, which need not be lowered again."""

@@ -4,7 +4,7 @@ import copy
 import enum
 from collections.abc import Callable, Sequence
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -35,9 +35,10 @@ from devicerules.transforms.compiling.guards.purity import require_logs
 from devicerules.transforms.compiling.guards.uses import Uses
 from devicerules.transforms.compiling.guards.watch import Watch
 from devicerules.transforms.compiling.keys import is_plain_value, key_of
+from devicerules.transforms.modules.finding import ModuleInTraceError, is_module_or_optimiser
 from devicerules_gpu.devices import CPU, Device, device_of_type
 from devicerules_gpu.dtypes import INEXACT_SCALARS, is_numeric
-from devicerules_gpu.errors import ArgumentError
+from devicerules_gpu.errors import ArgumentError, DeviceError
 
 Maker = Callable[[list[Value], list[Any]], Any]
 """A function from a call's outputs and its arguments' leaves to one leaf of its result."""
@@ -119,16 +120,27 @@ class Trace:
         try:
             with self._watch.running():
                 result = f(*args, **kwargs)
-        except BaseException:
-            Effects(Uses(self._watch)).undo()
+        except BaseException as error:
+            effects = Effects(Uses(self._watch))
+            effects.undo()
+            if self._needs_mlx(error):
+                _start_again(effects, error)
             raise
         self._uses = Uses(self._watch)
         self.effects = Effects(self._uses)
         try:
             require_logs(self._uses)
-            self._collect(result, _assignments(before), arguments)
+            self._collect(result, assignments(before), arguments)
         finally:
             self.effects.undo()
+
+    def _needs_mlx(self, error: BaseException) -> bool:
+        """Whether the function may have failed only because a captured module takes no tracer."""
+        if isinstance(error, ModuleInTraceError):
+            return True
+        things = self._watch.state.things.values()
+        is_refusal = isinstance(error, DeviceError) or type(error) in (TypeError, ValueError)
+        return is_refusal and any(is_module_or_optimiser(thing.value) for thing in things)
 
     def _collect(
         self, result: Any, assigned: dict[tuple[trees.Path, Any], Any], arguments: list[Any]
@@ -178,7 +190,17 @@ class Trace:
         return lambda outputs, leaves: copy.deepcopy(pattern, dict(kept))
 
 
-def _assignments(before: list[tuple[trees.Path, Any, dict[Any, Any]]]) -> dict[tuple[trees.Path, Any], Any]:
+def _start_again(effects: Effects, error: BaseException) -> NoReturn:
+    if not effects.is_reversible:
+        raise ArgumentError(
+            f"compile: the function {effects.obstacle} before it turns out to use an MLX module.",
+            "Pass the module as an argument.",
+        ) from error
+    effects.undo_all()
+    raise ModuleInTraceError from None
+
+
+def assignments(before: list[tuple[trees.Path, Any, dict[Any, Any]]]) -> dict[tuple[trees.Path, Any], Any]:
     """What the function has assigned to the items of its arguments, as in `state["mean"] = ...`."""
     assigned: dict[tuple[trees.Path, Any], Any] = {}
     for path, container, old in before:

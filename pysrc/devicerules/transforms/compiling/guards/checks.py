@@ -58,6 +58,11 @@ class _Writer:
         elif type(value) is list and self._replaceable.intersection(map(id, items := thing.items or [])):
             self.lines.append((f"len({self.constant(value)}) == {len(items)}", path))
             found += [Slot(slots.ITEM, value, k, f"{path}[{k}]", None, x) for k, x in enumerate(items)]
+        elif isinstance(value, dict) and self._replaceable.intersection(map(id, items := thing.items or [])):
+            keys, parts = items[: len(items) // 2], items[len(items) // 2 :]
+            check = "[*{}] == {}" if all(type(key) is str for key in keys) else "same_items([*{}], {})"
+            self.lines.append((check.format(self.constant(value), self.constant(keys)), path))
+            found += [Slot(slots.ITEM, value, k, f"{path}[{k!r}]", None, x) for k, x in zip(keys, parts)]
         elif thing.items is not None and not uses.is_log(thing):
             container = self.constant(value)
             self.lines.append(
@@ -74,7 +79,8 @@ class _Writer:
                 (f"{self.constant(value.keys().isdisjoint)}({self.constant(absent)})", absent[0])
             )
         for slot in found:
-            only_assigned = (id(slot.holder), slot.key) in self._assigned and slot.name not in uses.loads
+            is_read = slot.name is None or slot.name in uses.loads
+            only_assigned = (id(slot.holder), slot.key) in self._assigned and not is_read
             if uses.matters(thing, slot.name) and (thing.is_open or not only_assigned):
                 self._check_slot(slot)
         if thing.attributes is not None and _may_gain_attributes(thing, uses.state.probes):

@@ -28,8 +28,11 @@ class Change(NamedTuple):
 class Effects:
     """A plan can repeat the changes that store traced arrays. Any other change makes it good for one call."""
 
-    def __init__(self, uses: Uses) -> None:
+    def __init__(self, uses: Uses, is_traced: objects.Wanted = lambda x: isinstance(x, Tracer)) -> None:
         self.traced: list[Change] = []
+        self._plain: list[Change] = []
+        self.is_reversible = True
+        """Whether `undo_all` leaves no mark, so that the function could run again in this call's place."""
         self.obstacle: str | None = uses.watch.outside
         """What the function does that a plan cannot do again."""
         self.recurs = bool(self.obstacle)
@@ -45,9 +48,10 @@ class Effects:
                 watched.append((f"`{thing.path}`", thing.contents, thing.value))
             is_log = uses.is_log(thing)
             for change in _changes(thing, is_log):
-                if objects.holds(change.value, lambda x: isinstance(x, Tracer), skip=state.things):
+                if objects.holds(change.value, is_traced, skip=state.things):
                     self.traced.append(change)
                     continue
+                self._plain.append(change)
                 (self.logs if is_log else self.changed).append(thing.value)
                 if not is_log and not self.recurs:
                     self.obstacle = f"changes `{change.path}`"
@@ -55,11 +59,15 @@ class Effects:
         for path, contents, value in watched:
             if not contents.unchanged():
                 self.changed += [value] if contents.change == WRITING else []
-                self.obstacle, self.recurs = contents.change.format(path), True
+                self.obstacle, self.recurs, self.is_reversible = contents.change.format(path), True, False
 
     def undo(self) -> None:
         """Leave no traced array behind."""
         for change in self.traced:
+            change.undo()
+
+    def undo_all(self) -> None:
+        for change in (*self.traced, *self._plain):
             change.undo()
 
 

@@ -50,8 +50,8 @@ def running_watch() -> "Watch | None":
 class Watch:
     counts_turns = True
 
-    def __init__(self, roots: Iterable[Any]) -> None:
-        self.state, self.generators = State(), contents.of_global_generators()
+    def __init__(self, roots: Iterable[Any], state: State | None = None) -> None:
+        self.state, self.generators = state or State(), contents.of_global_generators()
         for root in roots:
             self.state.add(root)
         self.outside: str | None = None

@@ -1,0 +1,86 @@
+"""What holds while a function runs on MLX's own arrays."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+
+from devicerules.core import trees
+from devicerules.core.context import context
+from devicerules.core.tracer import Tracer
+from devicerules_gpu.devices import mlx_indexing
+from devicerules_gpu.devices.mlx import DEVICE
+from devicerules_gpu.errors import NoRuleError
+
+_lock, _users, _answering = threading.Lock(), [], threading.local()  # type: ignore[var-annotated]
+
+
+@contextmanager
+def on_mlx() -> Iterator[None]:
+    """New arrays are MLX's, indexing is mended, and NumPy's functions are ours, as they are on a tracer."""
+    with _lock:
+        if not _users:
+            for (owner, name), (_, mended) in _replacements().items():
+                setattr(owner, name, mended)
+        _users.append(None)
+    before, context.home = context.home, DEVICE
+    try:
+        yield
+    finally:
+        context.home = before
+        with _lock:
+            _users.pop()
+            if not _users:
+                for (owner, name), (original, _) in _replacements().items():
+                    setattr(owner, name, original) if original else delattr(owner, name)
+
+
+@cache
+def _replacements() -> dict[tuple[Any, str], tuple[Any, Callable[..., Any]]]:
+    """Each function as it is, and as it is to be."""
+    hooks = {(mx.array, "__array_ufunc__"): _on_ufunc, (mx.array, "__array_function__"): _on_function}
+    mended = mlx_indexing.replacements() | hooks
+    return {(owner, name): (vars(owner).get(name), x) for (owner, name), x in mended.items()}
+
+
+# Without these hooks NumPy would read the array, and return a constant.
+
+
+def _on_ufunc(x: mx.array, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    if _is_ours(ufunc, inputs):
+        return _answered("__array_ufunc__", x, ufunc, method, *inputs, **options)
+    inputs, options = trees.map_leaves(
+        lambda x: np.asarray(x) if isinstance(x, mx.array) else x, (inputs, options)
+    )
+    return getattr(ufunc, method)(*inputs, **options)
+
+
+def _on_function(x: mx.array, function: Any, types: Any, args: Any, options: Any) -> Any:
+    if _is_ours(function, (args, options)):
+        return _answered("__array_function__", x, function, types, args, options)
+    return function._implementation(*args, **options)
+
+
+def _is_ours(function: Any, arguments: Any) -> bool:
+    """Whether the call could lose a gradient. If it comes back while we answer it, we have no twin for it."""
+    arrays = [x for x in trees.flatten(arguments)[0] if isinstance(x, mx.array)]
+    if not any(mx.issubdtype(x.dtype, mx.inexact) for x in arrays):
+        return False
+    if getattr(_answering, "function", None) is function:
+        raise NoRuleError(
+            f"{function.__name__} has no rule, so it cannot be differentiated.",
+            "If no gradient is wanted, call it through dr.host_callback.",
+        )
+    return context.home is DEVICE
+
+
+def _answered(hook: str, x: mx.array, function: Any, *args: Any, **options: Any) -> Any:
+    before, _answering.function = getattr(_answering, "function", None), function
+    try:
+        return getattr(Tracer, hook)(x, function, *args, **options)
+    finally:
+        _answering.function = before
