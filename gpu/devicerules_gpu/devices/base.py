@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from devicerules_gpu.devices.runtime import Runtime
-from devicerules_gpu.dtypes import is_half
+from devicerules_gpu.dtypes import BFLOAT16, SINGLE, is_half
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span, out_of_range
 from devicerules_gpu.shapes import Array, Axes, DType, Shape
@@ -191,22 +191,39 @@ class Device:
             x = getattr(self, kind)(x, argument)
         return x
 
+    def where(self, condition: Array, x: Any, y: Any) -> Array:
+        """CuPy turns bfloat16 into float32 here, and so does NumPy if `x` is a Python float."""
+        chosen = self.lib.where(condition, x, y)
+        if (
+            chosen.dtype is SINGLE
+            and getattr(x, "dtype", BFLOAT16) == getattr(y, "dtype", BFLOAT16) == BFLOAT16
+        ):
+            return self.cast(chosen, BFLOAT16)
+        return chosen
+
     # Reductions
 
     def reduce(self, name: str, x: Array, axes: Axes) -> Array:
         return getattr(x, name)(axis=axes, keepdims=axes is not None)
 
+    def widened(self, x: Array) -> Array:
+        return self.cast(x, SINGLE) if is_half(self.spec(x).dtype) else x
+
+    def accumulating(self, function: Callable[..., Array], *arrays: Array) -> Array:
+        """`function(*arrays)`, computed in float32 if they are all of one half precision."""
+        dtype, *others = {self.spec(x).dtype for x in arrays}
+        if others or not is_half(dtype):
+            return function(*arrays)
+        return self.cast(function(*map(self.widened, arrays)), dtype)
+
     def sum(self, x: Array, axes: Axes) -> Array:
-        dtype = self.spec(x).dtype
-        if is_half(dtype):
-            return self.cast(self.reduce("sum", self.cast(x, np.dtype(np.float32)), axes), dtype)
-        return self.reduce("sum", x, axes)
+        return self.accumulating(lambda x: self.reduce("sum", x, axes), x)
 
     def mean(self, x: Array, axes: Axes) -> Array:
-        return self.reduce("mean", x, axes)
+        return self.accumulating(lambda x: self.reduce("mean", x, axes), x)
 
     def prod(self, x: Array, axes: Axes) -> Array:
-        return self.reduce("prod", x, axes)
+        return self.accumulating(lambda x: self.reduce("prod", x, axes), x)
 
     def max(self, x: Array, axes: Axes) -> Array:
         return self.reduce("max", x, axes)
@@ -230,10 +247,10 @@ class Device:
         return x.argmin(axis=axis, keepdims=True)
 
     def argsort(self, x: Array, axis: int) -> Array:
-        return self.lib.argsort(x, axis=axis, kind="stable")
+        return self.lib.argsort(self.widened(x), axis=axis, kind="stable")  # CuPy sorts no bfloat16
 
     def cumsum(self, x: Array, axis: int) -> Array:
-        return self.lib.cumsum(x, axis=axis)
+        return self.accumulating(lambda x: self.lib.cumsum(x, axis=axis), x)
 
     def flip(self, x: Array, axis: int) -> Array:
         return x[(slice(None),) * axis + (slice(None, None, -1),)]

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from devicerules_gpu.devices.base import Device
-from devicerules_gpu.dtypes import is_half
+from devicerules_gpu.dtypes import HALVES, SINGLE, is_half
 from devicerules_gpu.indexing import Index, as_slices
 from devicerules_gpu.shapes import Array, Axes, DType, Shape
 from devicerules_gpu.updates import COMBINERS
@@ -99,6 +99,8 @@ class Cpu(Device):
         return np.array(self.getindex(x, index) if index.row is None else x[index.row], order="C")
 
     def matmul(self, a: Array, b: Array) -> Array:
+        if a.dtype in HALVES and a.dtype == b.dtype:
+            return self.accumulating(self.matmul, a, b)
         return (a if a.flags.forc else _for_blas(a)) @ (b if b.flags.forc else _for_blas(b))
 
     def take(self, x: Array, arrays: tuple[Array, ...]) -> Array:
@@ -115,6 +117,10 @@ class Cpu(Device):
             if kind == "set":
                 # NumPy visits the points in their memory order, and the last in row-major order must win.
                 x[tuple(np.asarray(array, order="C") for array in arrays)] = _row_major(value)
+            elif x.dtype in HALVES and kind in ("add", "mul"):
+                totals = np.empty(x.shape, SINGLE)  # of which only the points are touched
+                totals[arrays] = x[arrays]
+                x[arrays] = self.put(kind, totals, np.asarray(value, x.dtype), arrays)[arrays]
             else:
                 _combine_at(getattr(np, COMBINERS[kind]), x, value, arrays)
         except IndexError:

@@ -14,7 +14,7 @@ import numpy as np
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.devices.cupy_like import CupyLike
 from devicerules_gpu.devices.runtime import OPTIONS, THREADS, Gemm, Launch, Matrices, Source
-from devicerules_gpu.dtypes import is_numeric
+from devicerules_gpu.dtypes import BFLOAT16, is_numeric
 from devicerules_gpu.errors import DeviceError
 from devicerules_gpu.shapes import Array, DType
 
@@ -98,6 +98,13 @@ class Cuda(CupyLike):
         instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
         calls_isinstance = "CALL" in instruction and "isinstance" in frame.f_code.co_names
         return cupy.ndarray if calls_isinstance or instruction in ("LOAD_ATTR", "MATCH_CLASS") else None
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        """From sm_80 on, cuBLAS multiplies two matrices of bfloat16 itself, and sums in float32."""
+        is_native = (
+            a.dtype == BFLOAT16 and a.ndim == 2 and int(cupy.cuda.device.get_compute_capability()) >= 80
+        )
+        return cupy.matmul(a, b) if is_native else super().matmul(a, b)
 
     def download(self, x: Array) -> np.ndarray:
         return x.get()

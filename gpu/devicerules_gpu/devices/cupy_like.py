@@ -7,7 +7,7 @@ import numpy as np
 from devicerules_gpu.devices.guarded import Guarded
 from devicerules_gpu.devices.mended import Mended
 from devicerules_gpu.devices.runtime import deterministic
-from devicerules_gpu.dtypes import is_half, is_inexact
+from devicerules_gpu.dtypes import BFLOAT16, SINGLE, is_half, is_inexact
 from devicerules_gpu.shapes import Array
 from devicerules_gpu.updates import COMBINERS
 
@@ -21,9 +21,17 @@ ATOMIC_DTYPES = {
 
 
 class CupyLike(Guarded, Mended):
+    def matmul(self, a: Array, b: Array) -> Array:
+        """CuPy sums float16 in float32 itself, but takes a batch of bfloat16 for one of integers."""
+        return self.accumulating(self.lib.matmul, a, b) if a.dtype == BFLOAT16 else self.lib.matmul(a, b)
+
     def scatter(self, kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
         if kind == "set":
             x[arrays] = value
+        elif is_half(x.dtype):
+            totals = self.empty(x.shape, SINGLE)  # of which only the points are touched
+            totals[arrays] = self.widened(x[arrays])
+            x[arrays] = self.cast(self.scatter(kind, totals, self.widened(value), arrays)[arrays], x.dtype)
         elif kind == "add" and is_inexact(x.dtype) and deterministic():
             self._scatter_by_sorting(kind, x, value, arrays)
         elif x.dtype in ATOMIC_DTYPES[kind]:
@@ -44,8 +52,6 @@ class CupyLike(Guarded, Mended):
             flat = flat * length + array
         order = self.argsort(flat.reshape(count), 0)
         flat, value = flat.reshape(count)[order], value.reshape((count, *row))[order]
-        if is_half(value.dtype):  # a partial product must not overflow before it meets a zero
-            value = value.astype(np.float32)
         runs, reach = flat.reshape((count,) + (1,) * len(row)), 1
         while reach < count:
             joined = combine(value[:-reach], value[reach:])

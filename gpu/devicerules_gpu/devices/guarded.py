@@ -25,7 +25,7 @@ class Guarded(Device):
         if prod(selected) == 0:
             return self.empty(selected, dtype)
         valid, arrays = self.guard(x.shape, arrays)
-        return self.lib.where(per_row(valid, len(selected)), x[arrays], self.missing((), dtype))
+        return self.where(per_row(valid, len(selected)), x[arrays], self.missing((), dtype))
 
     def missing(self, shape: Shape, dtype: DType) -> Array:
         """What a read out of range gives."""
@@ -41,7 +41,7 @@ class Guarded(Device):
         value = self.broadcast(self.cast(value, dtype), selected)
         if kind == "set":
             return self._set(x, value, arrays, valid)
-        valid, where = per_row(valid, len(selected)), self.lib.where
+        valid, where = per_row(valid, len(selected)), self.where
         if kind in ("max", "min") and is_floating(dtype):
             # Atomic maxima drop NaN, new or old, so it is added afterwards.
             nan, held = self.lib.isnan(value), x[arrays]
@@ -52,7 +52,7 @@ class Guarded(Device):
 
     def _set(self, x: Array, value: Array, arrays: tuple[Array, ...], valid: Array) -> Array:
         """Every write to an element carries the winner's value, so their order does not matter."""
-        count, where, winner = prod(valid.shape), self.lib.where, self.winners(x.shape, arrays, valid)
+        count, where, winner = prod(valid.shape), self.where, self.winners(x.shape, arrays, valid)
         won = value.reshape((count, *x.shape[len(arrays) :]))[self.lib.maximum(winner, 0)]
         return self.scatter("set", x, where(per_row(winner >= 0, value.ndim), won, x[arrays]), arrays)
 

@@ -5,10 +5,8 @@ from typing import Any
 import numpy as np
 
 from devicerules_gpu.devices.base import Device
-from devicerules_gpu.dtypes import is_floating, is_half, is_inexact
+from devicerules_gpu.dtypes import is_floating, is_inexact
 from devicerules_gpu.shapes import Array
-
-_SINGLE = np.dtype(np.float32)
 
 
 class Mended(Device):
@@ -54,7 +52,7 @@ class Mended(Device):
         """Two arrays, of at least single precision."""
         dtype = self._dtype_of(x, y)
         arrays = [each if hasattr(each, "shape") else self.full((), dtype, each) for each in (x, y)]
-        return [self.cast(each, _SINGLE) for each in arrays] if is_half(dtype) else arrays
+        return list(map(self.widened, arrays))
 
     def argmax(self, x: Array, axis: int) -> Array:
         return self._nan_first("argmax", x, axis)

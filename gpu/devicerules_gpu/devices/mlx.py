@@ -17,7 +17,7 @@ from devicerules_gpu.devices.guarded import Guarded, per_row
 from devicerules_gpu.devices.mlx_convolutions import MlxConvolutions
 from devicerules_gpu.devices.mlx_functions import MlxFunctions
 from devicerules_gpu.devices.mlx_transforms import MlxTransforms
-from devicerules_gpu.dtypes import BFLOAT16, SINGLE, is_floating, is_inexact
+from devicerules_gpu.dtypes import BFLOAT16, SINGLE, is_floating, is_half, is_inexact
 from devicerules_gpu.errors import DeviceError, Error, Line, TracerError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span
 from devicerules_gpu.shapes import Array, DType, Shape, inverse
@@ -203,6 +203,8 @@ class Mlx(Guarded, MlxFunctions, MlxConvolutions, MlxTransforms):
         return mx.concatenate([x, spare]), (mx.where(valid, rows, x.shape[0]), *rest)
 
     def scatter(self, kind: str, x: Array, value: Array, arrays: tuple[Array, ...]) -> Array:
+        if kind in ("add", "mul") and is_half(self.spec(x).dtype) and any(each.size > 1 for each in arrays):
+            return self.accumulating(lambda x, value: _scattered(kind, x, value, arrays), x, value)
         if x.itemsize < 8 or (kind == "add" and x.dtype == mx.complex64):
             return _scattered(kind, x, value, arrays)
         # Metal scatters no other 8-byte values; the CPU stream works on the same memory.

@@ -9,9 +9,9 @@ import mlx.core as mx
 import numpy as np
 
 from devicerules_gpu.devices.mended import Mended
+from devicerules_gpu.dtypes import is_half
 from devicerules_gpu.shapes import Array, Axes, reduced
 
-_HALVES = (mx.float16, mx.bfloat16)
 _BLOCK = 1 << 10
 _LONG = 1 << 14  # terms; adding more than these one by one would lose half the digits of a float32
 _OF_INTEGERS = """add subtract multiply power floor_divide remainder fmod maximum minimum where less
@@ -50,8 +50,8 @@ class MlxFunctions(Mended):
         return mx.where(mx.abs(x) < 1, 2 * mx.exp(x / 2) * mx.sinh(x / 2), mx.exp(x) - 1)
 
     def cbrt(self, x: Array) -> Array:
-        if x.dtype in _HALVES:
-            return self.cbrt(x.astype(mx.float32)).astype(x.dtype)
+        if is_half(self.spec(x).dtype):
+            return self.accumulating(self.cbrt, x)
         root = mx.sign(x) * mx.power(mx.abs(x), 1 / 3)
         refined = root - (root - x / mx.square(root)) / 3  # the exponent was rounded
         return mx.where(self.isfinite(refined), refined, x)
@@ -93,8 +93,8 @@ class MlxFunctions(Mended):
         return super().reduce(name, x, axes)
 
     def mean(self, x: Array, axes: Axes) -> Array:
-        if x.dtype in _HALVES:
-            return self.mean(x.astype(mx.float32), axes).astype(x.dtype)
+        if is_half(self.spec(x).dtype):
+            return self.accumulating(lambda x: self.mean(x, axes), x)
         terms = _terms(x, axes)
         return self.sum(x, axes) / float(terms) if terms > _LONG else super().mean(x, axes)
 

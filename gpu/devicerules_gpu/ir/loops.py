@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from devicerules_gpu.dtypes import HALVES
 from devicerules_gpu.errors import Line
 from devicerules_gpu.shapes import DType
 
-DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
-BOOL, INT64, HALF = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float16)
-CUDA_DTYPES = DTYPES | {HALF}
+DTYPES = HALVES | set(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
+BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 
 _NAMED_ALIKE = "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt hypot fmod".split()
 _INVERSES = "sin cos tan tan2 sinh cosh tanh".split()

@@ -33,7 +33,7 @@ from devicerules.rules.indivisible import Indivisible
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.indexing import Index, Step
-from devicerules_gpu.ir.loops import CUDA_DTYPES, DTYPES
+from devicerules_gpu.ir.loops import DTYPES
 from devicerules_gpu.targets.cpu.workspace import Workspaces
 
 _LARGE_PRODUCT = 1 << 18  # multiplications; from here on NumPy's BLAS would start threads of its own
@@ -107,11 +107,8 @@ def _compiled(
     outputs = [x for x in results if type(x) is Node and id(x) not in given]
     nodes = graph.needed_for(outputs)
     graph.close()
-    dtypes = CUDA_DTYPES if device.runtime else DTYPES
     whole = (table.input, table.matmul, table.assignment)  # steps in their own right
-    if _has_kernels(device) and not all(
-        node.operation in whole or has_kernel(node, dtypes) for node in nodes
-    ):
+    if _has_kernels(device) and not all(node.operation in whole or has_kernel(node) for node in nodes):
         return lambda arrays, arguments: _unfused(function, arguments)
     run = runnable(Computation(nodes, graph.inputs, outputs, device), _workspaces)
     # An argument that comes back unchanged is not copied.

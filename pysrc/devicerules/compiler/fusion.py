@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
 
-from devicerules.compiler import scalars
+from devicerules.compiler import rounding, scalars
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Kind, table
 from devicerules_gpu.ir.loops import DTYPES
-from devicerules_gpu.shapes import DType
 
 TINY = 4
 """An axis this short is unrolled."""
@@ -21,9 +20,9 @@ _MOST_NODES = 40  # in one expression
 _LOAD = 12
 
 
-def has_kernel(node: Node, dtypes: frozenset[DType] = DTYPES) -> bool:
+def has_kernel(node: Node) -> bool:
     """Whether kernels can compute this node. Otherwise the device's own function does."""
-    if node.results is not None or any(x.like.dtype not in dtypes for x in (node, *node.parents)):
+    if node.results is not None or any(x.like.dtype not in DTYPES for x in (node, *node.parents)):
         return False
     if node.kind is Kind.ELEMENTWISE:
         return scalars.supports(node)
@@ -49,17 +48,14 @@ def terms(node: Node) -> int:
 
 
 class Fusion:
-    def __init__(
-        self, nodes: list[Node], outputs: list[Node], dtypes: frozenset[DType] = DTYPES,
-        carries: Sequence[Node] = (),
-    ) -> None:  # fmt: skip
-        self.dtypes, self._carries = dtypes, set(carries)
+    def __init__(self, nodes: list[Node], outputs: list[Node], carries: Sequence[Node] = ()) -> None:
+        self._carries = set(carries)
         self.stored = set(outputs)
         self.copied: set[Node] = set()
         """Views that need memory of their own, because their base is overwritten while they are in use."""
         self.in_place: set[Node] = set()
         """The results of updates and loops that take over their operand's memory."""
-        self.unfused = {node for node in nodes if node.kind is not Kind.VIEW and not has_kernel(node, dtypes)}
+        self.unfused = {node for node in nodes if node.kind is not Kind.VIEW and not has_kernel(node)}
         self._outputs = set(outputs)
         self._users: dict[Node, list[Node]] = defaultdict(list)
         for node in nodes:
@@ -86,6 +82,9 @@ class Fusion:
         if kind in (Kind.UPDATE, Kind.LOOP):
             pairs = zip(node.results or [node], node.operands)
             self.in_place.update([result for result, base in pairs if self._takes_over(node, base)])
+
+    def may_stay_wide(self, node: Node) -> bool:
+        return rounding.may_stay_wide(node, self._users[node])
 
     def is_uniform_table(self, node: Node) -> bool:
         """Whether one element can stand for this fill in memory."""

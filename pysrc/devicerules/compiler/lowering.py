@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import reduce
 from math import prod
 
+import numpy as np
+
 from devicerules.compiler import scalars
 from devicerules.compiler.fusion import TINY, Fusion, keeps_axes
 from devicerules.compiler.replay import function_of
@@ -14,6 +16,7 @@ from devicerules.core.graph import Node
 from devicerules.core.primitive import Kind, Value, table
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.dtypes import is_half, wide
 from devicerules_gpu.errors import Line
 from devicerules_gpu.indexing import Index, diagonal_span
 from devicerules_gpu.ir.layout import Layout
@@ -30,10 +33,10 @@ _ORIGIN: Coordinate = (0, 0, 0)
 
 
 def lower(
-    nodes: list[Node], inputs: list[Node], outputs: list[Node], device: Device,
-    dtypes: frozenset[DType] = DTYPES,
-) -> Program:  # fmt: skip
-    lowering = _Lowering(Fusion(nodes, outputs, dtypes), device, Expressions())
+    nodes: list[Node], inputs: list[Node], outputs: list[Node], device: Device, rounds_each_step: bool = False
+) -> Program:
+    """Half precision is computed in float32. A GPU has the time to round it after each step."""
+    lowering = _Lowering(Fusion(nodes, outputs), device, Expressions(), rounds_each_step)
     for node in inputs:
         lowering.places[node] = _dense(node.like)
     given = [lowering.places[node].buffer for node in inputs]
@@ -55,8 +58,8 @@ def _dense(like: Spec) -> Place:
 
 
 class _Lowering:
-    def __init__(self, fusion: Fusion, device: Device, e: Expressions) -> None:
-        self.fusion, self.device, self.e = fusion, device, e
+    def __init__(self, fusion: Fusion, device: Device, e: Expressions, rounds_each_step: bool) -> None:
+        self.fusion, self.device, self.e, self._rounds_each_step = fusion, device, e, rounds_each_step
         self.places: dict[Node, Place] = {}
         self.steps: list[Step] = []
         self._rank = 0  # of the loop being built
@@ -95,7 +98,7 @@ class _Lowering:
     def evaluated(self, node: Node, place: Place | None = None) -> Place:
         """A dense buffer that holds the node: this one, or a new one."""
         place = place or _dense(node.like)
-        if node.like.dtype not in self.fusion.dtypes:
+        if node.like.dtype not in DTYPES:
             self.steps.append(Call("copy", lambda x: [x], [self.places[node]], [place]))
         elif node.operation is not table.empty:
             self._loop("set", node, node.shape, place)
@@ -131,7 +134,7 @@ class _Lowering:
         counter, carries = _dense(body.inputs[0].like), [self.places[x] for x in results]
         self._loop("set", 0, (), counter)
         turn = _Lowering(
-            Fusion(body.nodes, body.outputs, self.fusion.dtypes, body.carries), self.device, self.e
+            Fusion(body.nodes, body.outputs, body.carries), self.device, self.e, self._rounds_each_step
         )
         constants = [self.places[x] for x in node.operands[len(carries) :]]
         turn.places = dict(zip(body.inputs, [counter, *carries, *constants]))
@@ -259,13 +262,7 @@ class _Lowering:
         if (place := self.places.get(node)) is not None:
             return e.load(self._access(place, point))
         if node.kind is Kind.ELEMENTWISE:
-            dtypes = (
-                [node.operands[0].like.dtype]
-                if operation is table.cast
-                else inference.signature(operation, node.operands)
-            )
-            operands = [self._operand(x, point, wanted) for x, wanted in zip(node.operands, dtypes)]
-            return scalars.expression(e, operation, operands, dtype)
+            return self._elementwise(node, point)
         if operation is table.empty:
             return e.number(0, dtype)
         if operation is table.positions:
@@ -281,6 +278,27 @@ class _Lowering:
                    for axis, n in enumerate(source.shape)]  # fmt: skip
         terms = [self._operand(source, at, dtype) for at in itertools.product(*choices)]
         return reduce(lambda a, b: e.apply(COMBINERS[operation.combiner], a, b), terms)
+
+    def _elementwise(self, node: Node, point: Point) -> Expression:
+        e, dtype = self.e, node.like.dtype
+        if node.operation is table.cast:
+            return e.cast(self._operand(node.operands[0], point, node.operands[0].like.dtype), dtype)
+        operands = [
+            self._operand(_rounded(x, wanted), point, wide(wanted))
+            for x, wanted in zip(node.operands, inference.signature(node.operation, node.operands))
+        ]
+        value = scalars.expression(e, node.operation, operands, dtype)
+        if not is_half(dtype) or (not self._rounds_each_step and self.fusion.may_stay_wide(node)):
+            return value
+        return e.cast(value, dtype)
+
+
+def _rounded(x: Value, dtype: DType) -> Value:
+    """A number that meets an array of half precision is rounded to that first, as in NumPy."""
+    if type(x) is Node or not is_half(dtype):
+        return x
+    with np.errstate(over="ignore"):
+        return float(np.array(x, dtype))
 
 
 def _source_point(view: Node, point: Point) -> Point:

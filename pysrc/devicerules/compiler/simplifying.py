@@ -5,6 +5,7 @@ Its nodes are those of the table, less the ones that others can express. A gathe
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,9 @@ from devicerules.core.primitive import (
     table,
 )
 from devicerules.rules.convolutions import CONVOLUTIONS, devices_own
-from devicerules.rules.vocabulary import aligned, op
+from devicerules.rules.vocabulary import aligned, op, widened
 from devicerules_gpu import shapes
-from devicerules_gpu.devices import Device
+from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.dtypes import is_floating, is_half
 from devicerules_gpu.errors import users_line
@@ -37,6 +38,8 @@ from devicerules_gpu.updates import identity
 
 _ONES = {table.multiply: (0, 1), table.divide: (1,), table.power: (1,)}
 """The operands that change nothing if they are 1."""
+
+_BEYOND_THE_CACHE = 1 << 18  # elements
 
 
 @dataclass
@@ -61,6 +64,7 @@ class Simplifier(Graph):
         self.depth, self.parent = 0, None  # below every derivative: those reach it as plain primitives
         self._known: dict[Hashable, Node] = {}
         self._row_writes: dict[Node, RowWrites] = {}  # by the last of each chain
+        self._wide_inputs: dict[Node, Node] = {}  # a body's matrices, widened once outside its loop
         self.reads_past_writes = True
         """Not in a body, where a late read of a carry would keep it from being written in place."""
 
@@ -106,11 +110,16 @@ class Simplifier(Graph):
         known = {
             1 + k: x for k, x in enumerate(operands) if k >= count and _number(x) is not None and not x.shape
         }
+        matrices = {inputs[1 + k]: x for k, x in enumerate(operands) if k >= count and self._widens(x)}
+        inner._wide_inputs = {x: inner.input(widened(x.like)) for x in matrices}
         with inner.recording():
             given = [known[k].redone(()) if k in known else x for k, x in enumerate(inputs)]
             outputs = scope.call(body.run, given, {}, self.device)
         nodes = inner.needed_for(outputs)
         inner.close()
+        for narrow, single in inner._wide_inputs.items():
+            if any(single is node for node in nodes):
+                inputs, operands = [*inputs, single], (*operands, self._for_blas(matrices[narrow]))
         simplified = Simplified(
             nodes, inputs, outputs, body.turns, body.most, signature(nodes, inputs, outputs)
         )
@@ -170,6 +179,9 @@ class Simplifier(Graph):
     def _update(self, operation: Operation, x: Node, value: Value, index: Index, *rest: Any) -> Node:
         _require_elements(x.shape, index)
         value = op.cast(value, x.like.dtype)
+        may_repeat = any(array.like.size > 1 for array in index.arrays)
+        if may_repeat and self._widens(x) and operation in (table.addindex, table.mulindex):
+            return _scattered_in_float32(operation, x, value, index, *rest)
         if not index.steps and not index.arrays and operation is table.addindex:
             return op.broadcast(value, x.shape) if _number(x) == 0 and type(value) is Node else x + value
         if (
@@ -219,11 +231,32 @@ class Simplifier(Graph):
 
     def _matmul(self, operation: Operation, a: Node, b: Node) -> Node | None:
         (rows, depth), columns = a.shape[-2:], b.shape[-1]
-        if depth > 1 and (rows * depth * columns > 64 or not is_floating(a.like.dtype)):
+        dtype, work = np.result_type(a.like.dtype, b.like.dtype), rows * depth * columns
+        widens = self._widens(a) and is_half(dtype)
+        # An outer product, matrices too small to repay a call of BLAS, or one that costs more to widen.
+        is_small = depth <= 1 or (work <= 64 and is_floating(a.like.dtype))
+        if is_small or (widens and 1 in (rows, columns) and work >= _BEYOND_THE_CACHE):
+            a, b = op.reshape(a, (*a.shape, 1)), op.reshape(b, (*b.shape[:-2], 1, depth, columns))
+            terms = widened(a) * widened(b)
+            totals = op.cast(op.sum(terms, (len(a.shape) - 2,)), dtype)
+            return op.reshape(totals, (*terms.shape[:-2], columns))
+        return op.cast(op.matmul(self._for_blas(a), self._for_blas(b)), dtype) if widens else None
+
+    def _along_axis(self, operation: Operation, x: Node, axis: int) -> Node | None:
+        if not self._widens(x):
             return None
-        # An outer product, or matrices too small to repay a call of BLAS.
-        terms = op.reshape(a, (*a.shape, 1)) * op.reshape(b, (*b.shape[:-2], 1, depth, columns))
-        return op.reshape(op.sum(terms, (len(a.shape) - 1,)), (*terms.shape[:-2], columns))
+        result = operation(widened(x), axis)
+        return result if operation is table.argsort else op.cast(result, x.like.dtype)
+
+    def _widens(self, x: Node) -> bool:
+        """Whether `x` is of half precision, for which NumPy is slow and BLAS has nothing."""
+        return self.device is CPU and is_half(x.like.dtype)
+
+    def _for_blas(self, x: Node) -> Node:
+        """`x` in float32. Its views come afterwards, so that a matrix and its transpose are widened once."""
+        if x.operation in (table.transpose, table.reshape, table.broadcast):
+            return self.view(self._for_blas(x.operands[0]), (x.operation.name, x.statics[0]))
+        return self._wide_inputs[x] if x in self._wide_inputs else widened(x)
 
     def _convolution(self, operation: Operation, a: Node, b: Node, windows: Statics) -> Node | None:
         assert operation.fallback
@@ -248,6 +281,7 @@ _REWRITES: dict[Kind | Operation, Callable[..., Node | None]] = {
     table.mean: Simplifier._mean,
     table.matmul: Simplifier._matmul,
     **dict.fromkeys(CONVOLUTIONS, Simplifier._convolution),
+    **dict.fromkeys((table.cumsum, table.cumprod, table.argsort), Simplifier._along_axis),
     table.argmax: Simplifier._position,
     table.argmin: Simplifier._position,
 }
@@ -275,7 +309,15 @@ def _selected(x: Node, value: Value, index: Index) -> Node:
 
 
 def _in_float32(reduction: Operation, x: Node, axes: shapes.Axes) -> Node:
-    return op.cast(reduction(op.cast(x, np.dtype(np.float32)), axes), x.like.dtype)
+    return op.cast(reduction(widened(x), axes), x.like.dtype)
+
+
+def _scattered_in_float32(update: Operation, x: Node, value: Value, index: Index, *rest: Any) -> Node:
+    """Points may repeat. If they are few, only their own elements are widened."""
+    if 4 * prod(index.selected(x.shape)) >= x.like.size:
+        return op.cast(update(widened(x), widened(value), index, *rest), x.like.dtype)
+    totals = op.setindex(op.empty(widened(x.like)), op.getindex(x, index), index)
+    return op.setindex(x, op.getindex(update(totals, widened(value), index, *rest), index), index)
 
 
 def _number(x: Value) -> complex | None:

@@ -12,7 +12,6 @@ from devicerules.core.primitive import Value
 from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.errors import ArgumentError
-from devicerules_gpu.ir.loops import CUDA_DTYPES
 from devicerules_gpu.targets.cpu.plan import Plan
 from devicerules_gpu.targets.cpu.workspace import Workspaces
 from devicerules_gpu.targets.cuda.linking import Linked
@@ -41,7 +40,7 @@ def _unlowered(computation: Computation) -> Replay | Stages:
 
 
 def _for_cuda(computation: Computation) -> CudaPlan:
-    return CudaPlan(lower(*computation, dtypes=CUDA_DTYPES))
+    return CudaPlan(lower(*computation, rounds_each_step=True))
 
 
 def explained(computation: Computation, target: str | None) -> Explanation:

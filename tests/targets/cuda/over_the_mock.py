@@ -75,7 +75,7 @@ def check(call, real, mode=lambda f: f):
     try:
         expected = mode(gradient)(dr.to_device(inputs, "strict"))
     except TypeError:
-        assert real == np.float16  # for which NumPy has no linear algebra
+        assert real in (np.float16, xp.bfloat16)  # for which NumPy has no linear algebra
         return
     step = mode(gradient)
     if step is not gradient:
@@ -87,7 +87,7 @@ def check(call, real, mode=lambda f: f):
     assert counts.launches and not counts.downloads
 
 
-@pytest.mark.parametrize("real", [np.float64, np.float32, np.float16])
+@pytest.mark.parametrize("real", [np.float64, np.float32, np.float16, xp.bfloat16])
 @pytest.mark.parametrize("call", CALLS)
 def test_eager(call, real):
     check(call, real)

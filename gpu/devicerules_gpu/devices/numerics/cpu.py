@@ -46,7 +46,7 @@ class _Host(Library):
     cholesky = staticmethod(_explained("cholesky", np.linalg.cholesky, *_INDEFINITE))
 
     def cumprod(self, x: Array, axis: int) -> Array:
-        return np.cumprod(x, axis)
+        return self.device.accumulating(lambda x: np.cumprod(x, axis), x)
 
     def _either(self, usual: Array, value: Array, otherwise: Callable[[], Array]) -> Array:
         return value if usual.all() else super()._either(usual, value, otherwise)

@@ -41,7 +41,7 @@ def type_of(dtype: DType, lanes: int = 0) -> str:
 
 def suffix(dtype: DType, lanes: int) -> str:
     """The type as it appears in an intrinsic's name."""
-    scalar = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else type_of(dtype)
+    scalar = f"f{8 * dtype.itemsize}" if dtype.char in "fd" else type_of(dtype)
     return f"v{lanes}{scalar}" if lanes else scalar
 
 

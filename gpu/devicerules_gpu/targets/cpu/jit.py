@@ -27,7 +27,8 @@ class Jit:
         self.triple: str = llvm.get_process_triple()
         present = set(features.split(","))
         wide = {"+avx512f", "+avx512vl", "+avx512bw"} <= present
-        self.vectors = Vectors(16 if wide else 8 if "+avx" in present else 4, masked=wide)
+        converts = "+f16c" in present or self.triple.startswith(("aarch64", "arm64"))
+        self.vectors = Vectors(16 if wide else 8 if "+avx" in present else 4, wide, converts)
         self.compilations = 0
         self._llvm, self._addresses = llvm, dict[str, int]()
         self._identity = f"{llvmlite.__version__} {self.triple} {cpu} {features}\n"

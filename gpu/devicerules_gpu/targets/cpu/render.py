@@ -14,11 +14,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from devicerules_gpu.dtypes import is_half, wide
 from devicerules_gpu.ir.kernel import Address, Instruction, Kernel, Number, Write
 from devicerules_gpu.ir.loops import BOOL, INT64, MATH
 from devicerules_gpu.shapes import DType
 from devicerules_gpu.targets.cpu.builder import Builder, Value, Variable, suffix, type_of
 from devicerules_gpu.targets.cpu.elementary import POLYNOMIALS
+from devicerules_gpu.targets.cpu.halves import HalfBuilder
 from devicerules_gpu.updates import COMBINERS, identity
 
 SIGNATURE = '(ptr %arguments, ptr %buffers, i64 %chunk, i64 %chunks) "min-legal-vector-width"="512" nounwind'
@@ -31,6 +33,7 @@ class Vectors(NamedTuple):
     """0 asks for scalars."""
     masked: bool
     """Whether masked loads and stores are fast. If not, a loop ends with scalars."""
+    converts_float16: bool = False
 
 
 def render(kernel: Kernel, first_private: int, vectors: Vectors) -> str:
@@ -45,7 +48,8 @@ def rendered(kernel: Kernel, first_private: int, vectors: Vectors) -> Builder:
 
 class _Renderer:
     def __init__(self, kernel: Kernel, first_private: int, vectors: Vectors) -> None:
-        self.kernel, self.vectors, self.b = kernel, vectors, Builder(has_avx512=vectors.masked)
+        self.kernel, self.vectors = kernel, vectors
+        self.b = HalfBuilder(vectors.masked, vectors.converts_float16)
         self.inner = len(kernel.extents) - 1
         self.counters: list[Value] = []
         self.values: dict[int, Value] = {}
@@ -147,7 +151,7 @@ class _Renderer:
         return (
             np.dtype("f8")
             if write.kind == "add" and write.address.dtype == "f4" and not short
-            else write.address.dtype
+            else wide(write.address.dtype)
         )
 
     def _passes(self) -> list[int]:
@@ -168,8 +172,15 @@ class _Renderer:
         lanes = self.vectors.lanes
         if not self.vectors.masked:
             return [lanes, 0]
-        # Spreading a mask over a strided access is slow, so then only the last vector has one.
-        return [lanes, lanes] if any(a.strides[-1] in (2, 3, 4) for a in self.addresses) else [lanes]
+        return [lanes, lanes] if any(map(self._masks_slowly, self.addresses)) else [lanes]
+
+    def _masks_slowly(self, address: Address) -> bool:
+        """Then only the last vector has a mask. No instruction gathers or scatters 16 bits."""
+        stride = address.strides[-1]
+        is_spread = not isinstance(stride, int) or any(
+            self.depths[k] == self.inner for k, _ in address.gathers
+        )
+        return stride in (2, 3, 4) or (is_spread and is_half(address.dtype))
 
     def _range(self, axis: int) -> tuple[Value, Value]:
         b, extent = self.b, self._number(self.kernel.extents[axis])

@@ -26,11 +26,28 @@ template <int COUNT> struct Arguments {
   }
 };
 
-// A float16 is a u16 in memory, and in registers an f32 that is rounded after each operation.
+template <class To, class From> DEVICE To bits_as(From x) {
+  To y;
+  memcpy(&y, &x, sizeof y);
+  return y;
+}
 
-DEVICE f32 from_half(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
-DEVICE u16 to_half(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
-DEVICE u16 to_half(f64 x) { u16 y; asm("cvt.rn.f16.f64 %0, %1;" : "=h"(y) : "d"(x)); return y; }
+// Half precision is a u16 in memory, and in registers an f32 that is rounded after each operation.
+
+DEVICE f32 from_float16(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
+DEVICE u16 to_float16(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+DEVICE u16 to_float16(f64 x) { u16 y; asm("cvt.rn.f16.f64 %0, %1;" : "=h"(y) : "d"(x)); return y; }
+
+// Only from sm_80 on is there an instruction for bfloat16.
+DEVICE f32 from_bfloat16(u16 x) { return bits_as<f32>((u32)x << 16); }
+DEVICE u16 to_bfloat16(f32 x) {
+  const u32 bits = bits_as<u32>(x);
+  return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+DEVICE u16 to_bfloat16(f64 x) {  // through the f32 that ends in a 1 unless it is exact, so as to round once
+  const f32 nearest = x;
+  return to_bfloat16(bits_as<f32>((bits_as<u32>(nearest) - (fabs((f64)nearest) > fabs(x))) | (nearest != x)));
+}
 
 // How values join. As in NumPy, integers wrap around, and a maximum or a minimum keeps NaN.
 
@@ -70,12 +87,6 @@ template <class Join, int LANES, int SPACING, class T> DEVICE T across(T value) 
 
 template <int BYTES> struct Word { typedef u32 Type; };
 template <> struct Word<8> { typedef u64 Type; };
-
-template <class To, class From> DEVICE To bits_as(From x) {
-  To y;
-  memcpy(&y, &x, sizeof y);
-  return y;
-}
 
 template <class Join, class T> DEVICE void atomically(Join, T* target, T value) {
   typedef typename Word<sizeof(T)>::Type Bits;

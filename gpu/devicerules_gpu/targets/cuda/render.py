@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from devicerules_gpu.devices.runtime import THREADS, Source
+from devicerules_gpu.dtypes import is_floating, is_half, wide
 from devicerules_gpu.ir.kernel import Address, Instruction, Kernel, Number, Write
-from devicerules_gpu.ir.loops import HALF, MATH
+from devicerules_gpu.ir.loops import MATH
 from devicerules_gpu.shapes import DType
 from devicerules_gpu.targets.cuda.source import type_of, with_prelude
 from devicerules_gpu.updates import identity
@@ -170,28 +171,31 @@ class _Renderer:
             if name == "position":
                 value, missing = f"a[{detail.pointer + 1}] + {offset}", "-1"
             else:
-                value = f"p{detail.pointer}[{offset}]"
-                value = f"from_half({value})" if dtype == HALF else value
-                missing = _literal(np.nan if dtype.kind == "f" else 0, dtype)
+                value = _loaded(f"p{detail.pointer}[{offset}]", dtype)
+                missing = _literal(np.nan if is_floating(dtype) else 0, dtype)
             return f"{in_range} ? {value} : {missing}" if in_range else value
-        dtypes = [self.kernel.instructions[k].dtype for k in operands]
+        dtypes = [wide(self.kernel.instructions[k].dtype) for k in operands]
         value = _operation(name, [f"v{k}" for k in operands], dtypes)
-        if dtype == HALF:
-            return f"from_half(to_half({value if dtypes[-1].kind == 'f' else f'(f32){value}'}))"
+        if is_half(dtype):
+            return _loaded(_to_store(value if dtypes[-1].kind == "f" else f"(f32){value}", dtype), dtype)
         return value
 
 
+def _loaded(bits: str, dtype: DType) -> str:
+    return f"from_{dtype.name}({bits})" if is_half(dtype) else bits
+
+
+def _to_store(value: str, dtype: DType) -> str:
+    return f"to_{dtype.name}({value})" if is_half(dtype) else value
+
+
 def _write(write: Write, offset: str, value: str, fresh: bool) -> str:
-    element, half, join = (
-        f"p{write.address.pointer}[{offset}]",
-        write.address.dtype == HALF,
-        write.kind.title(),
-    )
+    element, dtype, join = f"p{write.address.pointer}[{offset}]", write.address.dtype, write.kind.title()
     if write.kind != "set" and write.address.gathers:
         return f"atomically({join}(), &{element}, {value});"
     if write.kind != "set" and not fresh:
-        value = f"{join}::of({f'from_half({element})' if half else element}, {value})"
-    return f"{element} = {f'to_half({value})' if half else value};"
+        value = f"{join}::of({_loaded(element, dtype)}, {value})"
+    return f"{element} = {_to_store(value, dtype)};"
 
 
 def _operation(name: str, operands: list[str], dtypes: list[DType]) -> str:
@@ -219,8 +223,8 @@ def _number(number: Number, kind: str = "Offset") -> str:
 
 
 def _from_bits(bits: str, dtype: DType) -> str:
-    if dtype == HALF:
-        return f"from_half((u16){bits})"
+    if is_half(dtype):
+        return _loaded(f"(u16){bits}", dtype)
     if dtype.kind == "f":
         return f"bits_as<{type_of(dtype)}>((u{8 * dtype.itemsize}){bits})"
     return f"({type_of(dtype)}){bits}"
@@ -231,7 +235,7 @@ def _literal(value: float, dtype: DType) -> str:
 
 
 def _stored(dtype: DType) -> str:
-    return "u16" if dtype == HALF else type_of(dtype)
+    return "u16" if is_half(dtype) else type_of(dtype)
 
 
 def _indented(lines: list[str]) -> list[str]:

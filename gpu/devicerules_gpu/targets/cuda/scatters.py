@@ -8,6 +8,7 @@ import numpy as np
 
 from devicerules_gpu.devices import device_of_type
 from devicerules_gpu.devices.runtime import THREADS
+from devicerules_gpu.dtypes import is_half
 from devicerules_gpu.ir.layout import Layout
 from devicerules_gpu.ir.loops import INT64, Access, Buffer, Expression, Expressions, Gather, Loop, Sink
 from devicerules_gpu.ir.program import Call, Place
@@ -82,7 +83,7 @@ def _last_wins(loop: Loop, sink: Sink, e: Expressions) -> Iterator[Grid]:
 def _widened(loop: Loop, sink: Sink, e: Expressions, deterministic: bool) -> Iterator[Grid | Call]:
     """Atomics work on whole words, and half precision accumulates in float32."""
     narrow = sink.access.buffer
-    wide = Buffer(np.dtype("f4" if narrow.dtype.kind == "f" else "i4"), narrow.size)
+    wide = Buffer(np.dtype("f4" if is_half(narrow.dtype) else "i4"), narrow.size)
     sink = sink._replace(access=sink.access._replace(buffer=wide), value=e.cast(sink.value, wide.dtype))
     yield from _fill(wide, e.load(_whole(narrow)), e)
     yield from launches(part_of(loop, [sink]), e, deterministic)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from devicerules_gpu.devices.runtime import Source
+from devicerules_gpu.dtypes import wide
 from devicerules_gpu.shapes import DType
 
 
@@ -19,7 +20,8 @@ class Grid(NamedTuple):
 
 def type_of(dtype: DType) -> str:
     """The type of a value in registers."""
-    return {"?": "bool", "e": "f32"}.get(dtype.char) or f"{dtype.kind}{8 * dtype.itemsize}"
+    dtype = wide(dtype)
+    return "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"
 
 
 @cache
