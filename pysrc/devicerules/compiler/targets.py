@@ -12,6 +12,7 @@ from devicerules.core.primitive import Value
 from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.errors import ArgumentError
+from devicerules_gpu.ir.overwriting import Replaced
 from devicerules_gpu.targets.cpu.plan import Plan
 from devicerules_gpu.targets.cpu.workspace import Workspaces
 from devicerules_gpu.targets.cuda.linking import Linked
@@ -25,12 +26,12 @@ class Computation(NamedTuple):
     device: Device
 
 
-def runnable(computation: Computation, workspaces: Workspaces) -> Callable[[list[Value]], list[Value]]:
-    """A function from the inputs' arrays to new arrays for the outputs."""
+def runnable(computation: Computation, workspaces: Workspaces, replaced: Replaced = ()) -> Callable[[list[Value]], list[Value]]:
+    """A function from the inputs' arrays to new arrays for the outputs. It may reuse those `replaced`."""
     if computation.device is CPU:
-        return Plan(lower(*computation), workspaces).link()
+        return Plan(lower(*computation), workspaces, replaced).link()
     if computation.device.runtime:
-        return Linked(_for_cuda(computation), computation.device)
+        return Linked(_for_cuda(computation, replaced), computation.device)
     return _unlowered(computation)
 
 
@@ -39,8 +40,8 @@ def _unlowered(computation: Computation) -> Replay | Stages:
     return Stages(nodes, inputs, outputs, device) if isinstance(device, LazyDevice) else Replay(*computation)
 
 
-def _for_cuda(computation: Computation) -> CudaPlan:
-    return CudaPlan(lower(*computation, rounds_each_step=True))
+def _for_cuda(computation: Computation, replaced: Replaced = ()) -> CudaPlan:
+    return CudaPlan(lower(*computation, rounds_each_step=True), replaced)
 
 
 def explained(computation: Computation, target: str | None) -> Explanation:

@@ -65,5 +65,6 @@ def _change(parameter: Value, gradient: Value, slots: Values, factors: Values) -
     slots["square"] = square = factors["beta2"] * square + factors["square_share"] * gradient * gradient
     if "largest_square" in slots:
         slots["largest_square"] = square = op.maximum(slots["largest_square"], square)
-    change = factors["rate"] * mean / (op.sqrt(square) * factors["root_scale"] + factors["eps"])
+    root = op.where(square == 0, 0, op.sqrt(square))  # so a derivative through the step is finite there
+    change = factors["rate"] * mean / (root * factors["root_scale"] + factors["eps"])
     return change - factors["shrinkage"] * parameter if "shrinkage" in factors else change

@@ -12,6 +12,7 @@ from devicerules_gpu.ir import memory
 from devicerules_gpu.ir.kernel import Kernel, Site
 from devicerules_gpu.ir.loops import Buffer
 from devicerules_gpu.ir.merging import merged
+from devicerules_gpu.ir.overwriting import Replaced, overwritable
 from devicerules_gpu.ir.program import Call, Place, Program, Repeat, flattened
 from devicerules_gpu.targets.cpu import blas, jit, threads
 from devicerules_gpu.targets.cpu.fitting import Fitted, Native, buffers_of, fitted, is_nest, work_of
@@ -32,9 +33,11 @@ class _Table(NamedTuple):
 
 
 class Plan:
-    def __init__(self, program: Program, workspaces: Workspaces) -> None:
+    def __init__(self, program: Program, workspaces: Workspaces, replaced: Replaced = ()) -> None:
         self._workspaces = workspaces
-        self._steps = fitted(merged(program), program.expressions, threads.count())
+        steps = merged(program)
+        self._overwritten = overwritable(program, steps, replaced)
+        self._steps = fitted(steps, program.expressions, threads.count())
         self._outputs = [
             (
                 results.take if buffer.size * buffer.dtype.itemsize >= WORTH_REUSING else np.empty,
@@ -140,7 +143,10 @@ class Plan:
 
     def __call__(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         workspace = self._workspaces.take(self.workspace_bytes)
-        outputs = [new(shape, dtype) for new, shape, dtype in self._outputs]
+        if self._overwritten:
+            outputs = self._outputs_over(inputs)
+        else:
+            outputs = [new(shape, dtype) for new, shape, dtype in self._outputs]
         buffers = [workspace, *inputs, *outputs]
         pool = threads.pool() if self._parallel else 0
         try:
@@ -148,6 +154,12 @@ class Plan:
         finally:
             self._workspaces.give_back(workspace)
         return outputs
+
+    def _outputs_over(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        old = {k: inputs[j] for k, j in self._overwritten.items() if inputs[j].flags.carray}
+        return [
+            old[k] if k in old else new(shape, dtype) for k, (new, shape, dtype) in enumerate(self._outputs)
+        ]
 
     def _run(self, segments: list[_Table | Call | Repeat], buffers: list[np.ndarray], pool: int) -> None:
         for segment in segments:

@@ -63,7 +63,7 @@ class Linked:
         assert device.runtime is not None
         self.device, self.runtime = device, device.runtime
         self.slots, self.offsets, self.outputs = plan.slots, plan.offsets, plan.outputs
-        self.workspace_bytes = plan.workspace_bytes
+        self.workspace_bytes, self.overwritten = plan.workspace_bytes, plan.overwritten
         self.steps = self._grouped(plan.steps, plan)
         self._gemms = {step: gemms(step) for step in flattened(self.steps) if isinstance(step, Product)}
         runs = [step for step in flattened(self.steps) if isinstance(step, _Run)] if replays_graphs() else []
@@ -86,8 +86,12 @@ class Linked:
     def __call__(self, inputs: list[Array]) -> list[Array]:
         device = self.device
         with device.beside(inputs):
-            outputs = [device.empty(shape, dtype) for shape, dtype in self.outputs]
-            given = [*[x if x.flags.c_contiguous else device.copy(x) for x in inputs], *outputs]
+            given = [x if x.flags.c_contiguous else device.copy(x) for x in inputs]
+            outputs = [
+                given[self.overwritten[k]] if k in self.overwritten else device.empty(shape, dtype)
+                for k, (shape, dtype) in enumerate(self.outputs)
+            ]
+            given += outputs
             if not self._long_runs or (stream := self.runtime.stream()) is None:
                 # CuPy's pool hands freed memory only to later work on the same stream.
                 workspace = device.empty((self.workspace_bytes,), _BYTE) if self.workspace_bytes else None

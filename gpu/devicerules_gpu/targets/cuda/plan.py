@@ -6,6 +6,7 @@ from devicerules_gpu.devices.runtime import Source, deterministic
 from devicerules_gpu.ir import memory
 from devicerules_gpu.ir.loops import Buffer, Expressions, Loop
 from devicerules_gpu.ir.merging import merged
+from devicerules_gpu.ir.overwriting import Replaced, overwritable
 from devicerules_gpu.ir.program import Call, Product, Program, Repeat, Step, flattened, reads, writes
 from devicerules_gpu.targets.cuda import assignment, scatters
 from devicerules_gpu.targets.cuda.source import Grid
@@ -16,8 +17,10 @@ Fitted = Grid | Call | Product | Repeat
 class Plan:
     """Needs no GPU until it is linked. Slot 0 is the workspace; the inputs and the outputs follow."""
 
-    def __init__(self, program: Program) -> None:
-        self.steps = list(_fitted(merged(program), program.expressions))
+    def __init__(self, program: Program, replaced: Replaced = ()) -> None:
+        steps = merged(program)
+        self.overwritten = overwritable(program, steps, replaced)
+        self.steps = list(_fitted(steps, program.expressions))
         self.outputs = [(place.layout.shape, place.buffer.dtype) for place in program.outputs]
         given = [*program.inputs, *(place.buffer for place in program.outputs)]
         self.slots = {buffer: slot for slot, buffer in enumerate(given, start=1)}

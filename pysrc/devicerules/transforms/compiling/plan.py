@@ -9,6 +9,7 @@ import numpy as np
 
 from devicerules.core import sharing, trees
 from devicerules.core.primitive import Value
+from devicerules.core.tracer import Tracer
 from devicerules.transforms.compiling.tracing import Trace
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.errors import ArgumentError
@@ -19,6 +20,7 @@ Run = Callable[[list[Value]], list[Value]]
 class Plan:
     def __init__(self, trace: Trace, run: Run, dict_keys: Any) -> None:
         self.device, self.written = trace.device, trace.written
+        self._replaced = trace.replaced
         self.results, self.structure, self.assigned = trace.results, trace.structure, trace.assigned
         self.repeats = [change.repeat for change in trace.effects.traced]
         self.is_replayable = not trace.effects.obstacle
@@ -38,6 +40,9 @@ class Plan:
         """With `assigned` or `repeats`, a pair: the result, and the values to give to `setters`."""
         if self.written:
             check_writable(self.written, [*leaves, *captured, *self._compared])
+            for k, j in zip(self.written, self._replaced):
+                if isinstance(leaves[k], Tracer):  # the run may overwrite it, but a value never changes
+                    arrays[j] = self.device.copy(arrays[j])
         arrays += captured
         if self.device is CPU:
             outputs = self._run(arrays)
@@ -46,7 +51,8 @@ class Plan:
                 outputs = self._run([self._uploaded(x) if type(x) is np.ndarray else x for x in arrays])
         if self.written:
             for k, new in zip(self.written, outputs):
-                leaves[k][...] = new
+                if new is not leaves[k]:
+                    leaves[k][...] = new
         results = []
         for make in self.results:  # before Python 3.12, a comprehension costs a call
             results.append(make(outputs, leaves))

@@ -86,10 +86,10 @@ class Plans:
     def _run(self, trace: Trace, key: Key) -> Run:
         """A trace that is repeated mostly gives the same graph, which need not be lowered again."""
         if key != self._latest_key or any(x.operation is table.callback for x in trace.computation.nodes):
-            return runnable(trace.computation, self._workspaces)
+            return runnable(trace.computation, self._workspaces, trace.replaced)
         signature, latest = trace.signature(), self._latest_run
         if latest is None or latest[0] != signature:
-            latest = self._latest_run = signature, runnable(trace.computation, self._workspaces)
+            latest = self._latest_run = signature, runnable(trace.computation, self._workspaces, trace.replaced)
         return latest[1]
 
     def _require_same_graph(

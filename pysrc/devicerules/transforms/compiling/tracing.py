@@ -103,7 +103,7 @@ class Trace:
             )
 
     def signature(self) -> tuple[Any, ...]:
-        return simplifying.signature(*self.computation[:3])
+        return (*simplifying.signature(*self.computation[:3]), self.replaced)
 
     def _enter(self, graph: Graph, leaf: Any) -> Any:
         if not varies(leaf):
@@ -151,6 +151,8 @@ class Trace:
         old = {k for k, thing in self._watch.state.things.items() if not isinstance(thing.value, tuple)}
         results, self.structure = objects.flatten((result, stored) if stored else result, is_tracer, old)
         self.written = [k for k, x in enumerate(arguments) if isinstance(x, Tracer) and is_written(x)]
+        inputs = {k: j for j, k in enumerate(k for k, x in enumerate(arguments) if isinstance(x, Tracer))}
+        self.replaced = [inputs[k] for k in self.written]
         self._outputs += [self._node(arguments[k]) for k in self.written]
         given = {id(x): k for k, x in enumerate(arguments) if not isinstance(x, Tracer)}
         given |= {id(arguments[k]): k for k in self.written}
