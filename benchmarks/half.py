@@ -80,16 +80,24 @@ PROGRAMS: dict[str, Callable[[], Program]] = {
     "gather, rows": on_rows(lambda table, index, rows: table[index] * rows, 1 << 14, 64),
     "scatter, elements": on_rows(added_at, 1 << 18),
     "scatter, rows": on_rows(added_at, 1 << 14, 64),
-    "scatter, max": on_rows(lambda table, index, rows: dr.scatter(rows, index, size=len(table), reduce="max"), 1 << 18),
+    "scatter, max": on_rows(
+        lambda table, index, rows: dr.scatter(rows, index, size=len(table), reduce="max"), 1 << 18
+    ),
     "layer, convolution": on_normals(total(dr.nn.conv2d), (32, 16, 16, 16), (32, 16, 3, 3)),
     "layer, pool": on_normals(total(lambda x: dr.nn.max_pool2d(x, 2)), (32, 16, 32, 32)),
     "layer, attention": on_normals(total(dr.nn.scaled_dot_product_attention), *[(4, 4, 128, 32)] * 3),
-    "loop, LSTM": lambda: (dr.grad(partial(loops.lstm, xp, dr.scan)), (normal(96, 256) / 10, normal(200, 16, 32))),
+    "loop, LSTM": lambda: (
+        dr.grad(partial(loops.lstm, xp, dr.scan)),
+        (normal(96, 256) / 10, normal(200, 16, 32)),
+    ),
     "loop, Runge-Kutta": lambda: (
         dr.grad(partial(loops.runge_kutta, xp, dr.scan)),
         (np.array([[1.1, -0.4], [-0.4, 0.1]], np.float32), normal(10_000, 2)),
     ),
-    "loop, Cholesky": lambda: (dr.grad(loops.cholesky), (normal(*CACHED) / 100 + np.eye(128, dtype=np.float32),)),
+    "loop, Cholesky": lambda: (
+        dr.grad(loops.cholesky),
+        (normal(*CACHED) / 100 + np.eye(128, dtype=np.float32),),
+    ),
     "loop, Gauss-Seidel": on_normals(dr.grad(loops.gauss_seidel), CACHED),
     "loop, recurrence": on_normals(lambda xs: dr.scan(lambda s, x: (0.9 * s + x, s), xs[0], xs), (100_000,)),
     **{f"workload, {name}": partial(workload, name) for name in WORKLOADS},

@@ -76,6 +76,15 @@ def assert_close(found, expected, rtol=1e-6, atol=1e-7):
     np.testing.assert_allclose(found, expected, *tolerances(rtol, atol))
 
 
+def assert_same_tree(found, expected, rtol=1e-4, atol=1e-5):
+    """Two trees of arrays on any device have the same structure, dtypes and values."""
+    (ours, structure), (theirs, wanted) = (optree.tree_flatten(host(x)) for x in (found, expected))
+    assert structure == wanted
+    for x, y in zip(ours, theirs):
+        assert np.asarray(x).dtype == np.asarray(y).dtype
+        assert_close(np.asarray(x, complex), np.asarray(y, complex), rtol, atol)
+
+
 def assert_digits(found, expected, digits=4):
     """Each element is right to this many digits, however small it is."""
     found = np.asarray(host(found))

@@ -5,7 +5,10 @@ import re
 import numpy as np
 import optree
 import pytest
+import scipy.optimize
 import scipy.special
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 import devicerules as dr
 import devicerules.numpy as xp
@@ -177,6 +180,30 @@ def test_no_call_has_another_finite_gradient_at_ties_and_zeros(device, part):
     assert compared > 100
 
 
+@pytest.mark.parametrize("part", range(2))
+def test_no_call_has_another_value_in_a_batch(device, part):
+    """One operand at a time is batched. The methods and operators of a plain array are MLX's own."""
+    compared = 0
+    for call in [call for call in CALLS if not call.startswith(("written", "x.", "("))][part::2]:
+        f, inputs = case(call, OURS)
+        inputs = moved(list(map(np.asarray, inputs)), device)
+        for k, x in enumerate(inputs):
+
+            def flat(x, f=f, before=inputs[:k], after=inputs[k + 1 :]):
+                arrays = optree.tree_leaves(f([*before, x, *after]))
+                return [each for each in arrays if isinstance(each, mx.array)]
+
+            stack = mx.stack([x, x.flatten()[::-1].reshape(x.shape)])
+            try:
+                expected, found = host((flat(stack[1]), mx.vmap(flat)(stack)))
+            except Exception:  # not defined for these arrays, or MLX has no rule
+                continue
+            for ours, alone in zip(found, expected, strict=True):
+                np.testing.assert_allclose(ours[1], alone, 1e-4, 1e-5, err_msg=f"{call}, operand {k}")
+                compared += 1
+    assert compared > 300
+
+
 def test_ties_can_still_be_exported(device, tmp_path):
     code = """
         import mlx.core as mx, devicerules as dr
@@ -205,7 +232,28 @@ def test_a_long_gradient_needs_no_evaluation(device, transform):
 @pytest.mark.parametrize("f", [dr.linear_sum_assignment, lambda x: dr.host_callback(np.argsort, x)])
 def test_the_host_cannot_be_called_without_data(device, transform, f):
     with pytest.raises(dr.Error, match="(?s)under mx.compile or mx.vmap.*dr.compile"):
-        transform(f)(mx.ones((2, 2, 2)))
+        transform(f)(mx.ones((2, 33, 33)))
+
+
+@settings(max_examples=60)
+@example(32, 40, 1000, False, 0)
+@given(st.integers(0, 9), st.integers(0, 9), st.sampled_from([2, 1000]), st.booleans(), st.integers(0, 99))
+def test_the_matcher_without_data(device, rows, columns, levels, maximize, seed):
+    costs = np.random.default_rng(seed).integers(levels, size=(3, rows, columns)).astype("f") - 1
+    if min(rows, columns) > 1:
+        costs[0, 0, 0] = -np.inf if maximize else np.inf
+    found = mx.vmap(lambda cost: dr.linear_sum_assignment(cost, maximize))(mx.array(costs))
+    for cost, ours, theirs in zip(costs, *host(found), strict=True):
+        assert len(set(theirs)) == min(rows, columns) and list(ours) == sorted(set(ours))
+        assert cost[ours, theirs].sum() == cost[scipy.optimize.linear_sum_assignment(cost, maximize)].sum()
+
+
+@pytest.mark.mlx_kernels
+def test_the_matcher_in_mlxs_compiled_step(device):
+    cost, expected = np.random.default_rng(0).random((3, 9), "f"), np.zeros((3, 9))
+    expected[scipy.optimize.linear_sum_assignment(cost)] = 1
+    step = mx.compile(mx.grad(lambda cost: cost[dr.linear_sum_assignment(cost)].sum()))
+    assert_close(step(mx.array(cost)), expected)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from functools import reduce
 from math import prod
-from operator import and_
 
 import numpy as np
 
@@ -45,8 +44,10 @@ class Guarded(Device):
         if kind in ("max", "min") and is_floating(dtype):
             # Atomic maxima drop NaN, new or old, so it is added afterwards.
             nan, held = self.lib.isnan(value), x[arrays]
-            nans = where(self.lib.isnan(held), held, where(valid & nan, value, 0))
-            x = self.scatter(kind, x, where(valid & ~nan, value, identity(kind, dtype)), arrays)
+            nans = where(self.lib.isnan(held), held, where(valid, where(nan, value, 0), 0))
+            x = self.scatter(
+                kind, x, where(self.lib.logical_and(valid, ~nan), value, identity(kind, dtype)), arrays
+            )
             return self.scatter("add", x, nans, arrays)
         return self.scatter(kind, x, where(valid, value, self.full((), dtype, identity(kind, dtype))), arrays)
 
@@ -68,7 +69,9 @@ class Guarded(Device):
         if 0 in shape[: len(arrays)]:
             raise out_of_range("of any value", shape.index(0), 0)
         wrapped = [self.lib.where(array < 0, array + length, array) for length, array in zip(shape, arrays)]
-        valid = reduce(and_, [(array >= 0) & (array < length) for length, array in zip(shape, wrapped)])
+        valid = reduce(
+            self.lib.logical_and, [(array >= 0) & (array < length) for length, array in zip(shape, wrapped)]
+        )
         return valid, tuple(self.lib.where(valid, array, 0) for array in wrapped)
 
 

@@ -34,7 +34,7 @@ class Mended(Device):
         if is_floating(self._dtype_of(x, y)):
             return self.floating_fmod(x, y)
         rest = self.whole_remainder(x, y)  # CuPy's own goes through a double, which rounds large integers
-        return self.lib.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
+        return self.lib.where((rest != 0) & ((x < 0) == (y >= 0)), rest - y, rest)
 
     def whole_quotient(self, x: Any, y: Any) -> Array:
         return self.lib.floor_divide(x, y)

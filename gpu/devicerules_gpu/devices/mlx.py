@@ -283,7 +283,8 @@ def _refusal(error: Exception, foreign: tuple[type, ...]) -> Error | None:
     frame, number = list(traceback.walk_tb(error.__traceback__))[-1]
     return DeviceError(
         f"MLX's {found[1] or 'function'} refused its arguments. It cannot take a traced array.",
-        "Use the functions of devicerules.numpy, devicerules.special and devicerules.nn in place of MLX's.",
+        "Use the functions of devicerules.numpy, devicerules.special and devicerules.nn in place of MLX's. "
+        "Or give the function an mlx.nn.Module as an argument: then all of MLX's functions work.",
         Line(frame.f_code.co_filename, number),
     )
 

@@ -62,7 +62,7 @@ def _augmented(cost: Array, prices: Array, owners: Array, row: int) -> tuple[Arr
     column, length = nearest()
     for _ in range(row):
         owner = at(owners, column)
-        is_settled = is_settled | ((places == column) & (owner >= 0))
+        is_settled = mx.logical_or(is_settled, (places == column) & (owner >= 0))
         onward = mx.take_along_axis(reduced, mx.maximum(owner, 0)[:, :, None], axis=1)[:, 0]
         through = length + (onward - at(onward, column))
         is_shorter = (through < distances) & ~is_settled & (owner >= 0)

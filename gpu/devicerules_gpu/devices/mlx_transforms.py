@@ -13,7 +13,7 @@ from functools import partial
 import mlx.core as mx
 import numpy as np
 
-from devicerules_gpu.devices import mlx_matching, mlx_recording
+from devicerules_gpu.devices import mlx_batching, mlx_matching, mlx_recording
 from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.devices.lazy import Derivative, LazyDevice
 from devicerules_gpu.errors import TracerError
@@ -49,6 +49,13 @@ _thread, _ticket = _Thread(), itertools.count().__next__
 
 
 class MlxTransforms(LazyDevice):
+    def native(self, name: str) -> Callable[..., Array] | None:
+        function = super().native(name)
+        if function is None or name not in mlx_batching.NAMES:
+            return function
+        mended = mlx_batching.mended(function)
+        return lambda x, y: (mended if self.is_transforming() else function)(x, y)
+
     def compiled(self, function: Callable[..., list[Array]]) -> Callable[..., list[Array]]:
         """MLX keeps a cache for each thread, by the function's address, and a wrapper that dies clears
         only one of them. So each thread gets a wrapper and an address of its own."""

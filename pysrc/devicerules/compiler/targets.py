@@ -26,7 +26,9 @@ class Computation(NamedTuple):
     device: Device
 
 
-def runnable(computation: Computation, workspaces: Workspaces, replaced: Replaced = ()) -> Callable[[list[Value]], list[Value]]:
+def runnable(
+    computation: Computation, workspaces: Workspaces, replaced: Replaced = ()
+) -> Callable[[list[Value]], list[Value]]:
     """A function from the inputs' arrays to new arrays for the outputs. It may reuse those `replaced`."""
     if computation.device is CPU:
         return Plan(lower(*computation), workspaces, replaced).link()

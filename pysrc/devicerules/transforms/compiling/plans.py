@@ -89,7 +89,10 @@ class Plans:
             return runnable(trace.computation, self._workspaces, trace.replaced)
         signature, latest = trace.signature(), self._latest_run
         if latest is None or latest[0] != signature:
-            latest = self._latest_run = signature, runnable(trace.computation, self._workspaces, trace.replaced)
+            latest = self._latest_run = (
+                signature,
+                runnable(trace.computation, self._workspaces, trace.replaced),
+            )
         return latest[1]
 
     def _require_same_graph(

@@ -46,7 +46,8 @@ class Arguments:
         entered = []
         for leaf, tree in zip(self._leaves, self._filled(self._arrays, primals)):
             entered.append(leaf.update(tree) if is_module(leaf) else leaf if tree is None else _own(tree))
-        args, kwargs = self._rest.unflatten(map(_own, self._others))
+        rest: Any = self._rest.unflatten(map(_own, self._others))
+        args, kwargs = rest
         given = self._structure.unflatten(entered)
         for k, tree in zip(self._chosen, given):
             args[k] = tree
@@ -69,7 +70,7 @@ class Arguments:
 
     def tangents(self, given: Any) -> list[Any]:
         """One for each primal, from a tree like a gradient. It raises ValueError for any other."""
-        found = []
+        found: list[Any] = []
         for tree, part in zip(self.parameters, self._structure.flatten_up_to(given)):
             arrays, structure = trees.flatten(tree)
             found += structure.flatten_up_to(part) if arrays and part is not None else [None] * len(arrays)

@@ -12,10 +12,13 @@ from devicerules.core.tracer import is_array, like_of
 from devicerules.transforms import boundary
 from devicerules.transforms.modules.derivatives import explained
 from devicerules.transforms.modules.finding import is_module
-from devicerules.transforms.modules.scope import on_mlx
+from devicerules.transforms.modules.scope import Replaced, on_mlx
+from devicerules_gpu.devices import mlx_batching
 from devicerules_gpu.devices.mlx import DEVICE
 from devicerules_gpu.devices.mlx_recording import is_same
 from devicerules_gpu.errors import TracerError
+
+_mended = Replaced(mlx_batching.replacements())
 
 
 def mapped(
@@ -39,7 +42,7 @@ def mapped(
         watched = arguments, owner if is_module(owner) else None
         before = _state(watched)
         try:
-            with on_mlx():
+            with on_mlx(), _mended:
                 made.append(objects.flatten(f(*arguments[0], **arguments[1]), is_array))
         finally:
             changed = [(module, old) for module, old in before if not _is_as_it_was(module, old)]

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import mlx.core as mx
@@ -16,35 +15,46 @@ from devicerules_gpu.devices import mlx_indexing
 from devicerules_gpu.devices.mlx import DEVICE
 from devicerules_gpu.errors import NoRuleError
 
-_lock, _users, _answering = threading.Lock(), [], threading.local()  # type: ignore[var-annotated]
+
+class _Answering(threading.local):
+    function: Any = None
+    """The function of NumPy's for which ours is running."""
+
+
+_answering = _Answering()
+
+
+class Replaced:
+    """MLX's functions are replaced for the whole process, while any thread is inside."""
+
+    def __init__(self, replacements: dict[tuple[Any, str], Callable[..., Any]]) -> None:
+        self._replacements, self._lock, self._users = replacements, threading.Lock(), 0
+        self._originals = {(owner, name): vars(owner).get(name) for owner, name in replacements}
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                for (owner, name), mended in self._replacements.items():
+                    setattr(owner, name, mended)
+            self._users += 1
+
+    def __exit__(self, *error: Any) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                for (owner, name), original in self._originals.items():
+                    setattr(owner, name, original) if original else delattr(owner, name)
 
 
 @contextmanager
 def on_mlx() -> Iterator[None]:
     """New arrays are MLX's, indexing is mended, and NumPy's functions are ours, as they are on a tracer."""
-    with _lock:
-        if not _users:
-            for (owner, name), (_, mended) in _replacements().items():
-                setattr(owner, name, mended)
-        _users.append(None)
     before, context.home = context.home, DEVICE
     try:
-        yield
+        with _replaced:
+            yield
     finally:
         context.home = before
-        with _lock:
-            _users.pop()
-            if not _users:
-                for (owner, name), (original, _) in _replacements().items():
-                    setattr(owner, name, original) if original else delattr(owner, name)
-
-
-@cache
-def _replacements() -> dict[tuple[Any, str], tuple[Any, Callable[..., Any]]]:
-    """Each function as it is, and as it is to be."""
-    hooks = {(mx.array, "__array_ufunc__"): _on_ufunc, (mx.array, "__array_function__"): _on_function}
-    mended = mlx_indexing.replacements() | hooks
-    return {(owner, name): (vars(owner).get(name), x) for (owner, name), x in mended.items()}
 
 
 # Without these hooks NumPy would read the array, and return a constant.
@@ -70,7 +80,7 @@ def _is_ours(function: Any, arguments: Any) -> bool:
     arrays = [x for x in trees.flatten(arguments)[0] if isinstance(x, mx.array)]
     if not any(mx.issubdtype(x.dtype, mx.inexact) for x in arrays):
         return False
-    if getattr(_answering, "function", None) is function:
+    if _answering.function is function:
         raise NoRuleError(
             f"{function.__name__} has no rule, so it cannot be differentiated.",
             "If no gradient is wanted, call it through dr.host_callback.",
@@ -79,8 +89,12 @@ def _is_ours(function: Any, arguments: Any) -> bool:
 
 
 def _answered(hook: str, x: mx.array, function: Any, *args: Any, **options: Any) -> Any:
-    before, _answering.function = getattr(_answering, "function", None), function
+    before, _answering.function = _answering.function, function
     try:
         return getattr(Tracer, hook)(x, function, *args, **options)
     finally:
         _answering.function = before
+
+
+_HOOKS: dict[str, Any] = {"__array_ufunc__": _on_ufunc, "__array_function__": _on_function}
+_replaced = Replaced(mlx_indexing.replacements() | {(mx.array, name): x for name, x in _HOOKS.items()})

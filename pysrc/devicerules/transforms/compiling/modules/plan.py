@@ -53,7 +53,7 @@ class ModulePlan(Plan):
                 targets[k][...] = outputs[position]
                 outputs[position] = targets[k]
         result, values = self.structure.unflatten(
-            [outputs[x] if type(x) is int else x(outputs, leaves) for x in self._leaves]
+            [outputs[x] if isinstance(x, int) else x(outputs, leaves) for x in self._leaves]
         )
         for assign, value in zip(setters, values):
             assign(value)
