@@ -4,6 +4,8 @@ import importlib.util
 import subprocess
 import sys
 import textwrap
+import tracemalloc
+from contextlib import contextmanager
 
 import numpy as np
 import optree
@@ -137,6 +139,18 @@ def calls_made(work, built_in=True):
     finally:
         sys.setprofile(None)
     return events.count("call") + built_in * events.count("c_call")
+
+
+@contextmanager
+def peak_memory():
+    """Gives a function that tells, afterwards, the most bytes that Python and NumPy had allocated inside."""
+    peak = []
+    tracemalloc.start()
+    try:
+        yield lambda: peak[0]
+        peak.append(tracemalloc.get_traced_memory()[1])
+    finally:
+        tracemalloc.stop()
 
 
 def run_python(code, **options):

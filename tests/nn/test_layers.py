@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 import devicerules as dr
 import devicerules.numpy as xp
 from devicerules.nn import attention
-from support import assert_close, host, moved, normal
+from devicerules_gpu.targets.cpu import workspace
+from support import assert_close, host, moved, normal, peak_memory
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 F = torch.nn.functional
@@ -38,6 +39,7 @@ ATTENTION = [
     case("scaled_dot_product_attention", (5, 3), (3, 3), (3, 2), is_causal=True),
     case("scaled_dot_product_attention", *QKV, attn_mask=LOOKS),
     case("scaled_dot_product_attention", *QKV, attn_mask=LOOKS[:2].reshape(2, 1, 1, 5)),
+    case("scaled_dot_product_attention", *QKV, attn_mask=LOOKS[:, :1]),
     case("scaled_dot_product_attention", *QKV, (2, 4, 5), scale=2.0),
     case("scaled_dot_product_attention", (2, 4, 4, 3), (2, 2, 5, 3), (2, 1, 5, 2), enable_gqa=True),
     case("scaled_dot_product_attention", (2, 4, 3), (1, 5, 3), (3, 1, 5, 2)),
@@ -203,6 +205,43 @@ def test_attention_in_blocks(name, operands, options, device, monkeypatch):
     if device == "cpu":
         test_compiled(name, operands, options, device)
         test_batched(name, operands, options)
+
+
+@pytest.mark.parametrize("rows", [16, 128])
+def test_dropout_in_attention(rows, device, mode, monkeypatch):
+    """With the identity for values, the result is the weights."""
+    monkeypatch.setattr(attention, "_MOST_SCORES", 1)
+    monkeypatch.setattr(attention, "_FEWEST_ROWS", rows)
+    q, k, v = normal(3, 32, 4), normal(3, 40, 4, seed=1), np.eye(40)
+
+    def loss(q, k, v, key, rate):
+        weights = dr.nn.scaled_dot_product_attention(q, k, v, dropout_p=rate, dropout_key=key)
+        return xp.sum(xp.sin(weights)), weights
+
+    f = mode(dr.grad(loss, (0, 1, 2), has_aux=True))
+    gradients, found = host(f(*moved((q, k, v, dr.random.key(0)), device), 0.25))
+    is_kept = found != 0
+    assert is_kept.mean() == pytest.approx(0.75, abs=0.03)
+    assert len({row.tobytes() for row in is_kept.reshape(-1, 40)}) == 96
+    tensors = [torch.tensor(x, requires_grad=True) for x in (q, k, v)]
+    expected = ((tensors[0] @ tensors[1].mT / 2).softmax(-1) * torch.tensor(is_kept) / 0.75) @ tensors[2]
+    expected.sin().sum().backward()
+    for ours, theirs in zip((found, *gradients), (expected.detach(), *[x.grad for x in tensors])):
+        assert_close(ours, theirs.numpy())
+    assert not host(f(*moved((q, k, v, dr.random.key(0)), device), 1.0))[1].any()
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_long_attention_does_not_keep_its_scores(is_causal, mode, monkeypatch):
+    monkeypatch.setattr(workspace, "_MOST_BYTES", 0)  # of freed arrays, which are kept for reuse
+    x = normal(6000, 4, dtype="f")
+    f = mode(dr.grad(lambda x: xp.sum(dr.nn.scaled_dot_product_attention(x, x, x, is_causal=is_causal) ** 2)))
+    with peak_memory() as peak:
+        found = f(x)
+    assert peak() < x.itemsize * len(x) ** 2 / 2
+    tensor = torch.tensor(x[None, None], requires_grad=True)
+    F.scaled_dot_product_attention(tensor, tensor, tensor, is_causal=is_causal).square().sum().backward()
+    assert_close(found, tensor.grad.numpy()[0, 0], 1e-3, 1e-3)
 
 
 def small(most, least=1):

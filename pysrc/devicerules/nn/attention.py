@@ -9,6 +9,7 @@ from devicerules.core.primitive import Value
 from devicerules.core.tracer import Tracer, read
 from devicerules.nn._precision import in_single
 from devicerules.numpy._composing import common, composition, constant, require, traced, xp
+from devicerules.random import bernoulli, fold_in
 from devicerules_gpu import shapes
 from devicerules_gpu.dtypes import is_floating
 
@@ -81,7 +82,7 @@ def _dropout(rate: Any, key: Any) -> dict[str, Any]:
         if not rate:
             return {}
     require(key is not None, "dropout needs random numbers.", "Pass dropout_key=dr.random.key(seed).")
-    return {"kept": xp.asarray(1 - rate, xp.float32), "key": traced(key)}
+    return {"kept": xp.asarray(1 - rate, xp.float32), "key": fold_in(xp.asarray(key), 0)}
 
 
 class _Block(NamedTuple):
@@ -107,5 +108,8 @@ def _attended(
     top = xp.max(constant(scores), -1, keepdims=True, initial=-inf)
     weights = xp.exp(scores - xp.where(top == -inf, 0, top))
     total = xp.sum(weights, -1, keepdims=True)
+    if kept is not None:
+        is_kept = bernoulli(fold_in(key, block.start), kept, (*block.batch, *weights.shape[-2:]))
+        weights, total = xp.where(is_kept, weights, 0), total * kept.astype(total.dtype)
     # Dividing after the product spares a pass over the scores.
     return (weights @ v) / xp.where(total == 0, 1, total)

@@ -10,28 +10,9 @@ from devicerules.rules.vocabulary import op
 from devicerules_gpu.windows import Window
 
 
-def general(
-    x: Any, weight: Any, stride: Any, before: Any, after: Any, dilation: Any, spacing: Any, groups: int
-) -> Any:
-    """Tracers of one dtype, (examples, channels, ...) and (outputs, channels / groups, ...), convolved.
-
-    Each option has an entry for each axis. `spacing` dilates `x`, before it is padded.
-    """
-    axes = list(zip(x.shape[2:], weight.shape[2:], stride, dilation, before, after))
+def _in_groups(word: Formula, x: Any, weight: Any, groups: int, windows: list[Window]) -> Any:
+    examples, channels, *lengths = x.shape
     filters = weight.reshape(groups, len(weight) // groups, *weight.shape[1:])
-    if max(spacing) == 1:
-        return _in_groups(op.convolve, x, filters, [fitted(*axis) for axis in axes])
-    # Going back through flipped filters spares the products with zeros.
-    windows = [
-        Window(fitted((n - 1) * gap + 1, k, 1, d, low, high).number, k, gap, d, (k - 1) * d - low, n)
-        for (n, k, _, d, low, high), gap in zip(axes, spacing)
-    ]
-    flipped = filters.swapaxes(1, 2)[(..., *[slice(None, None, -1)] * len(axes))]
-    return _in_groups(op.convolve_back, x, flipped, windows)[(..., *[slice(None, None, s) for s in stride])]
-
-
-def _in_groups(word: Formula, x: Any, filters: Any, windows: list[Window]) -> Any:
-    (examples, channels, *lengths), groups = x.shape, len(filters)
     x = x.reshape(examples, groups, channels // groups, *lengths).swapaxes(0, 1)
     y = xp.swapaxes(Tracer(word(read(x), read(filters), static(windows))), 0, 1)
     return y.reshape(examples, groups * y.shape[2], *y.shape[3:])
@@ -70,16 +51,9 @@ def _finished(y: Any, bias: Any, input: Any) -> Any:
 
 @composition
 def _convolved(
-    name: str,
-    rank: int,
-    input: Any,
-    weight: Any,
-    bias: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
+    name: str, rank: int, input: Any, weight: Any, bias: Any, stride: Any, padding: Any, dilation: Any,
     groups: Any,
-) -> Any:
+) -> Any:  # fmt: skip
     x, weight, groups = _operands(rank, input, weight, groups)
     _require_channels(x, weight, groups, weight.shape[1] * groups)
     stride, dilation = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
@@ -89,23 +63,16 @@ def _convolved(
         totals = [(k - 1) * d * (padding == "same") for k, d in zip(weight.shape[2:], dilation)]
     else:
         totals = [2 * n for n in per_axis("padding", padding, rank, least=0)]
-    before, after = [n // 2 for n in totals], [n - n // 2 for n in totals]
-    return _finished(general(x, weight, stride, before, after, dilation, [1] * rank, groups), bias, input)
+    axes = zip(x.shape[2:], weight.shape[2:], stride, dilation, totals)
+    windows = [fitted(n, k, s, d, total // 2, total - total // 2) for n, k, s, d, total in axes]
+    return _finished(_in_groups(op.convolve, x, weight, groups, windows), bias, input)
 
 
 @composition
 def _transposed(
-    name: str,
-    rank: int,
-    input: Any,
-    weight: Any,
-    bias: Any,
-    stride: Any,
-    padding: Any,
-    output_padding: Any,
-    groups: Any,
-    dilation: Any,
-) -> Any:
+    name: str, rank: int, input: Any, weight: Any, bias: Any, stride: Any, padding: Any, output_padding: Any,
+    groups: Any, dilation: Any,
+) -> Any:  # fmt: skip
     x, weight, groups = _operands(rank, input, weight, groups)
     _require_channels(x, weight, groups, len(weight))
     windows = []
@@ -121,32 +88,21 @@ def _transposed(
         length = (n - 1) * s + (k - 1) * d + 1 + extra - 2 * p
         require(n > 0 and length > 0, f"an axis of length {n} with padding {p} leaves no output.")
         windows.append(Window(length, k, s, d, p, n))
-    filters = weight.reshape(groups, len(weight) // groups, *weight.shape[1:])
-    return _finished(_in_groups(op.convolve_back, x, filters, windows), bias, input)
+    return _finished(_in_groups(op.convolve_back, x, weight, groups, windows), bias, input)
 
 
 def conv1d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    input: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1,
     groups: int = 1,
-) -> Any:
+) -> Any:  # fmt: skip
     """`conv2d`, along one axis."""
     return _convolved("conv1d", 1, input, weight, bias, stride, padding, dilation, groups)
 
 
 def conv2d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    input: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1,
     groups: int = 1,
-) -> Any:
+) -> Any:  # fmt: skip
     """Slide `weight`, of shape (outputs, channels / groups, h, w), over `input`: (examples, channels, h, w).
 
     The axis of examples may be left out. `padding` is a number of zeros, "valid" or "same".
@@ -155,28 +111,17 @@ def conv2d(
 
 
 def conv3d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    dilation: Any = 1,
+    input: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1,
     groups: int = 1,
-) -> Any:
+) -> Any:  # fmt: skip
     """`conv2d`, along three axes."""
     return _convolved("conv3d", 3, input, weight, bias, stride, padding, dilation, groups)
 
 
 def conv_transpose1d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    groups: int = 1,
-    dilation: Any = 1,
-) -> Any:
+    input: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, output_padding: Any = 0,
+    groups: int = 1, dilation: Any = 1,
+) -> Any:  # fmt: skip
     """`conv_transpose2d`, along one axis."""
     return _transposed(
         "conv_transpose1d", 1, input, weight, bias, stride, padding, output_padding, groups, dilation
@@ -184,15 +129,9 @@ def conv_transpose1d(
 
 
 def conv_transpose2d(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    groups: int = 1,
-    dilation: Any = 1,
-) -> Any:
+    input: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, output_padding: Any = 0,
+    groups: int = 1, dilation: Any = 1,
+) -> Any:  # fmt: skip
     """The transpose of `conv2d`, as a linear map. `weight` is (channels, outputs / groups, h, w)."""
     return _transposed(
         "conv_transpose2d", 2, input, weight, bias, stride, padding, output_padding, groups, dilation
