@@ -35,6 +35,11 @@ def side_by_side(title: str, arguments: tuple[Any, ...], engines: dict[str, Call
         for x, y in zip(found, expected, strict=True):
             np.testing.assert_allclose(x, y, rtol=1e-3, atol=1e-3 * float(abs(y).max()))
     del expected, others
+    in_turns(title, calls, first)
+
+
+def in_turns(title: str, calls: dict[str, Callable[[], Any]], first: dict[str, float] | None = None) -> None:
+    first = first or {engine: _seconds(call) for engine, call in calls.items()}
     rounds: dict[str, list[float]] = {engine: [] for engine in calls}
     for _ in range(ROUNDS):
         for engine, call in calls.items():

@@ -30,6 +30,37 @@ def test_set_loss(matcher, device):
     assert np.mean(losses[-10:]) < 0.4 * losses[0]
 
 
+@pytest.mark.parametrize("device", ["mlx"], indirect=True)
+@pytest.mark.filterwarnings("error")
+def test_the_detr_as_a_module(device):
+    import detr_mlx
+
+    losses = detr_mlx.main(150)
+    assert np.mean(losses[-10:]) < 0.7 * losses[0]
+
+
+def test_the_convolutional_network():
+    pytest.importorskip("sklearn")
+    import digits
+
+    assert digits.main(600, "cpu") >= 0.98
+
+
+def test_a_tiny_language_model_learns_in_place(device):
+    pytest.importorskip("tokenizers")
+    import distilgpt2
+
+    shapes = {"attn.c_attn": (24, 72), "attn.c_proj": (24, 24), "mlp.c_fc": (24, 32), "mlp.c_proj": (32, 24)}
+    shapes = {f"h.0.{name}": shape for name, shape in (shapes | {"ln_1": (24,), "ln_2": (24,)}).items()}
+    params = {"wte.weight": normal(7, 24, dtype="f"), "wpe.weight": normal(8, 24, seed=1, dtype="f")}
+    for name, shape in (shapes | {"ln_f": (24,)}).items():
+        params[f"{name}.weight"] = normal(*shape, dtype="f") / 5
+        params[f"{name}.bias"] = np.zeros(shape[-1], "f")
+    params, batches = moved((params, np.tile(np.arange(9) % 7, (25, 2, 1))), device)
+    first, *_ = distilgpt2.fine_tune(params, batches, 0.02)
+    assert host(distilgpt2.loss(params, batches[0])) < first / 10
+
+
 def test_giou():
     unit = np.array([0.5, 0.5, 1, 1])
     others = np.array([unit, [1, 0.5, 1, 1], [2.5, 0.5, 1, 1]])

@@ -53,6 +53,9 @@ CASES = [
     case("conv2d", (2, 3, 6, 7), (3, 1, 3, 2), (3,), stride=(2, 3), padding=(0, 2), groups=3),
     case("conv2d", (3, 5, 6), (2, 3, 2, 3), stride=(2, 3), padding="valid"),
     case("conv2d", (1, 3, 5, 4), (2, 3, 1, 1), stride=2),
+    case("conv2d", (2, 8, 5, 6), (10, 4, 3, 2), (10,), padding=(1, 3), dilation=(1, 2), groups=2),
+    case("conv3d", (2, 4, 3, 4, 3), (5, 4, 2, 3, 1), padding=(1, 0, 1)),
+    case("conv_transpose1d", (2, 4, 9), (4, 5, 3), padding=3),
     case("conv3d", (2, 2, 3, 4, 3), (2, 2, 2, 2, 2), (2,), stride=(1, 2, 1), padding=1),
     case("conv3d", (1, 4, 3, 3, 4), (2, 2, 2, 1, 2), dilation=(1, 1, 2), groups=2),
     case("conv_transpose1d", (2, 3, 4), (3, 2, 3), (2,), stride=2, padding=1, output_padding=1),
@@ -248,15 +251,15 @@ def small(most, least=1):
     return st.tuples(st.integers(least, most), st.integers(least, most))
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(
     st.sampled_from(["conv2d", "conv_transpose2d", "max_pool2d", "avg_pool2d"]),
     small(7), small(4), small(4), small(3, 0), small(3), small(2, 0), st.booleans(), st.booleans(),
 )  # fmt: skip
-def test_any_window(name, lengths, taps, stride, padding, dilation, extra, ceil, flag):
-    operands, options = [normal(2, 2, *lengths)], {"stride": stride, "padding": padding}
+def test_any_window(mode, name, lengths, taps, stride, padding, dilation, extra, ceil, flag):
+    operands, options = [normal(2, 8, *lengths)], {"stride": stride, "padding": padding}
     if name.startswith("conv"):
-        operands.append(normal(2, 2 - flag, *taps, seed=1))
+        operands.append(normal(8, 8 // (1 + flag), *taps, seed=1) / 4)
         options |= {"dilation": dilation, "groups": 1 + flag} | (
             {} if name == "conv2d" else {"output_padding": extra}
         )
@@ -275,7 +278,28 @@ def test_any_window(name, lengths, taps, stride, padding, dilation, extra, ceil,
             call.ours(*operands)
         return
     assume(expected.numel() and expected.isfinite().all())  # or else a window holds nothing but padding
-    check(call)
+    check(call, mode=mode)
+
+
+AFTER_A_CONVOLUTION = {
+    "a pool": lambda nn, y: nn.max_pool2d(nn.relu(y), 2),
+    "an overlapping pool": lambda nn, y: nn.avg_pool2d(nn.max_pool2d(y, 3, 2, 1), 2),
+    "a norm": lambda nn, y: nn.group_norm(y * y, 3),
+    "a flattening": lambda nn, y: nn.relu(y).reshape(2, -1) @ y.reshape(2, -1).T / 50,
+    "a product": lambda nn, y: (y + 1) @ (y * 2).mT / 9,
+    "sums": lambda nn, y: (y * y.sum((2, 3), keepdims=True)).sum(0) / 50 + y[1].mean(),
+    "a gather": lambda nn, y: nn.relu(y)[[1, 0], :, [2, 2]],
+    "a class for each pixel": lambda nn, y: nn.cross_entropy(y, y.argmin(1)),
+    "a transpose": lambda nn, y: (y * 2)[..., :6].swapaxes(1, 3) * (y + 1)[..., 1:7],
+}
+
+
+@pytest.mark.parametrize("name", AFTER_A_CONVOLUTION)
+def test_what_follows_channels_that_lie_last(name):
+    call = Call("conv2d", [normal(2, 4, 6, 8), normal(6, 4, 3, 3, seed=1) / 6], {"padding": 1})
+    after, ours, theirs = AFTER_A_CONVOLUTION[name], call.ours, call.theirs
+    call.ours, call.theirs = lambda *xs: after(dr.nn, ours(*xs)), lambda *xs: after(F, theirs(*xs))
+    check(call, mode=dr.compile)
 
 
 def test_positions_of_the_largest(device, mode):

@@ -16,7 +16,8 @@ from devicerules_gpu.shapes import DType
 DTYPES = HALVES | set(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 
-_NAMED_ALIKE = "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt hypot fmod".split()
+_NAMED_ALIKE = """exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt hypot fmod erf
+erfc""".split()
 _INVERSES = "sin cos tan tan2 sinh cosh tanh".split()
 MATH = {name: name for name in _NAMED_ALIKE} | {f"arc{name}": f"a{name}" for name in _INVERSES}
 MATH["power"] = "pow"

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from devicerules_gpu.ir.loops import Buffer, Loop
-from devicerules_gpu.ir.program import Product, Program, Step, reads, writes
+from devicerules_gpu.ir.program import Contraction, Product, Program, Step, reads, writes
 
 Replaced = Sequence[int]
 """The positions of the inputs whose next values are the first outputs."""
@@ -31,7 +31,7 @@ def overwritable(program: Program, steps: list[Step], replaced: Replaced) -> dic
 def _can_fail(step: Step) -> bool:
     if isinstance(step, Loop):
         return any(access.gathers for access in step.accesses())
-    return not isinstance(step, Product)
+    return not isinstance(step, (Product, Contraction))
 
 
 def _in_step(step: Step, new: Buffer, old: Buffer) -> bool:

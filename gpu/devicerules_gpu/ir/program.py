@@ -1,11 +1,13 @@
 """A compiled function before it is fitted to a target: a list of steps over buffers."""
 
 from collections.abc import Callable, Iterator, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 from devicerules_gpu import indexing
 from devicerules_gpu.ir.layout import Layout
-from devicerules_gpu.ir.loops import Buffer, Expressions, Loop
+from devicerules_gpu.ir.loops import Access, Buffer, Expressions, Loop, Sink
+from devicerules_gpu.shapes import row_major
 
 
 class Place(NamedTuple):
@@ -37,6 +39,37 @@ class Product(NamedTuple):
     @staticmethod
     def accepts(layout: Layout) -> bool:
         return leading_dimension(layout) is not None
+
+
+class Contraction(NamedTuple):
+    """The same, where several axes of any strides make up the rows, and several the depth.
+
+    `a` is (batch, rows, depth), `b` is (batch, depth, one axis of columns), and the result is dense. If the
+    elements of `a` overlap, this is a convolution.
+    """
+
+    a: Place
+    b: Place
+    result: Place
+    batch: int
+    """How many axes it has."""
+
+    def as_product(self, e: Expressions) -> list[Loop | Product]:
+        """Through a copy of each operand that is not a matrix already."""
+        *lead, columns = self.result.layout.shape
+        batch, rows = lead[: self.batch], prod(lead[self.batch :])
+        depth = prod(self.b.layout.shape[self.batch : -1])
+        copies, matrices = list[Loop | Product](), []
+        for place, sides in zip(self[:3], [(rows, depth), (depth, columns), (rows, columns)]):
+            shape = (*batch, *sides)
+            if (layout := place.layout.reshape(shape)) is None or not Product.accepts(layout):
+                buffer, (extents, strides, offset) = Buffer(place.buffer.dtype, prod(shape)), place.layout
+                value = e.load(Access(place.buffer, offset, strides))
+                copies.append(Loop(extents, [Sink("set", Access(buffer, 0, row_major(extents)), value)]))
+                matrices.append(Place(buffer, Layout.dense(shape)))
+            else:
+                matrices.append(Place(place.buffer, layout))
+        return [*copies, Product(*matrices)]
 
 
 def leading_dimension(layout: Layout) -> tuple[bool, int] | None:
@@ -82,7 +115,7 @@ def flattened(steps: Sequence[Any]) -> Iterator[Any]:
         yield from flattened(step.steps) if isinstance(step, Repeat) else (step,)
 
 
-Step = Loop | Call | Product | Repeat
+Step = Loop | Call | Product | Contraction | Repeat
 
 
 class Program(NamedTuple):

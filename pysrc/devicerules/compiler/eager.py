@@ -107,7 +107,13 @@ def _compiled(
     outputs = [x for x in results if type(x) is Node and id(x) not in given]
     nodes = graph.needed_for(outputs)
     graph.close()
-    whole = (table.input, table.matmul, table.assignment)  # steps in their own right
+    whole = (
+        table.input,
+        table.matmul,
+        table.convolve,
+        table.correlate,
+        table.assignment,
+    )  # steps in their own right
     if _has_kernels(device) and not all(node.operation in whole or has_kernel(node) for node in nodes):
         return lambda arrays, arguments: _unfused(function, arguments)
     run = runnable(Computation(nodes, graph.inputs, outputs, device), _workspaces)
@@ -137,6 +143,8 @@ def _work(operation: Operation) -> Callable[..., int] | None:
     kind = operation.kind
     if operation is table.matmul:
         return lambda a, b: max(a.size * b.shape[-1], b.size * a.shape[-2]) * CPU.fuses_from // _LARGE_PRODUCT
+    if operation in (table.convolve, table.convolve_back, table.correlate):
+        return lambda a, b, windows: max(a.size, b.size)
     if kind is Kind.GATHER:
         return lambda x, index: _scattered(x, index) if index.arrays else 0
     if kind is Kind.UPDATE:

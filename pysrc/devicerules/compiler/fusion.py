@@ -56,7 +56,7 @@ class Fusion:
         self.in_place: set[Node] = set()
         """The results of updates and loops that take over their operand's memory."""
         self.unfused = {node for node in nodes if node.kind is not Kind.VIEW and not has_kernel(node)}
-        self._outputs = set(outputs)
+        self.outputs = set(outputs)
         self._users: dict[Node, list[Node]] = defaultdict(list)
         for node in nodes:
             for x in set(node.parents):
@@ -89,13 +89,13 @@ class Fusion:
     def is_uniform_table(self, node: Node) -> bool:
         """Whether one element can stand for this fill in memory."""
         is_gathered = all(x.kind is Kind.GATHER and x not in self.unfused for x in self._users[node])
-        return is_gathered and node not in self._outputs
+        return is_gathered and node not in self.outputs
 
     def _takes_over(self, write: Node, base: Node) -> bool:
         is_own = base.kind in (Kind.UPDATE, Kind.LOOP) or base.operation in (table.matmul, table.concatenate)
         return (
             (is_own or base in self._carries)
-            and base not in self._outputs
+            and base not in self.outputs
             and sum(x is base for x in write.operands) == 1
             and self._protect(base, write, is_base=True)
         )
@@ -114,7 +114,7 @@ class Fusion:
         for reader in readers:
             if reader.kind is not Kind.VIEW:
                 self.stored.add(reader)
-            elif reader in self._outputs or not self._protect(reader, write):
+            elif reader in self.outputs or not self._protect(reader, write):
                 self.stored.add(reader)
                 self.copied.add(reader)
         return True

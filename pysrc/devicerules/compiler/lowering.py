@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Sequence
 from functools import reduce
-from math import prod
+from math import inf, prod
 
 import numpy as np
 
-from devicerules.compiler import scalars
-from devicerules.compiler.fusion import TINY, Fusion, keeps_axes
+from devicerules.compiler import convolving, scalars
+from devicerules.compiler.fusion import TINY, Fusion, keeps_axes, terms
 from devicerules.compiler.replay import function_of
 from devicerules.compiler.simplifying import Simplified
 from devicerules.core import inference
@@ -22,7 +22,7 @@ from devicerules_gpu.indexing import Index, diagonal_span
 from devicerules_gpu.ir.layout import Layout
 from devicerules_gpu.ir.loops import DTYPES, Access, Buffer, Expression, Expressions, Gather, Loop, Sink
 from devicerules_gpu.ir.program import Call, Place, Product, Program, Repeat, Step
-from devicerules_gpu.shapes import DType, Shape
+from devicerules_gpu.shapes import DType, Shape, inverse
 from devicerules_gpu.updates import COMBINERS
 
 Coordinate = tuple[int, int, int]
@@ -64,6 +64,8 @@ class _Lowering:
         self.steps: list[Step] = []
         self._rank = 0  # of the loop being built
         self._known: dict[tuple[int, Point], Expression] = {}
+        self._reordered: set[Buffer] = set()
+        """Those with the order of axes that a convolution has chosen. What follows from them keeps it."""
 
     # Nodes in memory
 
@@ -92,7 +94,7 @@ class _Lowering:
                 Kind.UPDATE: self._update,
                 Kind.ALONG_AXIS: self._joined,
             }
-            build = builds.get(node.kind, self.evaluated)
+            build = builds.get(node.kind, self._in_order)
             self.places[node] = build(node)
 
     def evaluated(self, node: Node, place: Place | None = None) -> Place:
@@ -104,6 +106,30 @@ class _Lowering:
             self._loop("set", node, node.shape, place)
         return place
 
+    def _in_order(self, node: Node) -> Place:
+        if not (order := self._inherited_order(node, node)):
+            return self.evaluated(node)
+        self._loop("set", node, node.shape, place := self._ordered(node.like, order), order=order)
+        return place
+
+    def _inherited_order(self, node: Node, source: Node) -> Sequence[int]:
+        """The axes of `source`, from the outermost in memory. It is empty if `node` is to be dense."""
+        shape = source.shape
+        if not self._reordered or len(shape) < 3 or 0 in shape or node in self.fusion.outputs:
+            return ()
+        self._rank, self._known = len(shape), {}
+        value = self._operand(source, tuple([(axis, 1, 0) for axis in range(len(shape))]), source.like.dtype)
+        loads = Loop(shape, [Sink("set", Access(Buffer(value.dtype, 0), 0, ()), value)]).loads()
+        found = [x.detail.strides for x in loads if x.detail.buffer in self._reordered and not x.operands]
+        if not found:
+            return ()
+        strides = min(found, key=lambda strides: strides.count(0))
+        return sorted(range(len(shape)), key=lambda axis: -abs(strides[axis] or inf))
+
+    def _ordered(self, like: Spec, order: Sequence[int]) -> Place:
+        self._reordered.add(buffer := Buffer(like.dtype, like.size))
+        return Place(buffer, Layout.dense(tuple([like.shape[k] for k in order])).transpose(inverse(order)))
+
     def _call(self, node: Node) -> None:
         operands = [self.places[x] for x in node.parents]
         if node.results is not None:
@@ -111,6 +137,11 @@ class _Lowering:
             self.steps.append(
                 Call(node.operation.name, function_of(node, self.device), operands, [*results.values()])
             )
+            return
+        if node.operation in (table.convolve, table.correlate):
+            step, self.places[node] = convolving.lowered(node, *operands)
+            self.steps.append(step)
+            self._reordered.add(step.result.buffer)
             return
         in_place = node in self.fusion.in_place
         place = self.places[node] = operands[0] if in_place else _dense(node.like)
@@ -155,13 +186,15 @@ class _Lowering:
     def _reduction(self, node: Node) -> Place:
         source, place = node.operands[0], _dense(node.like)
         shape, rank = node.shape, len(node.shape)
-        if (
-            rank > 2 and 1 < shape[-1] <= TINY
-        ):  # that axis will be unrolled, so the one before it is the inner loop
+        if (order := self._inherited_order(node, source)) and terms(node) <= TINY:
+            return self._in_order(node)
+        if order and rank:
+            place = self._ordered(node.like, order)
+        elif rank > 2 and 1 < shape[-1] <= TINY:  # it will be unrolled, so the axis before is the inner loop
             planes = Layout.dense((shape[-1], *shape[:-1])).transpose((*range(1, rank), 0))
             place = Place(place.buffer, planes)
         target = Place(place.buffer, place.layout.broadcast(source.shape))
-        self._loop(node.operation.combiner, source, source.shape, target, fresh=True)
+        self._loop(node.operation.combiner, source, source.shape, target, fresh=True, order=order)
         return place
 
     def _joined(self, node: Node) -> Place:
@@ -183,12 +216,12 @@ class _Lowering:
 
     def _loop(
         self, kind: str, value: Value, shape: Shape, target: Place, fresh: bool = False,
-        indices: Sequence[Node] = (), line: Line | None = None,
+        indices: Sequence[Node] = (), line: Line | None = None, order: Sequence[int] = (),
     ) -> None:  # fmt: skip
         """Write `value`, at each point of `shape`, to `target`."""
         if 0 in shape:
             return
-        axes = [axis for axis, n in enumerate(shape) if n != 1]
+        axes = [axis for axis in order or range(len(shape)) if shape[axis] != 1]
 
         def build(looped: list[int]) -> Loop:
             self._rank, self._known, sinks = len(looped), {}, []
@@ -205,7 +238,7 @@ class _Lowering:
         # Vectors need a long inner loop. If short axes at the end cannot be merged with it, unroll them.
         if len(axes) > 1 and shape[axes[-1]] <= TINY and not indices and loop.coalesced_extents()[-1] <= TINY:
             keep = len(axes)
-            while keep > 1 and prod(shape[axes[keep - 1] :]) <= TINY:
+            while keep > 1 and prod([shape[axis] for axis in axes[keep - 1 :]]) <= TINY:
                 keep -= 1
             loop = build(axes[:keep])
         self.steps.append(loop)
@@ -276,8 +309,8 @@ class _Lowering:
         axes = node.statics[0]  # a short reduction
         choices = [[(0, 0, k) for k in range(n)] if axes is None or axis in axes else [point[axis]]
                    for axis, n in enumerate(source.shape)]  # fmt: skip
-        terms = [self._operand(source, at, dtype) for at in itertools.product(*choices)]
-        return reduce(lambda a, b: e.apply(COMBINERS[operation.combiner], a, b), terms)
+        parts = [self._operand(source, at, dtype) for at in itertools.product(*choices)]
+        return reduce(lambda a, b: e.apply(COMBINERS[operation.combiner], a, b), parts)
 
     def _elementwise(self, node: Node, point: Point) -> Expression:
         e, dtype = self.e, node.like.dtype

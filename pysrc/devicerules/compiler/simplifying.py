@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.compiler import convolving
 from devicerules.compiler.rows import RowWrites, row_of
 from devicerules.core import inference, scope
 from devicerules.core.bodies import Body
@@ -259,6 +260,8 @@ class Simplifier(Graph):
         return self._wide_inputs[x] if x in self._wide_inputs else widened(x)
 
     def _convolution(self, operation: Operation, a: Node, b: Node, windows: Statics) -> Node | None:
+        if convolving.suits(operation, a, b, windows):
+            return convolving.rewritten(operation, a, b, windows)
         assert operation.fallback
         return None if devices_own(operation, a, windows) else operation.fallback(a, b, windows)
 

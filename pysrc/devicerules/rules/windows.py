@@ -19,7 +19,7 @@ def unfold(x: Value, padding: float, windows: Statics, at: int = 0) -> Value:
     """From (..., lengths) to (..., counts), with the taps as new axes from `at` on."""
     sliding, like = named(windows), spec_of(x)
     padding = identity("max", like.dtype) if padding == -inf else padding
-    x = _shifted(x, [w.before for w in sliding], [w.span for w in sliding], padding)
+    x = shifted(x, [w.before for w in sliding], [w.span for w in sliding], padding)
     if all(w.tiles for w in sliding):
         tiled, order = _tiling(like.shape[: -len(sliding)], sliding, at)
         return op.transpose(op.reshape(x, tiled), order)
@@ -39,7 +39,7 @@ def fold(y: Value, windows: Statics, at: int = 0) -> Value:
     else:
         for w in sliding:
             y = _folded(widened(y), w, len(lead) + rank - 1, at)
-    return op.cast(_shifted(y, [-w.before for w in sliding], [w.length for w in sliding], 0), dtype)
+    return op.cast(shifted(y, [-w.before for w in sliding], [w.length for w in sliding], 0), dtype)
 
 
 def places(like: Spec, windows: Statics) -> Value:
@@ -59,7 +59,7 @@ op.unfold, op.fold, op.firsttap = unfold, fold, firsttap
 op.tapaxes = lambda windows: tuple(range(len(windows)))
 
 
-def _shifted(x: Value, shifts: Sequence[int], lengths: Sequence[int], padding: float) -> Value:
+def shifted(x: Value, shifts: Sequence[int], lengths: Sequence[int], padding: float) -> Value:
     """`x` moved along its last axes, and padded or cut to these lengths."""
     lead, old = x.shape[: -len(lengths)], x.shape[-len(lengths) :]
     kept = [range(max(-s, 0), max(min(m, n - s), -s, 0)) for s, m, n in zip(shifts, old, lengths)]

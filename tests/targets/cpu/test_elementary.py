@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 import devicerules as dr
 import devicerules.numpy as xp
@@ -46,6 +47,14 @@ def test_special_values(name, dtype):
     np.testing.assert_allclose(found, expected, rtol=4 * info.eps, atol=0)
     numbers = ~np.isnan(expected)
     np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(expected[numbers]))
+
+
+@pytest.mark.parametrize("name, most_ulps", [("erf", 3), ("erfc", 5)])
+def test_error_functions(name, most_ulps):
+    x = np.concatenate([samples(np.float32), np.linspace(-11, 11, 100_001), [0, np.inf, -np.inf]], dtype="f")
+    f, exact = dr.compile(getattr(dr.special, name)), getattr(scipy.special, name)(x.astype(float))
+    assert np.max(abs(f(x) - exact) / np.spacing(abs(exact).astype("f"))) <= most_ulps
+    assert np.isnan(f(np.array([np.nan], "f"))).all()
 
 
 @pytest.mark.parametrize(

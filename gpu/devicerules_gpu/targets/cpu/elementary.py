@@ -1,6 +1,6 @@
 """Elementary functions as polynomials, which run on whole vectors; calls of C's library would not.
 
-The coefficients are Taylor's, with enough terms that truncation is far below one unit in the last place.
+The coefficients are mostly Taylor's, with enough terms that truncation is below one unit in the last place.
 """
 
 import math
@@ -96,8 +96,10 @@ def _exp_range(x: Value) -> tuple[float, float]:
 
 
 def exp(x: Value) -> Value:
-    k, p = _exp_parts(_clamp(x, *_exp_range(x)))
-    return _scaled(p + 1, k)
+    """An underflow is slow on some processors, and a masked softmax is full of -inf."""
+    (low, high), b = _exp_range(x), x.builder
+    k, p = _exp_parts(b.select(x < low, 0, b.select(x > high, high, x)))
+    return b.select(x < low, 0, _scaled(p + 1, k))
 
 
 def exp2(x: Value) -> Value:
@@ -158,6 +160,40 @@ def log1p(x: Value) -> Value:
     return b.select(x.equals(0), x, log(rounded) + lost)
 
 
+# (1 + 2 z) exp(z^2) erfc(z) in powers of (z - 2) / (z + 2), interpolated at Chebyshev's points of [0, 10.1]
+_ERFC = [
+    1.27697838, -0.0927639562, -0.166030427, 0.16405506, -0.0542140764, -0.00806145042, 0.00866313716,
+    0.00132829174, -0.0012623772, -0.000423322257,
+]  # fmt: skip
+
+
+def _tail(z: Value) -> Value:
+    """erfc of a float32 that is not negative."""
+    b, within = z.builder, z.builder.select(z > 10.1, 0, z)
+    head = b.bitcast(b.bitcast(within, np.dtype("i4")) & -4096, z.dtype)  # its square is exact
+    k, r = _reduce(-(head * head), _LN2, 12)
+    gaussian = _near_expm1(r - (within - head) * (within + head)) + 1
+    ratio = _horner((within - 2) / (within + 2), _ERFC) / _fma(within, 2, 1)
+    return b.select(z > 10.1, 0, _scaled(gaussian * ratio, k))
+
+
+def erfc(x: Value) -> Value:
+    b = x.builder
+    if x.dtype.char == "d":
+        return b.library("erfc", x)
+    tail = _tail(b.apply("abs", x))
+    return b.select(x < 0, x.like(2) - tail, b.select(x.equals(0), 1, tail))
+
+
+def erf(x: Value) -> Value:
+    b = x.builder
+    if x.dtype.char == "d":
+        return b.library("erf", x)
+    terms = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(10)]
+    size = b.apply("abs", x)
+    return b.select(size < 1, x * _horner(x * x, terms), b.intrinsic("copysign", x.like(1) - _tail(size), x))
+
+
 def _sinusoid(name: str, quarter_turns: int) -> Callable[[Value], Value]:
     def function(x: Value) -> Value:
         b = x.builder
@@ -188,6 +224,8 @@ POLYNOMIALS: dict[str, Callable[[Value], Value]] = {
     "tanh": tanh,
     "log": log,
     "log1p": log1p,
+    "erf": erf,
+    "erfc": erfc,
     "sin": _sinusoid("sin", 0),
     "cos": _sinusoid("cos", 1),
 }

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from devicerules_gpu.ir.kernel import Kernel
 from devicerules_gpu.ir.loops import Buffer, Expressions, Loop
-from devicerules_gpu.ir.program import Call, Product, Repeat, Step, flattened
-from devicerules_gpu.targets.cpu import blas, jit
+from devicerules_gpu.ir.program import Call, Contraction, Product, Repeat, Step, flattened
+from devicerules_gpu.targets.cpu import blas, jit, tiles
 from devicerules_gpu.targets.cpu.parallel import launches, operations
 from devicerules_gpu.targets.cpu.render import render
 
@@ -21,9 +21,13 @@ class Native(NamedTuple):
     own_arguments: int
     extents: Any
     operations: int
+    tile: tiles.Tile | None = None
+    """That of a product which does without BLAS."""
 
     def address(self) -> int:
         host = jit.host()
+        if self.tile:
+            return host.address(tiles.source(self.tile))
         if (key := (host, self.kernel)) not in _addresses:
             source = render(self.kernel, self.own_arguments, host.vectors) if self.kernel else blas.source()
             _addresses[key] = host.address(source)
@@ -42,6 +46,10 @@ def fitted(steps: list[Step], e: Expressions, threads: int) -> list[Fitted]:
                 own = launch.arguments
                 found.append(Native(launch.kernel, own + private, chunks, len(own), launch.extents, work))
                 work = 0
+        elif isinstance(step, Contraction):
+            found.append(_tiled(step, threads))
+        elif isinstance(step, Product) and tiles.beats_blas(step, jit.host().vectors):
+            found.append(_tiled(Contraction(*step, len(step.result.layout.shape) - 2), threads))
         elif isinstance(step, Product):
             extents = (*step.result.layout.shape, step.a.layout.shape[-1])
             work = prod(extents) // 4  # BLAS does several in the time that a kernel does one
@@ -51,6 +59,12 @@ def fitted(steps: list[Step], e: Expressions, threads: int) -> list[Fitted]:
         else:
             found.append(step)
     return found
+
+
+def _tiled(step: Contraction, threads: int) -> Native:
+    tile, arguments, chunks = tiles.launch(step, jit.host().vectors, threads)
+    extents = (*step.result.layout.shape, prod(step.b.layout.shape[step.batch : -1]))
+    return Native(None, arguments, chunks, 0, extents, prod(extents) // 4, tile)
 
 
 def is_nest(step: Fitted) -> bool:

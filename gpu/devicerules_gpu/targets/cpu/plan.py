@@ -123,7 +123,7 @@ class Plan:
                 address, chunks, arguments = step.address(), step.chunks, step.arguments
             table += (address, chunks, 3 + len(arguments), *self._words(arguments))
         run = threads.run_interruptibly if sum(map(work_of, steps)) >= _LONG else threads.runner()
-        multiplies = any(step.kernel is None for step in flattened(steps))
+        multiplies = any(step.kernel is None and step.tile is None for step in flattened(steps))
         words = np.array([*table, 0], np.int64)
         return _Table(blas.on_one_thread(run) if multiplies else run, words.ctypes.data, words)
 

@@ -7,7 +7,17 @@ from devicerules_gpu.ir import memory
 from devicerules_gpu.ir.loops import Buffer, Expressions, Loop
 from devicerules_gpu.ir.merging import merged
 from devicerules_gpu.ir.overwriting import Replaced, overwritable
-from devicerules_gpu.ir.program import Call, Product, Program, Repeat, Step, flattened, reads, writes
+from devicerules_gpu.ir.program import (
+    Call,
+    Contraction,
+    Product,
+    Program,
+    Repeat,
+    Step,
+    flattened,
+    reads,
+    writes,
+)
 from devicerules_gpu.targets.cuda import assignment, scatters
 from devicerules_gpu.targets.cuda.source import Grid
 
@@ -59,6 +69,8 @@ def _fitted(steps: list[Step], e: Expressions) -> Iterator[Fitted]:
             yield step._replace(steps=list(_fitted(step.steps, e)))
         elif isinstance(step, Loop):
             yield from scatters.launches(step, e, deterministic())
+        elif isinstance(step, Contraction):
+            yield from _fitted([*step.as_product(e)], e)
         elif isinstance(step, Call) and step.name == "assignment":
             yield from assignment.launches(step.operands[0], step.results[0], e)
         else:
