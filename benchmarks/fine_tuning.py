@@ -29,7 +29,9 @@ def their_model() -> tuple[Any, Any]:
     import torch
     from transformers import GPT2LMHeadModel
 
-    model = GPT2LMHeadModel.from_pretrained(example.MODEL, use_kernels=False)  # without dropout, as in the example
+    model = GPT2LMHeadModel.from_pretrained(
+        example.MODEL, use_kernels=False
+    )  # without dropout, as in the example
 
     def loss(tokens: np.ndarray) -> Any:
         given = torch.tensor(tokens)
@@ -43,12 +45,13 @@ def compare() -> np.ndarray:
     (params, tokenizer), (model, loss) = example.published(), their_model()
     tokens = batches(tokenizer)
     value, gradients = dr.compile(dr.value_and_grad(example.loss))(params, tokens[0])
+    model.double()  # in float32, PyTorch's own rounding would be most of the difference
     (expected := loss(tokens[0])).backward()
     theirs = {name: x.grad.numpy() for name, x in model.transformer.named_parameters()}
     errors = [np.linalg.norm(gradients[name] - x) / np.linalg.norm(x) for name, x in theirs.items()]
     print(f"Loss {value:.6f}, and in PyTorch {expected.item():.6f}")
     print(f"The worst of {len(errors)} gradients differs by {max(errors):.1e} of its norm")
-    assert gradients.keys() == theirs.keys() and max(errors) < 1e-3
+    assert gradients.keys() == theirs.keys() and max(errors) < 1e-4
     return tokens
 
 

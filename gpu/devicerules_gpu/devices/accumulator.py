@@ -130,12 +130,13 @@ class Accumulator:
         if self._waiting_size > self.like.size:
             self._flush()
 
-    def total(self) -> Total:
+    def total(self, stays_wide: bool = False) -> Total:
+        """A chain of writes leaves half precision in float32, or each would convert the whole array."""
         if self._waiting:
             self._flush()
             # Joining masks at each step of a loop that reads the buffer it fills would cost n^2.
             self._everywhere |= self._inherited
-        if self._half:
+        if self._half and not stays_wide:
             self.so_far = self.ops.cast(self.so_far, self.like.dtype)
         if self._everywhere and self._mask is None:
             return self.so_far, None, self._owned

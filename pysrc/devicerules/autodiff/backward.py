@@ -69,11 +69,11 @@ class Backward:
         return so_far
 
     @staticmethod
-    def resolved(cotangent: Cotangent) -> Value:
+    def resolved(cotangent: Cotangent, stays_wide: bool = False) -> Value:
         """A slot's entry as a single value, which may be masked."""
         if type(cotangent) is not Accumulator:
             return cotangent
-        value, mask, _ = cotangent.total()
+        value, mask, _ = cotangent.total(stays_wide)
         return value if mask is None else Masked(value, mask)
 
     # The three ways in which a pull passes a cotangent on

@@ -29,7 +29,7 @@ def pull_for(operation: Operation, pullbacks: tuple[Formula, ...], first: int) -
         like, _, parents, *saved = record
         value, mask, owned, holes = delta, None, False, []
         if type(delta) is Accumulator:
-            (value, mask, owned), holes = delta.total(), delta.holes
+            (value, mask, owned), holes = delta.total(is_linear and operation.is_write), delta.holes
             if in_single and is_half(like.dtype):
                 value, saved = widened(value), [tuple(map(widened, kept)) for kept in saved]
             if is_linear:

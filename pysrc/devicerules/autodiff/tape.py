@@ -154,11 +154,11 @@ class Tape:
         ]
 
 
-def _hand_over(backward: Backward, cotangent: Cotangent, record: Record) -> None:
+def _hand_over(backward: Backward, cotangent: Cotangent, record: Record, stays_wide: bool = False) -> None:
     _, _, (shared,), (position,) = record
     found: Value = backward.cotangents.setdefault(shared, {})
-    found[position] = backward.resolved(cotangent)
+    found[position] = backward.resolved(cotangent, stays_wide)
 
 
-_hand_over_written = functools.partial(_hand_over)
+_hand_over_written = functools.partial(_hand_over, stays_wide=True)
 _hand_over_written.is_write = True  # type: ignore[attr-defined]

@@ -204,6 +204,25 @@ def test_half_precision_is_summed_in_single():
     assert f(np.array(0.001, np.float16)) == 4096
 
 
+@pytest.mark.parametrize("dtype", [xp.float16, xp.bfloat16])
+def test_a_write_in_half_precision_does_not_convert_the_whole_array(dtype, mode):
+    def f(u):
+        def point(i, u):
+            u[i] = dr.fori_loop(0, 2, lambda k, total: total + u[i - 1 + 2 * k], u[i]) / 4 + u[i - 1] * u[0]
+            return u
+
+        return xp.sum(dr.fori_loop(1, len(u) - 1, point, u)[:40])
+
+    u = (np.arange(777) % 4 / 4).astype(dtype)
+    assert_close(
+        mode(dr.grad(f))(u).astype(float),
+        finite_differences(f, u[:50].astype(float)).tolist() + [0] * 727,
+        0.02,
+    )
+    steps = dr.explain(dr.grad(f), u).steps
+    assert not [step for step in steps if step.startswith(" ") and "over 777" in step]
+
+
 # Memory
 
 

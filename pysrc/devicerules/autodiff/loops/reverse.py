@@ -30,6 +30,7 @@ def recorded(tape: Tape, operands: Sequence[Value], body: Body) -> list[Value]:
 
     def walk(backward: Backward, cotangents: dict[int, Value]) -> None:
         sums = {k: Sum.of(cotangents.get(place), likes[k]) for place, k in enumerate(carried)}
+        sums |= {k: sums[k].cast_to(summing(likes[k])) for k in carried if k in written}
         sums |= {k: _taken(backward, slots[k], summing(likes[k])) for k in active[len(carried) :]}
         seeded = {carried[place] for place in cotangents}
         found = memory.back(sums, set(slots), seeded, max(nesting(each.value) for each in sums.values()))

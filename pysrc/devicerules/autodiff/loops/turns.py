@@ -33,6 +33,9 @@ class Sum(NamedTuple):
         is_whole = mask is not None and mask.shape
         return Sum(op.broadcast(value, like.shape), op.broadcast(mask, like.shape) if is_whole else mask)
 
+    def cast_to(self, like: Spec) -> "Sum":
+        return Sum(op.cast(self.value, like.dtype), self.mask)
+
     def masked_as(self, shape: Shape) -> "Sum":
         like = spec_of(self.value).with_shape(shape).with_dtype(bool)
         return Sum(self.value, op.full(True, like) if self.mask is None else op.broadcast(self.mask, shape))
@@ -82,9 +85,9 @@ class Turn:
         for slot, (k, before) in enumerate(sums.items()):
             like, cotangent = spec_of(before.value), backward.cotangents.get(slot)
             if k >= count:
-                value, mask = backward.accumulator(slot).pause()
-                cotangent = Sum(op.cast(value, like.dtype), mask).joined()
-            found[k] = Sum.of(None if cotangent is None else backward.resolved(cotangent), like)
+                cotangent = Sum(*backward.accumulator(slot).pause()).joined()
+            total = None if cotangent is None else backward.resolved(cotangent, stays_wide=True)
+            found[k] = Sum.of(total, like).cast_to(like)
             if k in given and type(cotangent) is Accumulator and cotangent.holes:
                 found[k] = found[k].without(cotangent.holes)
         return found

@@ -177,7 +177,7 @@ class State:
                         self._meet(given, "", thing, None)
                 elif is_ours(kind.__module__):
                     self._meet(getattr(value, "__wrapped__", None), thing.path, thing, None)
-                elif not issubclass(kind, _SINKS):
+                elif not issubclass(kind, _SINKS) and kind.__module__ != "typing":
                     for part, path, name in self._parts(thing):
                         self._meet(part, path, thing, name)
                     self._follow_attributes(thing)
