@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import scipy.linalg
+import scipy.signal
 import scipy.special
 
 import devicerules as dr
@@ -118,6 +119,10 @@ CALLS = [
     *[f"special.{name}({given})" for name in "logsumexp softmax log_softmax".split() for given in ("x", "t, (0, 2)")],
     *[f"nn.{name}(x * 3)" for name in "relu leaky_relu elu gelu silu softplus".split()],
     *_calls("""
+    nn.conv1d(x, t[..., :2]); nn.conv2d(t, b[None, :, :2, :2]); nn.conv3d(t[None], b[None, None, :1, :2, :2])
+    nn.conv_transpose1d(x, y[:, None]); nn.conv_transpose2d(t, b[:, None, :2, :2]); nn.max_pool2d(b, 2); nn.avg_pool2d(b, 2)
+    nn.layer_norm(x, 4); nn.rms_norm(x, 4); nn.group_norm(x, 1); nn.embedding(k, x.T); nn.cross_entropy(x, k[:3])
+    nn.scaled_dot_product_attention(x, y, p)
     special.logit(p); special.xlogy(x, p); special.xlogy(2, p); nn.gelu(x * 3, 'tanh')
     xp.angle(z, deg=True); xp.i0(x * 60) / xp.exp(abs(x) * 60); xp.round(x, 1); xp.nan_to_num(n, nan=2.0)
     xp.clip(x, -0.3, 0.5); xp.clip(x, y, None); xp.clip(i, 1, 4); xp.where(m, x, u); xp.where(m, 1, z)
@@ -224,6 +229,18 @@ def _gelu(x, approximate="none"):
     return x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
 
 
+def _convolved(x, w):
+    return np.concatenate([scipy.signal.correlate(x, each, "valid", "direct") for each in w])
+
+
+def _transposed(x, w):
+    return sum(scipy.signal.convolve(channel[None], each, method="direct") for channel, each in zip(x, w))
+
+
+def _scaled(x, eps):
+    return x / np.sqrt(np.mean(x * x, -1, keepdims=True) + eps)
+
+
 REFERENCE = {
     "xp": _with(
         np, linalg=_with(np.linalg, expm=scipy.linalg.expm, solve_triangular=scipy.linalg.solve_triangular)
@@ -236,6 +253,15 @@ REFERENCE = {
         gelu=_gelu,
         silu=lambda x: x / (1 + np.exp(-x)),
         softplus=lambda x: np.log1p(np.exp(x)),
+        **dict.fromkeys(["conv1d", "conv2d", "conv3d"], _convolved),
+        **dict.fromkeys(["conv_transpose1d", "conv_transpose2d"], _transposed),
+        **dict.fromkeys(["layer_norm", "group_norm"], lambda x, _: _scaled(x - x.mean(1)[:, None], 1e-5)),
+        rms_norm=lambda x, _: _scaled(x, 0),
+        max_pool2d=lambda x, n: x.reshape(2, -1, n, 2, n).max((2, 4)),
+        avg_pool2d=lambda x, n: x.reshape(2, -1, n, 2, n).mean((2, 4)),
+        embedding=lambda numbers, table: table[numbers],
+        cross_entropy=lambda x, k: -scipy.special.log_softmax(x, 1)[np.arange(len(x)), k].mean(),
+        scaled_dot_product_attention=lambda q, k, v: scipy.special.softmax(q @ k.T / 2, 1) @ v,
     ),
 }
 OURS = {"xp": dr.numpy, "special": dr.special, "nn": dr.nn}
