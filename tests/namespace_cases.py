@@ -122,7 +122,7 @@ CALLS = [
     nn.conv1d(x, t[..., :2]); nn.conv2d(t, b[None, :, :2, :2]); nn.conv3d(t[None], b[None, None, :1, :2, :2])
     nn.conv_transpose1d(x, y[:, None]); nn.conv_transpose2d(t, b[:, None, :2, :2]); nn.max_pool2d(b, 2); nn.avg_pool2d(b, 2)
     nn.layer_norm(x, 4); nn.rms_norm(x, 4); nn.group_norm(x, 1); nn.embedding(k, x.T); nn.cross_entropy(x, k[:3])
-    nn.scaled_dot_product_attention(x, y, p)
+    nn.scaled_dot_product_attention(x, y, p); xp.issubdtype(x.dtype, xp.floating); xp.isdtype(i.dtype, 'integral')
     special.logit(p); special.xlogy(x, p); special.xlogy(2, p); nn.gelu(x * 3, 'tanh')
     xp.angle(z, deg=True); xp.i0(x * 60) / xp.exp(abs(x) * 60); xp.round(x, 1); xp.nan_to_num(n, nan=2.0)
     xp.clip(x, -0.3, 0.5); xp.clip(x, y, None); xp.clip(i, 1, 4); xp.where(m, x, u); xp.where(m, 1, z)

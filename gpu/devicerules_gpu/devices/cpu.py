@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from devicerules_gpu.devices.base import Device
-from devicerules_gpu.dtypes import HALVES, SINGLE, is_half
+from devicerules_gpu.dtypes import HALVES, SINGLE
 from devicerules_gpu.indexing import Index, as_slices
 from devicerules_gpu.shapes import Array, Axes, DType, Shape
 from devicerules_gpu.updates import COMBINERS
@@ -69,15 +69,18 @@ class Cpu(Device):
         return view
 
     def sum(self, x: Array, axes: Axes) -> Array:
-        if is_half(x.dtype):
+        if x.dtype in HALVES:
             return super().sum(x, axes)
         return self.lib.add.reduce(x, axes, None, None, axes is not None)
 
     def mean(self, x: Array, axes: Axes) -> Array:
-        if is_half(x.dtype) or not x.size:
+        if x.dtype in HALVES or not x.size:
             return super().mean(x, axes)
         total = self.sum(x, axes)
         return total / (x.size // total.size)
+
+    def cumsum(self, x: Array, axis: int) -> Array:
+        return super().cumsum(x, axis) if x.dtype in HALVES else x.cumsum(axis)
 
     def max(self, x: Array, axes: Axes) -> Array:
         return self.lib.maximum.reduce(x, axes, None, None, axes is not None)

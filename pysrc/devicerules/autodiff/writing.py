@@ -13,6 +13,7 @@ from devicerules.core.primitive import HOST_TYPES, Kind, table
 from devicerules.core.tracer import Tracer
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.devices.accumulator import Accumulator
+from devicerules_gpu.dtypes import is_half
 from devicerules_gpu.indexing import Index
 
 _GLOBALS: dict[str, Any] = {"__name__": __name__, "new": object.__new__, "HOST_TYPES": HOST_TYPES}
@@ -82,7 +83,8 @@ class Source:
             return f"{self.name(arguments[0])}.{_METHODS[operation]}{self.names(arguments[1:])}"
         if operation in _OPERATORS:
             return _OPERATORS[operation].format(*map(self.name, arguments))
-        return f"{self.name(operation.native(CPU))}{self.names(arguments)}"
+        is_numpys = operation is table.where and not is_half(node.like.dtype)
+        return f"{self.name(np.where if is_numpys else operation.native(CPU))}{self.names(arguments)}"
 
     def function(self, *parameters: str) -> Callable[..., Any]:
         constants = ", ".join(f"c{k}" for k in range(len(self._constants)))

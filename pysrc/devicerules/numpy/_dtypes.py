@@ -40,6 +40,11 @@ def _let_mlx_defer(kind: Any) -> None:
     kind.__eq__ = lambda own, other: NotImplemented if type(other) is MlxDType else equal(own, other)
 
 
+def _plain(dtype: Any) -> Any:
+    is_mlxs = type(dtype) is MlxDType or type(dtype).__module__ == "mlx.core"
+    return np.dtype(repr(dtype).rpartition(".")[2]) if is_mlxs else dtype
+
+
 def _as_numpys(dtype: Any) -> Any:
     """NumPy knows nothing of bfloat16, which is of the same kinds as float16."""
     return np.float16 if getattr(dtype, "type", dtype) in (BFLOAT16.type, "bfloat16") else dtype
@@ -47,12 +52,14 @@ def _as_numpys(dtype: Any) -> Any:
 
 def issubdtype(arg1: Any, arg2: Any) -> bool:
     """`numpy.issubdtype`, to which bfloat16 is floating."""
+    arg1, arg2 = _plain(arg1), _plain(arg2)
     is_abstract = any(arg2 is kind for kind in (np.floating, np.inexact, np.number))
     return np.issubdtype(_as_numpys(arg1) if is_abstract else arg1, arg2)
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:
     """`numpy.isdtype`, to which bfloat16 is floating."""
+    dtype, kind = _plain(dtype), _plain(kind)
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)
     if isinstance(kind, str):

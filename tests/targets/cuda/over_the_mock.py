@@ -147,10 +147,9 @@ def test_a_cupy_spelling_gives_a_gradient(spelling, mode):
     assert type(gradient) is cupy.ndarray and gradient.shape == x.shape
 
 
-def test_float8_is_refused(mode):
-    float8 = pytest.importorskip("ml_dtypes").float8_e4m3fn
-    with pytest.raises(dr.Error, match="(?s)float8.*astype"):
-        mode(dr.grad(lambda p: xp.sum(p[0] * p[1])))([cupy.empty(3, float8), cupy.empty(3, np.float32)])
+def test_records_are_refused(mode):
+    with pytest.raises(dr.Error, match="(?s)does not support.*astype"):
+        mode(dr.grad(lambda p: xp.sum(p[0] * p[1])))([cupy.empty(3, "f4,f4"), cupy.empty(3, np.float32)])
 
 
 def test_the_doctor_reaches_each_of_cudas_libraries(monkeypatch):
