@@ -6,14 +6,17 @@ from math import prod
 
 import mlx.core as mx
 
-from devicerules_gpu.devices.base import Device, Spec
+from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.dtypes import is_floating
 from devicerules_gpu.shapes import Array
 from devicerules_gpu.windows import Windows
 
 
-class MlxConvolutions(Device):
+class MlxConvolutions(LazyDevice):
     def convolution(self, name: str, like: Spec, windows: Windows) -> Callable[[Array, Array], Array] | None:
+        if name == "correlate" and self.is_transforming():  # MLX's own has no rule for mx.vmap
+            return None
         groups = prod(like.shape[: -len(windows) - 2])
         is_known = (
             is_floating(like.dtype) and like.dtype.itemsize <= 4 and len(windows) <= (3 if groups == 1 else 2)

@@ -85,9 +85,13 @@ def _register(kind: Any) -> None:
 Path = tuple[int, ...]
 
 
+def _is_leaf(node: Any) -> bool:
+    return optree.tree_is_leaf(node, namespace=_NAMESPACE)
+
+
 def children(node: Any) -> dict[Any, Any]:
     """A container's items by key, index or attribute; none for a leaf."""
-    if node is None or optree.tree_is_leaf(node, namespace=_NAMESPACE):
+    if node is None or _is_leaf(node):
         return {}
     values, _, keys, _ = optree.tree_flatten_one_level(node, namespace=_NAMESPACE)
     return dict(zip(keys, values))
@@ -96,7 +100,7 @@ def children(node: Any) -> dict[Any, Any]:
 def containers(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any, dict[Any, Any]]]:
     """Each container in a flattened tree, the way to it, and its present items."""
     items = children(tree)
-    if items or isinstance(tree, (list, dict)):
+    if items or (isinstance(tree, (list, dict)) and not _is_leaf(tree)):
         yield path, tree, items
     for k, child in enumerate(items.values()):
         yield from containers(child, (*path, k))

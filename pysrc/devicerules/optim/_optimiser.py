@@ -14,7 +14,7 @@ from devicerules.numpy._operands import as_array, operands
 from devicerules.optim._options import checked
 from devicerules.rules.vocabulary import op
 from devicerules.transforms import boundary
-from devicerules.transforms.leafwise import has_gradient, paired
+from devicerules.transforms.leafwise import as_parameters, has_gradient, paired
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.dtypes import is_half, wide
@@ -109,7 +109,7 @@ class _Layout:
 
     def __init__(self, method: Method, params: Any) -> None:
         self.name = method.name
-        self.leaves, self.structure = objects.flatten(params, is_array)
+        self.leaves, self.structure = objects.flatten(as_parameters(params), is_array)
         self.device = scope.device_of(filter(has_gradient, self.leaves))
         self.trained: dict[int, _Trained] = {}
         self.state = {"step": spec((), _COUNT, self.device)}

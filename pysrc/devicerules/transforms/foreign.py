@@ -28,7 +28,7 @@ from devicerules.transforms import boundary
 from devicerules.transforms.forward import jvp
 from devicerules.transforms.reverse import vjp
 from devicerules_gpu.devices import Device, device_of_type
-from devicerules_gpu.devices.base import NUMERICAL
+from devicerules_gpu.devices.base import CONVOLUTIONS, NUMERICAL
 from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import TracerError
@@ -38,7 +38,11 @@ Function = Callable[..., Any]
 _PIECEWISE_LINEAR = "max min maximum minimum clip relu leaky_relu maxindex minindex remainder fmod"
 """Their ties, kinks and steps are where libraries disagree."""
 _COMPOSED = " ".join(
-    [*NUMERICAL, "sign hypot cbrt eigvecsh eigvecsh_upper eigvals eigvecs svdvecs svdvecs_adjoint"]
+    [
+        *NUMERICAL,
+        *CONVOLUTIONS,
+        "sign hypot cbrt eigvecsh eigvecsh_upper eigvals eigvecs svdvecs svdvecs_adjoint",
+    ]
 )
 """Like a rule with a formula for its value, these are put together from parts, and have seams."""
 _SEAMLESS = "softmax log_softmax logsumexp fft"

@@ -1,10 +1,12 @@
 """`tree_map`, and how the leaves of several trees are paired."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from devicerules.core import objects, trees
 from devicerules.core.tracer import is_array, like_of
+from devicerules.transforms.modules.finding import is_module
 from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 
@@ -17,12 +19,20 @@ def tree_map(f: Callable[..., Any], *trees: Any) -> Any:
     """
     if not callable(f) or not trees:
         raise ArgumentTypeError("tree_map: takes a function and then at least one tree.")
+    trees = as_parameters(trees)
     leaves, structure = objects.flatten(trees[0], is_array)
 
     def mapped(leaf: Any, *others: Any) -> Any:
         return leaf if any(x is None for x in others) and not has_gradient(leaf) else f(leaf, *others)
 
     return structure.unflatten(map(mapped, leaves, *[paired("tree_map", structure, x) for x in trees[1:]]))
+
+
+def as_parameters(tree: Any) -> Any:
+    """With each module of MLX's replaced by its trainable parameters, as in a gradient."""
+    if "mlx.nn" not in sys.modules:
+        return tree
+    return trees.map_leaves(lambda x: x.trainable_parameters() if is_module(x) else x, tree)
 
 
 def has_gradient(leaf: Any) -> bool:

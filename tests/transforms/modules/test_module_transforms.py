@@ -155,6 +155,17 @@ def test_a_gradient_for_each_example(mode):
     assert_close(layer.weight, W)
 
 
+def test_our_convolution_for_each_example(mode):
+    def f(w, x):
+        return xp.sum(dr.nn.conv1d(x, w[:, None], padding=1) ** 2)
+
+    found = mode(dr.vmap(dr.grad(lambda layer, x: f(layer.weight, x)), (None, 0)))(
+        linear(), mx.array(X[:, None])
+    )
+    expected = [finite_differences(lambda w, x=x: f(w, x[None]), W.astype(float)) for x in X]
+    assert_close(found["weight"], expected, 1e-4, 1e-5)
+
+
 @pytest.mark.parametrize("name", ["and_", "or_", "xor", "lshift", "rshift", "iand", "ilshift", "ne"])
 def test_bits_of_a_constant_and_of_each_example(name, mode):
     def f(layer, constant, x):

@@ -153,7 +153,7 @@ def test_a_step_stops_being_traced(is_captured):
     both = model, optimiser
     fast = dr.compile(lambda *rest: step(*both, *rest)) if is_captured else partial(dr.compile(step), *both)
     for k in range(12):
-        fast(batch(k), 0.01 / (k + 1))
+        fast(batch(k), mx.array(0.01 / (k + 1)))
     assert len(traces) == 2  # the first makes the optimiser's state
     assert_close(optimiser.learning_rate, 0.01 / 12)
 
@@ -223,11 +223,11 @@ def test_our_optimiser_on_a_module(mode):
 
     @mode
     def step(model, state, x):
-        params, state = ours.step(model.trainable_parameters(), dr.grad(loss)(model, x), state)
+        params, state = ours.step(model, dr.grad(loss)(model, x), state)
         model.update(params)
         return state
 
-    state = ours.init(model.trainable_parameters())
+    state = ours.init(model)
     for _ in range(3):
         state = step(model, state, x)
         mlxs_step(twin, theirs, x)
@@ -242,3 +242,84 @@ def test_reading_a_value_under_compile():
 def test_a_module_that_is_only_called(mode):
     model, x = Net().eval(), batch(0)
     assert_same_tree([mode(model)(x), mode(lambda x: xp.tanh(model(x)))(x)], [model(x), mx.tanh(model(x))])
+
+
+def discounted(x, factor):
+    weight, total = factor, 0
+    for _ in range(3):
+        total = total + weight * x
+        weight *= factor
+    return total
+
+
+@pytest.mark.parametrize("kind", [float, np.float32])
+@pytest.mark.parametrize(
+    "f",
+    [
+        discounted,
+        lambda x, t: x * (2 if isinstance(t, float) else 1),
+        lambda x, t: x / float(1 - t + 1e-8),
+        lambda x, t: x.astype(mx.bfloat16) * float(t),
+    ],
+)
+def test_a_float_stays_a_float(f, kind):
+    compiled, model, x = dr.compile(lambda model, x, t: f(x, t * 1)), Net(), batch(0)
+    for t in (0.5, 1 - 1e-8, 0.5):
+        assert_same_tree(compiled(model, x, kind(t)), f(x, kind(t) * 1))
+
+
+def test_the_gradient_of_a_float(mode):
+    def f(model, t):
+        return discounted(xp.multiply(t, mx.ones(())), t)
+
+    value, slope = mode(dr.value_and_grad(f, 1))(Net(), 0.5)
+    assert_close(value, 0.5**2 + 0.5**3 + 0.5**4)
+    assert_close(slope, 2 * 0.5 + 3 * 0.5**2 + 4 * 0.5**3)
+
+
+@pytest.mark.parametrize("differentiated", [lambda _, f: dr.value_and_grad(f), nn.value_and_grad])
+def test_state_among_the_other_arguments(differentiated, mode):
+    def recurrent(model, x, state):
+        state["hidden"][0] = mx.tanh(model(x) + state["hidden"][0])
+        state["first"][0] = state["hidden"][0][0, 0]
+        return state["hidden"][0].sum()
+
+    def run(differentiated, mode):
+        state = {"hidden": [mx.zeros((5, 4))], "first": mx.zeros(2)}
+        step = mode(lambda model, x, state: differentiated(model, recurrent)(model, x, state))
+        return [step(model, batch(k), state) for k in range(3)], state
+
+    model = nn.Linear(4, 4)
+    assert_same_tree(run(differentiated, mode), run(nn.value_and_grad, lambda f: f))
+
+
+def test_a_step_may_change_a_modules_attributes():
+    @dr.compile
+    def evaluate(model, x):
+        model.calls += 1
+        return model.eval()(x)
+
+    model, x = Net(), batch(0)
+    model.calls = 0
+    with pytest.warns(UserWarning, match="Net.calls"):
+        for _ in range(3):
+            assert_same_tree(evaluate(model.train(), x), model(x))
+    assert model.calls == 3 and not model.training
+
+
+def test_a_captured_module_is_found_whatever_comes_first():
+    table, tokens = nn.Embedding(4, 3), mx.array([1, 2])
+    for f in (lambda t: table(t), lambda t: table(mx.minimum(t, 1)), lambda t: table(t.square() - 1)):
+        assert_same_tree(dr.compile(f)(tokens), f(tokens))
+
+
+def test_mlxs_functional_style(mode):
+    model, x = Net().eval(), batch(0)
+
+    def of_parameters(parameters):
+        model.update(parameters)
+        return loss(model, x)
+
+    parameters = model.trainable_parameters()
+    assert_same_tree(mode(dr.grad(of_parameters))(parameters), mx.grad(of_parameters)(parameters))
+    assert_same_tree(dr.tree_map(lambda x: x, model), parameters)

@@ -26,6 +26,8 @@ _SHAPES = "the shapes of its arguments"
 
 
 class Plans:
+    what_varies = "an array of a fixed shape, or a float"
+
     def __init__(self, f: Callable[..., Any]) -> None:
         self.f, self.calls = f, 0
         self.by_key: dict[Key, list[Plan]] = {}
@@ -120,7 +122,7 @@ class Plans:
             self._has_warned = True
             warnings.warn(
                 f"compile: {getattr(self.f, '__qualname__', 'the function')} {problem}.\n"
-                "  Pass what changes as an argument: an array of a fixed shape, or a float.",
+                f"  Pass what changes as an argument: {self.what_varies}.",
                 stacklevel=len(library_frames()),
             )
 

@@ -138,9 +138,11 @@ class Trace:
         """Whether the function may have failed only because a captured module takes no tracer."""
         if isinstance(error, ModuleInTraceError):
             return True
-        things = self._watch.state.things.values()
-        is_refusal = isinstance(error, DeviceError) or type(error) in (TypeError, ValueError)
-        return is_refusal and any(is_module_or_optimiser(thing.value) for thing in things)
+        # MLX refuses a tracer in many ways. An error of the user's own comes again at the second try.
+        is_refusal = isinstance(error, DeviceError) or (
+            self.device is not CPU and isinstance(error, Exception)
+        )
+        return is_refusal and any(is_module_or_optimiser(x.value) for x in self._watch.state.things.values())
 
     def _collect(
         self, result: Any, assigned: dict[tuple[trees.Path, Any], Any], arguments: list[Any]

@@ -32,8 +32,7 @@ class Arguments:
     def __init__(self, args: Sequence[Any], kwargs: dict[str, Any], chosen: Sequence[int]) -> None:
         self._given, self._chosen = tuple([args[k] for k in chosen]), chosen
         self._leaves, self._structure = flatten(self._given)
-        rest = [None if k in chosen else x for k, x in enumerate(args)]
-        self._others, self._rest = trees.flatten((rest, kwargs))
+        self._args, self._kwargs = [None if k in chosen else x for k, x in enumerate(args)], kwargs
         self._refuse_shared_modules()
         self.parameters = list(map(_parameters, self._leaves))
         """For each leaf, a tree of its arrays."""
@@ -42,18 +41,21 @@ class Arguments:
         self.primals = [self._arrays[k] for k in self._places]
 
     def call(self, f: Callable[..., Any], primals: Sequence[mx.array]) -> Any:
-        """`f` on the caller's own modules, which keep these parameters and whatever else it assigns."""
+        """`f` on the caller's own modules, which keep these parameters and whatever else it assigns.
+
+        As under `nn.value_and_grad`, it gets the other arguments themselves, such as a cache.
+        """
         entered = []
         for leaf, tree in zip(self._leaves, self._filled(self._arrays, primals)):
-            entered.append(leaf.update(tree) if is_module(leaf) else leaf if tree is None else _own(tree))
-        rest: Any = self._rest.unflatten(map(_own, self._others))
-        args, kwargs = rest
-        given = self._structure.unflatten(entered)
+            entered.append(
+                leaf.update(tree) if is_module(leaf) else leaf if tree is None else _own(leaf, tree)
+            )
+        args, given = list(self._args), self._structure.unflatten(entered)
         for k, tree in zip(self._chosen, given):
             args[k] = tree
         copies = list(rebuilt.copies(self._given, given)) if objects.is_opened(self._structure) else []
         with on_mlx():
-            result = f(*args, **kwargs)
+            result = f(*args, **self._kwargs)
         originals = {id(each.copy): each.original for each in copies if not isinstance(each.copy, mx.array)}
         for each in copies:
             if each.is_in_object and each.has_changed:
@@ -84,7 +86,8 @@ class Arguments:
 
     def _refuse_shared_modules(self) -> None:
         """A module holds one set of parameters at a time, so it cannot stand for two arguments."""
-        chosen, others = ([x for x in each if is_module(x)] for each in (self._leaves, self._others))
+        rest = trees.flatten((self._args, self._kwargs))[0]
+        chosen, others = ([x for x in each if is_module(x)] for each in (self._leaves, rest))
         if not chosen or len(chosen) + len(others) == 1:
             return
         seen = {id(part) for module in others for part in module.modules()}
@@ -112,6 +115,14 @@ def _parameters(leaf: Any) -> Any:
     return leaf if isinstance(leaf, mx.array) else None
 
 
-def _own(x: Any) -> Any:
-    """Under a derivative, a write to an argument does not reach the caller."""
-    return copy.copy(x) if isinstance(x, mx.array) else x
+class _Number(mx.array):  # type: ignore[misc]
+    """Stands for a float, which `x *= 2` does not change under its other names."""
+
+
+for _name in "add sub mul truediv floordiv mod pow".split():
+    setattr(_Number, f"__i{_name}__", getattr(mx.array, f"__{_name}__"))
+
+
+def _own(leaf: Any, x: mx.array) -> mx.array:
+    """Under a derivative, a write to a chosen argument does not reach the caller."""
+    return copy.copy(x) if isinstance(leaf, mx.array) else _Number(x)

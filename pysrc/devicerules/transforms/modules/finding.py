@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Iterable
+from types import FunctionType
 from typing import Any
 
 from devicerules.core import objects, trees
 from devicerules.core.context import context
+from devicerules.core.tracer import is_array, like_of
 from devicerules.transforms.transformed import Transformed
 from devicerules_gpu.errors import DeviceError
 
@@ -35,10 +37,19 @@ def is_for_mlx(f: Any, arguments: Any) -> bool:
         return False
     while type(f) is Transformed:
         f = f.recipe[1][0]
-    is_found = is_module(getattr(f, "__self__", f)) or is_among(trees.flatten(arguments)[0])
+    leaves = trees.flatten(arguments)[0]
+    is_found = is_module(getattr(f, "__self__", f)) or is_among(leaves) or _updates_a_module(f, leaves)
     if is_found and context.device is not None:
         raise ModuleInTraceError
     return is_found
+
+
+def _updates_a_module(f: Any, leaves: list[Any]) -> bool:
+    """MLX's functional style, in which `f` begins with `model.update(parameters)`."""
+    if type(f) is not FunctionType or "update" not in f.__code__.co_names:
+        return False
+    named = [*objects.bound_to(f), *map(f.__globals__.get, f.__code__.co_names)]
+    return any(map(is_module, named)) and any(is_array(x) and like_of(x).device.name == "mlx" for x in leaves)
 
 
 def add_advice(error: Exception, arguments: Any) -> None:

@@ -4,13 +4,17 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import mlx.core as mx
+import numpy as np
 
-from devicerules.transforms.compiling.keys import same
 from devicerules.transforms.compiling.modules.tracing import ModuleTrace
 from devicerules.transforms.compiling.plan import Plan, check_writable
+from devicerules.transforms.compiling.tracing import varies
 from devicerules_gpu.devices.mlx_recording import StaleError
 from devicerules_gpu.errors import TracerError
+
+
+def _exactly(number: Any) -> bytes:
+    return np.asarray(number).tobytes()
 
 
 class ModulePlan(Plan):
@@ -19,7 +23,8 @@ class ModulePlan(Plan):
         if self.is_replayable:
             self.guard = trace.guard()
         self._recording, self._places, self._leaves = trace.recording, trace.places, trace.leaves
-        self._floats = {k: x for k, x in enumerate(leaves) if isinstance(x, float) and k not in trace.places}
+        self._floats = {k: _exactly(x) for k, x in enumerate(leaves) if varies(x) and k not in trace.places}
+        """They are constants: no array of MLX's has a float's digits, or takes another's dtype as it does."""
         self._constants = [] if self.is_replayable else trace.constants
         self.written, self.structure, self.assigned = trace.written, trace.structure, trace.assigned
         # A change's own setter would keep the old parameter alive.
@@ -33,9 +38,9 @@ class ModulePlan(Plan):
     def run(self, args: Any, kwargs: Any, leaves: list[Any], captured: list[Any]) -> Any:
         """It raises `StaleError`, before it has done anything, if it cannot serve the call after all."""
         for k, number in self._floats.items():
-            if not same(leaves[k], number):
+            if _exactly(leaves[k]) != number:
                 raise StaleError("a float among the arguments")
-        inputs = [x if type(x := leaves[k]) is mx.array else mx.array(x) for k in self._places] + captured
+        inputs = [leaves[k] for k in self._places] + captured
         setters: Sequence[Callable[[Any], None]] = (
             self.setters((args, kwargs)) if self.assigned else self.repeats
         )

@@ -5,7 +5,6 @@ import traceback
 from typing import Any
 
 from devicerules.transforms.compiling.guards.state import Thing
-from devicerules.transforms.compiling.keys import is_plain_value
 from devicerules.transforms.compiling.modules.plan import ModulePlan
 from devicerules.transforms.compiling.modules.tracing import ModuleTrace
 from devicerules.transforms.compiling.plans import Key, Plans
@@ -19,10 +18,11 @@ _WANT_OF_DATA = re.compile("Attempting to eval an array|has to be read on the ho
 
 
 class ModulePlans(Plans):
+    what_varies = "an mx.array of a fixed shape"
+
     def __init__(self, f: Any) -> None:
         super().__init__(f)
         self._holders: dict[int, Thing] = {}
-        self._floats_vary = True
 
     def serve(self, key: Key, args: Any, kwargs: Any, leaves: list[Any]) -> Any:
         if DEVICE.is_transforming():
@@ -41,7 +41,7 @@ class ModulePlans(Plans):
                 return plan.run(args, kwargs, leaves, captured)
             except StaleError as error:
                 changed = changed or error.args[0]
-        trace, previous = self._trace(args, kwargs, leaves), self._latest_key
+        trace, previous = self._trace(args, kwargs), self._latest_key
         self._holders |= {id(x.value): x for x in trace.missed}
         plan = ModulePlan(trace, leaves, None if trace.has_only_text_keys else dict_keys(key[0]))
         self._keep(plan, key)
@@ -49,23 +49,18 @@ class ModulePlans(Plans):
         self._note(trace, key, previous, changed)
         return result
 
-    def _trace(self, args: Any, kwargs: Any, leaves: list[Any]) -> ModuleTrace:
-        """Many of MLX's functions take only a Python float. For those, floats have to be constants."""
+    def _trace(self, args: Any, kwargs: Any) -> ModuleTrace:
         try:
-            return ModuleTrace(self.f, args, kwargs, self._holders.values(), self._floats_vary)
+            return ModuleTrace(self.f, args, kwargs, self._holders.values())
         except (TypeError, ValueError) as error:
-            has_floats = any(isinstance(x, float) and is_plain_value(x) for x in leaves)
-            if not (self._floats_vary and has_floats and getattr(error, "can_retry", False)):
-                if not _WANT_OF_DATA.search(str(error)):
-                    raise
-                raise TracerError(
-                    "compile: the function needs the data of an array, which is not known under compile. "
-                    "Beside a module, so do dr.cond and dr.while_loop.",
-                    "Branch with mx.where, call mx.eval outside, and read values with dr.host_callback.",
-                    _users_last_line(error),
-                ) from error
-        self._floats_vary = False
-        return self._trace(args, kwargs, leaves)
+            if not _WANT_OF_DATA.search(str(error)):
+                raise
+            raise TracerError(
+                "compile: the function needs the data of an array, which is not known under compile. "
+                "Beside a module, so do dr.cond and dr.while_loop.",
+                "Branch with mx.where, call mx.eval outside, and read values with dr.host_callback.",
+                _users_last_line(error),
+            ) from error
 
 
 def _users_last_line(error: Exception) -> Line | None:

@@ -21,8 +21,6 @@ from devicerules.transforms.modules.scope import on_mlx
 from devicerules_gpu.devices.mlx import DEVICE
 from devicerules_gpu.devices.mlx_recording import Recording, is_same
 
-_SINGLE = frozenset({mx.float32, mx.complex64})
-
 
 def _is_mlx(x: Any) -> bool:
     return isinstance(x, mx.array)
@@ -56,9 +54,7 @@ class ModuleTrace(Trace):
 
     device = DEVICE
 
-    def __init__(
-        self, f: Callable[..., Any], args: Any, kwargs: Any, holders: Iterable[Thing], floats_vary: bool
-    ) -> None:
+    def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, holders: Iterable[Thing]) -> None:
         """`holders` had arrays that an earlier trace missed."""
         leaves, structure = trees.flatten((args, kwargs))
         for x in leaves:
@@ -69,14 +65,11 @@ class ModuleTrace(Trace):
         self._roots = [f, *keys, *[x for x in leaves if not varies(x)]]
         found = [*reachable(self._roots), *[x for holder in holders for x in _held_by(holder)]]
         self.captured = list({id(x): x for x in found if _is_mlx(x)}.values())
-        # A Python float takes the precision of the array that it meets, which no array of MLX's can.
-        dtypes = {x.dtype for x in (*leaves, *self.captured) if _is_mlx(x)}
-        self.floats_vary = floats_vary and {x for x in dtypes if mx.issubdtype(x, mx.inexact)} <= _SINGLE
-        self.places = [k for k, x in enumerate(leaves) if varies(x) and (self.floats_vary or _is_mlx(x))]
+        self.places = [k for k, x in enumerate(leaves) if _is_mlx(x)]
         self._state = _State()
         self.recording = Recording(
             lambda placeholders: self._run(f, structure, leaves, placeholders),
-            [*[mx.array(leaves[k]) for k in self.places], *self.captured],
+            [*[leaves[k] for k in self.places], *self.captured],
         )
         self._refuse_second_names((args, kwargs), leaves)
 
@@ -97,10 +90,8 @@ class ModuleTrace(Trace):
             try:
                 with on_mlx(), self._watch.running():
                     result = f(*args, **kwargs)
-            except BaseException as error:
-                effects = Effects(_Uses(self._watch), _is_mlx)
-                effects.undo_all()
-                error.can_retry = effects.is_reversible  # type: ignore[attr-defined]
+            except BaseException:
+                Effects(_Uses(self._watch), _is_mlx).undo()
                 raise
             self._uses = _Uses(self._watch)
             self.effects = Effects(self._uses, _is_mlx)
