@@ -6,6 +6,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -17,6 +18,7 @@ from devicerules_gpu.devices.guarded import Guarded, per_row
 from devicerules_gpu.devices.mlx_convolutions import MlxConvolutions
 from devicerules_gpu.devices.mlx_functions import MlxFunctions
 from devicerules_gpu.devices.mlx_transforms import MlxTransforms
+from devicerules_gpu.devices.replacing import Replaced
 from devicerules_gpu.dtypes import BFLOAT16, SINGLE, is_floating, is_half, is_inexact
 from devicerules_gpu.errors import DeviceError, Error, Line, TracerError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span
@@ -43,11 +45,8 @@ class Mlx(Guarded, MlxFunctions, MlxConvolutions, MlxTransforms):
     shares_host_memory = True
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
         self._on_the_cpu = threading.Lock()
         """Held while a scatter has changed the default device, of which a process has only one."""
-        self._tracers = 0
-        self._operators = {name: vars(mx.array)[name] for name in _OPERATORS}
 
     def numpy_dtype(self, dtype: Any) -> DType:
         if dtype not in _TO_NUMPY:
@@ -68,23 +67,13 @@ class Mlx(Guarded, MlxFunctions, MlxConvolutions, MlxTransforms):
     @contextmanager
     def tracing(self, foreign: tuple[type, ...]) -> Iterator[None]:
         """MLX's operators raise on a type they do not know, so they are wrapped for as long as needed."""
-        with self._lock:
-            if not self._tracers:
-                for name, method in self._operators.items():
-                    setattr(mx.array, name, _deferring(method, foreign))
-            self._tracers += 1
         try:
-            yield
+            with _deferring_to(foreign):
+                yield
         except (TypeError, ValueError) as error:
             if refused := _refusal(error, foreign):
                 raise refused from error
             raise
-        finally:
-            with self._lock:
-                self._tracers -= 1
-                if not self._tracers:
-                    for name, method in self._operators.items():
-                        setattr(mx.array, name, method)
 
     def settle(self, arrays: Sequence[Array]) -> None:
         if self.is_transforming():  # MLX would refuse, or keep the graph all the same
@@ -269,6 +258,11 @@ def _as_strided(shape: Shape, offset: int) -> tuple[Step, Step]:
 
 def _outnumber(arrays: tuple[Array, ...], x: Array) -> bool:
     return 0 < 2 * x.size <= prod(Index((), arrays).selected(x.shape))
+
+
+@cache
+def _deferring_to(foreign: tuple[type, ...]) -> Replaced:
+    return Replaced({(mx.array, name): partial(_deferring, foreign=foreign) for name in _OPERATORS})
 
 
 def _deferring(method: Any, foreign: tuple[type, ...]) -> Callable[[Any, Any], Any]:

@@ -1,10 +1,13 @@
 """Mends the operations that `mx.vmap` gets wrong unless both operands are batched. No value changes."""
 
+import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import mlx.core as mx
 
+from devicerules_gpu.devices.replacing import Wrappers
 from devicerules_gpu.shapes import Array
 
 Function = Callable[..., Array]
@@ -25,19 +28,17 @@ def mended(function: Function) -> Function:
     return call
 
 
-def _in_place(function: Function) -> Function:
+def _in_place(name: str, original: Function) -> Function:
     def call(x: Array, y: Any) -> Array:
-        x[...] = function(x, y)
+        x[...] = getattr(operator, f"__{name}__")(x, y)
         return x
 
     return call
 
 
-def replacements() -> dict[tuple[Any, str], Function]:
-    """The mended functions, by their owners and their names there."""
-    found = {(mx, name): mended(getattr(mx, name)) for name in NAMES}
-    for name in (*_OPERATORS, "ne"):
-        found[mx.array, f"__{name}__"] = mended(getattr(mx.array, f"__{name}__"))
-    return found | {
-        (mx.array, f"__i{name}__"): _in_place(found[mx.array, f"__{name}__"]) for name in _OPERATORS
+def wrappers() -> Wrappers:
+    return {
+        **{(mx, name): mended for name in NAMES},
+        **{(mx.array, f"__{name}__"): mended for name in (*_OPERATORS, "ne")},
+        **{(mx.array, f"__i{name}__"): partial(_in_place, name) for name in _OPERATORS},
     }

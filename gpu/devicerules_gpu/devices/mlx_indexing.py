@@ -5,11 +5,12 @@ several writes to one element.
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import mlx.core as mx
 
+from devicerules_gpu.devices.replacing import Wrappers
 from devicerules_gpu.shapes import Array
 
 Function = Callable[..., Any]
@@ -17,23 +18,22 @@ Function = Callable[..., Any]
 _TAKE_INDICES = "take take_along_axis put_along_axis slice slice_update gather_mm gather_qmm".split()
 
 
-def replacements() -> dict[tuple[Any, str], Function]:
-    """The mended functions, by their owners and their names there."""
+def wrappers() -> Wrappers:
     return {
-        (mx.array, "__getitem__"): _reading(mx.array.__getitem__),
-        (mx.ArrayAt, "__getitem__"): _reading(mx.ArrayAt.__getitem__),
-        (mx.array, "__setitem__"): _writing(mx.array.__setitem__, mx.array.__getitem__),
-        **{(mx, name): _with_constant_indices(getattr(mx, name)) for name in _TAKE_INDICES},
+        (mx.array, "__getitem__"): _reading,
+        (mx.ArrayAt, "__getitem__"): _reading,
+        (mx.array, "__setitem__"): partial(_writing, read=mx.array.__getitem__),
+        **{(mx, name): _with_constant_indices for name in _TAKE_INDICES},
     }
 
 
 def _constant(key: Any) -> Any:
     if type(key) is tuple:
         return tuple(map(_constant, key))
-    return mx.stop_gradient(key) if isinstance(key, mx.array) and not _is_floating(key) else key
+    return mx.stop_gradient(key) if isinstance(key, mx.array) and not is_floating(key) else key
 
 
-def _is_floating(x: Any) -> bool:
+def is_floating(x: Any) -> bool:
     return isinstance(x, mx.array) and mx.issubdtype(x.dtype, mx.inexact)
 
 
@@ -52,7 +52,7 @@ def _reading(read: Function) -> Function:
 def _writing(write: Function, read: Function) -> Function:
     def assign(x: Array, key: Any, value: Any) -> None:
         key = _constant(key)
-        if _is_floating(value) and _may_repeat(key):
+        if is_floating(value) and _may_repeat(key):
             shape = read(x, key).shape
             value = mx.broadcast_to(value.reshape(value.shape[max(value.ndim - len(shape), 0) :]), shape)
             order = mx.arange(value.size).reshape(shape)

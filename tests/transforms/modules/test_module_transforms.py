@@ -176,6 +176,16 @@ def test_bits_of_a_constant_and_of_each_example(name, mode):
     assert_same_tree(found, tuple(map(np.stack, zip(*[f(None, constant, x) for x in xs]))))
 
 
+def test_bits_are_still_right_after_an_inner_transform():
+    def f(layer, x):
+        dr.grad(xp.sum)(layer.weight)
+        return mx.array([6, 3]) & x
+
+    before, xs = dict(vars(mx.array)), np.arange(6, dtype="i").reshape(3, 2)
+    assert_same_tree(dr.vmap(f, (None, 0))(linear(), mx.array(xs)), np.array([6, 3], "i") & xs)
+    assert dict(vars(mx.array)) == before
+
+
 def test_a_penalty_on_a_gradient(mode):
     def penalty(layer, x):
         return mx.sum(dr.grad(squares, 1)(layer, x) ** 2)

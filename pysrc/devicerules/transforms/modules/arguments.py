@@ -14,11 +14,8 @@ from devicerules.transforms import rebuilt
 from devicerules.transforms.modules.finding import is_module
 from devicerules.transforms.modules.scope import on_mlx
 from devicerules_gpu.devices.mlx import DEVICE
+from devicerules_gpu.devices.mlx_indexing import is_floating
 from devicerules_gpu.errors import ArgumentError
-
-
-def is_floating(x: Any) -> bool:
-    return isinstance(x, mx.array) and mx.issubdtype(x.dtype, mx.inexact)
 
 
 def flatten(tree: Any) -> tuple[list[Any], trees.Structure]:

@@ -12,13 +12,14 @@ from devicerules.core.tracer import is_array, like_of
 from devicerules.transforms import boundary
 from devicerules.transforms.modules.derivatives import explained
 from devicerules.transforms.modules.finding import is_module
-from devicerules.transforms.modules.scope import Replaced, on_mlx
+from devicerules.transforms.modules.scope import on_mlx
 from devicerules_gpu.devices import mlx_batching
 from devicerules_gpu.devices.mlx import DEVICE
 from devicerules_gpu.devices.mlx_recording import is_same
+from devicerules_gpu.devices.replacing import Replaced
 from devicerules_gpu.errors import TracerError
 
-_mended = Replaced(mlx_batching.replacements())
+_mended = Replaced(mlx_batching.wrappers())
 
 
 def mapped(

@@ -10,7 +10,8 @@ import mlx.core as mx
 from devicerules.core import trees
 from devicerules.core.tracer import like_of
 from devicerules.transforms import boundary
-from devicerules.transforms.modules.arguments import Arguments, is_floating
+from devicerules.transforms.modules.arguments import Arguments
+from devicerules_gpu.devices.mlx_indexing import is_floating
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, Error, NoRuleError
 
 Function = Callable[..., Any]

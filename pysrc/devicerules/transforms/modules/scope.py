@@ -1,7 +1,7 @@
 """What holds while a function runs on MLX's own arrays."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +13,7 @@ from devicerules.core.context import context
 from devicerules.core.tracer import Tracer
 from devicerules_gpu.devices import mlx_indexing
 from devicerules_gpu.devices.mlx import DEVICE
+from devicerules_gpu.devices.replacing import Replaced, Wrappers
 from devicerules_gpu.errors import NoRuleError
 
 
@@ -22,28 +23,6 @@ class _Answering(threading.local):
 
 
 _answering = _Answering()
-
-
-class Replaced:
-    """MLX's functions are replaced for the whole process, while any thread is inside."""
-
-    def __init__(self, replacements: dict[tuple[Any, str], Callable[..., Any]]) -> None:
-        self._replacements, self._lock, self._users = replacements, threading.Lock(), 0
-        self._originals = {(owner, name): vars(owner).get(name) for owner, name in replacements}
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                for (owner, name), mended in self._replacements.items():
-                    setattr(owner, name, mended)
-            self._users += 1
-
-    def __exit__(self, *error: Any) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                for (owner, name), original in self._originals.items():
-                    setattr(owner, name, original) if original else delattr(owner, name)
 
 
 @contextmanager
@@ -77,8 +56,7 @@ def _on_function(x: mx.array, function: Any, types: Any, args: Any, options: Any
 
 def _is_ours(function: Any, arguments: Any) -> bool:
     """Whether the call could lose a gradient. If it comes back while we answer it, we have no twin for it."""
-    arrays = [x for x in trees.flatten(arguments)[0] if isinstance(x, mx.array)]
-    if not any(mx.issubdtype(x.dtype, mx.inexact) for x in arrays):
+    if not any(map(mlx_indexing.is_floating, trees.flatten(arguments)[0])):
         return False
     if _answering.function is function:
         raise NoRuleError(
@@ -96,5 +74,8 @@ def _answered(hook: str, x: mx.array, function: Any, *args: Any, **options: Any)
         _answering.function = before
 
 
-_HOOKS: dict[str, Any] = {"__array_ufunc__": _on_ufunc, "__array_function__": _on_function}
-_replaced = Replaced(mlx_indexing.replacements() | {(mx.array, name): x for name, x in _HOOKS.items()})
+_HOOKS: Wrappers = {
+    (mx.array, "__array_ufunc__"): lambda _: _on_ufunc,
+    (mx.array, "__array_function__"): lambda _: _on_function,
+}
+_replaced = Replaced(mlx_indexing.wrappers() | _HOOKS)
