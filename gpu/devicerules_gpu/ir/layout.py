@@ -1,5 +1,6 @@
 """Where the elements of a view lie in a flat buffer."""
 
+from collections.abc import Sequence
 from math import isqrt, prod
 from typing import Any, NamedTuple
 
@@ -17,6 +18,11 @@ class Layout(NamedTuple):
     @staticmethod
     def dense(shape: Shape) -> "Layout":
         return Layout(shape, row_major(shape))
+
+    @staticmethod
+    def in_order(shape: Shape, order: Sequence[int]) -> "Layout":
+        """Without gaps, and with the axes in this order in memory, the outermost first."""
+        return Layout.dense(tuple([shape[axis] for axis in order])).transpose(inverse(order))
 
     @staticmethod
     def of(array: Any) -> "Layout":

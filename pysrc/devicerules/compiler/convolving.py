@@ -70,13 +70,11 @@ def lowered(node: Node, signals: Place, other: Place) -> tuple[Contraction, Plac
     else:
         axes, other_order, order = [*lead, *taps, *responses], last, of_filters
     patches = Layout(*zip(*axes), signals.layout.offset)  # type: ignore[arg-type, call-arg]
-    result = Place(
-        Buffer(node.like.dtype, node.like.size), Layout.dense(tuple([node.shape[k] for k in order]))
-    )
+    result = Place(Buffer(node.like.dtype, node.like.size), Layout.in_order(node.shape, order))
     step = Contraction(
         Place(signals.buffer, patches),
         Place(other.buffer, other.layout.transpose(other_order)),
-        result,
+        Place(result.buffer, result.layout.transpose(order)),
         batch,
     )
-    return step, Place(result.buffer, result.layout.transpose(shapes.inverse(order)))
+    return step, result

@@ -38,6 +38,7 @@ from devicerules_gpu.targets.cpu.workspace import Workspaces
 
 _LARGE_PRODUCT = 1 << 18  # multiplications; from here on NumPy's BLAS would start threads of its own
 _CHEAP_COPY = 1 << 20  # elements; a GPU copies these in the time of a few launches
+_WHOLE_STEPS = (table.input, table.matmul, table.convolve, table.correlate, table.assignment)
 
 _workspaces = Workspaces()
 
@@ -107,14 +108,7 @@ def _compiled(
     outputs = [x for x in results if type(x) is Node and id(x) not in given]
     nodes = graph.needed_for(outputs)
     graph.close()
-    whole = (
-        table.input,
-        table.matmul,
-        table.convolve,
-        table.correlate,
-        table.assignment,
-    )  # steps in their own right
-    if _has_kernels(device) and not all(node.operation in whole or has_kernel(node) for node in nodes):
+    if _has_kernels(device) and not all(node.operation in _WHOLE_STEPS or has_kernel(node) for node in nodes):
         return lambda arrays, arguments: _unfused(function, arguments)
     run = runnable(Computation(nodes, graph.inputs, outputs, device), _workspaces)
     # An argument that comes back unchanged is not copied.

@@ -22,7 +22,7 @@ from devicerules_gpu.indexing import Index, diagonal_span
 from devicerules_gpu.ir.layout import Layout
 from devicerules_gpu.ir.loops import DTYPES, Access, Buffer, Expression, Expressions, Gather, Loop, Sink
 from devicerules_gpu.ir.program import Call, Place, Product, Program, Repeat, Step
-from devicerules_gpu.shapes import DType, Shape, inverse
+from devicerules_gpu.shapes import DType, Shape
 from devicerules_gpu.updates import COMBINERS
 
 Coordinate = tuple[int, int, int]
@@ -128,7 +128,7 @@ class _Lowering:
 
     def _ordered(self, like: Spec, order: Sequence[int]) -> Place:
         self._reordered.add(buffer := Buffer(like.dtype, like.size))
-        return Place(buffer, Layout.dense(tuple([like.shape[k] for k in order])).transpose(inverse(order)))
+        return Place(buffer, Layout.in_order(like.shape, order))
 
     def _call(self, node: Node) -> None:
         operands = [self.places[x] for x in node.parents]
@@ -191,8 +191,7 @@ class _Lowering:
         if order and rank:
             place = self._ordered(node.like, order)
         elif rank > 2 and 1 < shape[-1] <= TINY:  # it will be unrolled, so the axis before is the inner loop
-            planes = Layout.dense((shape[-1], *shape[:-1])).transpose((*range(1, rank), 0))
-            place = Place(place.buffer, planes)
+            place = Place(place.buffer, Layout.in_order(shape, (rank - 1, *range(rank - 1))))
         target = Place(place.buffer, place.layout.broadcast(source.shape))
         self._loop(node.operation.combiner, source, source.shape, target, fresh=True, order=order)
         return place

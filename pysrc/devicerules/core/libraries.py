@@ -24,3 +24,7 @@ def is_standard(module: Any) -> bool:
 def is_installed(module: Any) -> bool:
     """Whether it came from a package manager, and so is none of the user's own."""
     return "-packages" + os.sep in (getattr(sys.modules.get(str(module)), "__file__", None) or "")
+
+
+def is_users(module: Any) -> bool:
+    return not (is_standard(module) or is_installed(module))

@@ -7,7 +7,7 @@ import threading
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Callable, Container
 from functools import cache, partial
-from types import FunctionType, MappingProxyType, MethodType, SimpleNamespace
+from types import CodeType, FunctionType, MappingProxyType, MethodType, SimpleNamespace
 from typing import Any
 
 import optree
@@ -81,6 +81,11 @@ def holds(x: Any, wanted: Wanted, skip: Container[int] = ()) -> bool:
             seen.add(id(x))
             pending += parts(x).values()
     return False
+
+
+def names_in(code: CodeType) -> list[str]:
+    """The globals and attributes that this code names, or the code within it."""
+    return [*code.co_names, *[name for x in code.co_consts if type(x) is CodeType for name in names_in(x)]]
 
 
 def bound_to(function: Any) -> list[Any]:

@@ -40,7 +40,8 @@ def _let_mlx_defer(kind: Any) -> None:
     kind.__eq__ = lambda own, other: NotImplemented if type(other) is MlxDType else equal(own, other)
 
 
-def _plain(dtype: Any) -> Any:
+def plain_dtype(dtype: Any) -> Any:
+    """NumPy's dtype for one of MLX's. Anything else stays."""
     is_mlxs = type(dtype) is MlxDType or type(dtype).__module__ == "mlx.core"
     return np.dtype(repr(dtype).rpartition(".")[2]) if is_mlxs else dtype
 
@@ -52,14 +53,14 @@ def _as_numpys(dtype: Any) -> Any:
 
 def issubdtype(arg1: Any, arg2: Any) -> bool:
     """`numpy.issubdtype`, to which bfloat16 is floating."""
-    arg1, arg2 = _plain(arg1), _plain(arg2)
+    arg1, arg2 = plain_dtype(arg1), plain_dtype(arg2)
     is_abstract = any(arg2 is kind for kind in (np.floating, np.inexact, np.number))
     return np.issubdtype(_as_numpys(arg1) if is_abstract else arg1, arg2)
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:
     """`numpy.isdtype`, to which bfloat16 is floating."""
-    dtype, kind = _plain(dtype), _plain(kind)
+    dtype, kind = plain_dtype(dtype), plain_dtype(kind)
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)
     if isinstance(kind, str):

@@ -11,6 +11,7 @@ import numpy as np
 from devicerules.core.context import context
 from devicerules.core.primitive import NUMBERS, Value, mixed_devices, spec_of
 from devicerules.core.tracer import PYTHON_TYPES, Number, Tracer, View, is_array, like_of, read
+from devicerules.numpy._dtypes import plain_dtype
 from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import CPU, Device
@@ -181,9 +182,7 @@ def _converted(value: Value, dtype: DType) -> Value:
 
 def dtype_for(dtype: Any, device: Device) -> DType:
     """The dtype that the user means on this device. MLX's own dtypes are understood too."""
-    if type(dtype).__module__ == "mlx.core":
-        dtype = str(dtype).rpartition(".")[2]
-    resolved = np.dtype(dtype)
+    resolved = np.dtype(plain_dtype(dtype))
     if not is_numeric(resolved):
         raise ArgumentTypeError(f"{resolved} is not a numeric dtype.")
     return device.nearest(resolved)

@@ -5,11 +5,11 @@ import gc
 import threading
 from collections import deque
 from collections.abc import Sequence
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from devicerules.core import objects, sharing
-from devicerules.core.libraries import is_installed, is_ours, is_standard
+from devicerules.core.libraries import is_ours, is_users
 from devicerules.core.tracer import Tracer, is_array
 from devicerules.transforms.boundary import shared_write
 from devicerules.transforms.compiling.guards import contents
@@ -54,13 +54,13 @@ def _reached(pending: list[Any]) -> tuple[list[Any], set[str]]:
     while pending:
         if id(x := pending.pop()) not in seen:
             seen[id(x)] = x
-            if type(x) is FunctionType and _is_users(x.__module__):
-                names |= (own := _names(x.__code__))
+            if type(x) is FunctionType and is_users(x.__module__):
+                names.update(own := objects.names_in(x.__code__))
                 pending += [x.__globals__[name] for name in own if name in x.__globals__]
             if issubclass(type(x), ModuleType):
-                scopes += [vars(x)] * _is_users(x.__name__)
+                scopes += [vars(x)] * is_users(x.__name__)
             elif issubclass(type(x), type):
-                scopes += [vars(kind) for kind in x.__mro__ if _is_users(kind.__module__)]
+                scopes += [vars(kind) for kind in x.__mro__ if is_users(kind.__module__)]
             else:
                 pending += _parts(x)
         if not pending:
@@ -84,11 +84,3 @@ def _parts(x: Any) -> list[Any]:
     if kind is functools.cached_property or kind.__module__.startswith("scipy.stats"):
         return [*getattr(x, "__dict__", {}).values()]
     return [kind, *objects.parts(x).values()]
-
-
-def _is_users(module: Any) -> bool:
-    return not (is_standard(module) or is_installed(module))
-
-
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*[_names(x) for x in code.co_consts if type(x) is CodeType])

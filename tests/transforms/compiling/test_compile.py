@@ -99,6 +99,18 @@ def test_a_write_that_cannot_be_honoured_changes_nothing():
     assert x.tolist() == [2] * 4
 
 
+def test_a_bad_index_after_a_write_changes_nothing():
+    @dr.compile
+    def step(x, table, index):
+        x += 1
+        return table[index]
+
+    x = np.ones(4)
+    with pytest.raises(IndexError):
+        step(x, np.ones(3), np.array([0, 3]))
+    assert x.tolist() == [1] * 4
+
+
 def test_results_are_separate_and_never_overwritten(device):
     f = dr.compile(lambda x: (x, (y := x * 2), y, y.T, xp.broadcast_to(y[0, 0], (2, 2))))
     x = moved(np.ones((2, 2)), device)

@@ -124,12 +124,16 @@ def source() -> str:
     return b.function("@kernel(ptr %arguments, ptr %buffers, i64 %chunk, i64 %chunks)")
 
 
+def threads_for(multiplications: int, threads: int) -> int:
+    return max(min(threads, multiplications // _WORTH_A_THREAD), 1)
+
+
 def launch(product: Product, threads: int) -> tuple[list[int | Buffer], int]:
     """The arguments and the number of chunks."""
     a, b, c = product
     *batch, rows, columns = c.layout.shape
     depth, dtype = a.layout.shape[-1], c.buffer.dtype
-    chunks = max(min(threads, prod(batch) * rows * columns * depth // _WORTH_A_THREAD), 1)
+    chunks = threads_for(prod(batch) * rows * columns * depth, threads)
     chunks = chunks if library().controllable else 1
     layouts = [x.layout.broadcast((*batch, *x.layout.shape[-2:])) for x in product]
     one = int(np.ones((), dtype).view(f"i{dtype.itemsize}"))

@@ -252,6 +252,23 @@ class Builder:
             )
         return result
 
+    # Memory
+
+    def masked_load(self, pointer: str, mask: Value, dtype: DType) -> Value:
+        """The other lanes are zero."""
+        zeros = self.constant(0, dtype, mask.lanes)
+        name = f"llvm.masked.load.{suffix(dtype, mask.lanes)}.p0"
+        loaded = self.call(name, zeros.type, [("ptr", pointer), ("i32", "1"), mask, zeros])
+        return Value(self, loaded, dtype, mask.lanes)
+
+    def masked_store(self, pointer: str, mask: Value, value: Value) -> None:
+        name = f"llvm.masked.store.{suffix(value.dtype, value.lanes)}.p0"
+        self.call(name, "void", [value, ("ptr", pointer), ("i32", "1"), mask])
+
+    def prefetch(self, pointer: str) -> None:
+        hints = [("i32", "0"), ("i32", "3"), ("i32", "1")]  # to read, into every cache, data
+        self.call("llvm.prefetch.p0", "void", [("ptr", pointer), *hints])
+
     # Variables and control flow. LLVM turns the variables into registers.
 
     def allocate(self, kind: str) -> str:

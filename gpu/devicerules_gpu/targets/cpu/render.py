@@ -249,8 +249,7 @@ class _Renderer:
             width = prod([n if isinstance(n, int) else 8 for n in self.kernel.extents[1:]])
             width = width if isinstance(self.kernel.extents[-1], int) else 64  # a guess, for a long row
             for start in range(0, width, 64 // address.dtype.itemsize)[:8]:
-                hints = [("i32", "0"), ("i32", "3"), ("i32", "1")]  # to read, into every cache, data
-                b.call("llvm.prefetch.p0", "void", [("ptr", self._element(address, row + start)), *hints])
+                b.prefetch(self._element(address, row + start))
 
     # Instructions
 
@@ -340,13 +339,7 @@ class _Renderer:
         step = stride if lanes and isinstance(stride, int) else 0
         width, mask = lanes * step, self._spaced_mask(step) if step else None
         if mask:
-            arguments = [("ptr", pointer), ("i32", "1"), mask, b.constant(0, stored, width)]
-            value = Value(
-                b,
-                b.call(f"llvm.masked.load.{suffix(stored, width)}.p0", type_of(stored, width), arguments),
-                stored,
-                width,
-            )
+            value = b.masked_load(pointer, mask, stored)
         else:
             value = b.emit(f"load {type_of(stored, width)}, ptr {pointer}, align 1", stored, width)
         value = b.shuffle(value, list(range(0, width, step))) if step > 1 else value
@@ -375,10 +368,6 @@ class _Renderer:
         if step > 1:
             value = b.shuffle(value, [k // step for k in range(lanes * step)])
         if step and (mask := self._spaced_mask(step)):
-            b.call(
-                f"llvm.masked.store.{suffix(value.dtype, value.lanes)}.p0",
-                "void",
-                [value, ("ptr", pointer), ("i32", "1"), mask],
-            )
+            b.masked_store(pointer, mask, value)
         else:
             b.lines.append(f"store {value}, ptr {pointer}, align 1")

@@ -15,12 +15,12 @@ import numpy as np
 from devicerules_gpu.ir.loops import INT64, Access, Buffer, coalesce
 from devicerules_gpu.ir.program import Contraction, Product
 from devicerules_gpu.shapes import DType
-from devicerules_gpu.targets.cpu.builder import Builder, Value, Variable, suffix, type_of
+from devicerules_gpu.targets.cpu import blas
+from devicerules_gpu.targets.cpu.builder import Builder, Value, Variable, type_of
 from devicerules_gpu.targets.cpu.render import SIGNATURE, Vectors
 
 _PANEL_DEPTH = 256
 _PART_BYTES = 1 << 19  # of `a`, which stay in the second cache while the panels go by
-_WORTH_A_THREAD = 1 << 19  # multiplications
 _WORD = np.dtype("i4")
 
 
@@ -70,7 +70,7 @@ def launch(step: Contraction, vectors: Vectors, threads: int) -> tuple[Tile, lis
     rows, depth = prod(lead[step.batch :]), prod(a.shape[split:])
     transposes = b.strides[-1] != 1 and b.strides[step.batch : -1] == (1,)
     tile = _tile(dtype, columns, vectors, transposes)
-    chunks = max(min(threads, prod(lead) * columns * depth // _WORTH_A_THREAD), 1)
+    chunks = blas.threads_for(prod(lead) * columns * depth, threads)
     row_parts, column_parts = -(-rows * min(depth, _PANEL_DEPTH) * dtype.itemsize // _PART_BYTES), 1
     if prod(batch) * row_parts < 4 * chunks:
         if columns > max(rows, chunks * tile.columns):
@@ -220,7 +220,7 @@ class _Writer:
                 with b.loop(first_row, end_row, tile.rows) as row:
                     sources, targets = self._rows(down, row, end_row)
                     for x, j in itertools.product(targets, range(tile.vectors)):
-                        self._prefetch(self._at(result, x + column + j * tile.lanes))
+                        b.prefetch(self._at(result, x + column + j * tile.lanes))
                     totals = self._multiplied([self._at(left, x) for x in sources], depth)
                     self._add([self._at(result, x + column) for x in targets], totals, width, done > 0)
 
@@ -241,10 +241,7 @@ class _Writer:
         ]
 
     def _load(self, pointer: str, mask: Value) -> Value:
-        zeros = self._vector
-        name = f"llvm.masked.load.{suffix(zeros.dtype, zeros.lanes)}.p0"
-        loaded = self.b.call(name, zeros.type, [("ptr", pointer), ("i32", "1"), mask, zeros])
-        return Value(self.b, loaded, zeros.dtype, zeros.lanes)
+        return self.b.masked_load(pointer, mask, self._tile.dtype)
 
     def _pack(self, corner: str, width: Value, depth: Value) -> None:
         b, tile, stride, zero = self.b, self._tile, self._size["column_stride"], self.b.constant(0)
@@ -278,16 +275,12 @@ class _Writer:
     def _element(self, pointer: str) -> Value:
         return self.b.emit(f"load {type_of(self._tile.dtype)}, ptr {pointer}", self._tile.dtype)
 
-    def _prefetch(self, pointer: str) -> None:
-        hints = [("i32", "0"), ("i32", "3"), ("i32", "1")]  # to read, into every cache, data
-        self.b.call("llvm.prefetch.p0", "void", [("ptr", pointer), *hints])
-
     def _multiplied(self, rows: list[str], depth: Value) -> list[list[Value]]:
         b, tile = self.b, self._tile
         totals = [[b.variable(self._vector) for _ in range(tile.vectors)] for _ in rows]
         with b.loop(b.constant(0), depth) as k:
             offset = self._depth_offset(0, k).get()
-            self._prefetch(self._at(rows[-1], offset + 2 * tile.rows))  # for when `a` is transposed
+            b.prefetch(self._at(rows[-1], offset + 2 * tile.rows))  # for when `a` is transposed
             vectors = [self._in_panel(k, j).get() for j in range(tile.vectors)]
             for row, sums in zip(rows, totals):
                 factor = b.splat(self._element(self._at(row, offset)), tile.lanes)
@@ -302,6 +295,6 @@ class _Writer:
         for row, sums in zip(rows, totals):
             for j, (total, (earlier, within)) in enumerate(zip(sums, masks)):
                 pointer = self._at(row, b.constant(j * lanes))
-                stores.append([total + self._load(pointer, earlier), ("ptr", pointer), ("i32", "1"), within])
-        for arguments in stores:
-            b.call(f"llvm.masked.store.{suffix(self._tile.dtype, lanes)}.p0", "void", arguments)
+                stores.append((pointer, within, total + self._load(pointer, earlier)))
+        for store in stores:
+            b.masked_store(*store)

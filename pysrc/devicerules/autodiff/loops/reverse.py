@@ -52,7 +52,7 @@ def _taken(backward: Backward, slot: int, like: Spec) -> Sum:
         return Sum.of(None, like)
     value, reach = backward.accumulator(slot).pause()
     del backward.cotangents[slot]
-    return Sum.of(Sum(op.cast(value, like.dtype), reach).joined(), like)
+    return Sum.of(Sum(value, reach).cast_to(like).joined(), like)
 
 
 def _memory(

@@ -49,6 +49,13 @@ def _check_of(array: Value) -> Callable[[], bool]:
     return locks.Lock(array).release
 
 
+def changing(path: str) -> TracerError:
+    return TracerError(
+        f"host_callback: it changes `{path}`, which the compiled function uses.",
+        "Change that between calls, or return the new value from the callback.",
+    )
+
+
 def _overwritten(line: Line | None) -> TracerError:
     return TracerError(
         "host_callback: it writes to an array that the compiled function has used, and may use again.",

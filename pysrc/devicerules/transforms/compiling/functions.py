@@ -41,14 +41,16 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
     outermost.
     """
     plans = Plans(f)
-    by_key, with_modules = plans.by_key, dict[Any, Any]()
+    by_key = plans.by_key
+    with_modules: Any = None  # those plans are made at need, since their code imports MLX
 
     def serve_modules(key: Key, args: Any, kwargs: Any, leaves: list[Any]) -> Any:
+        nonlocal with_modules
         if not with_modules:
             from devicerules.transforms.compiling.modules.plans import ModulePlans
 
-            with_modules[None] = ModulePlans(f)
-        return with_modules[None].serve(key, args, kwargs, leaves)
+            with_modules = ModulePlans(f)
+        return with_modules.serve(key, args, kwargs, leaves)
 
     def compiled(*args: Any, **kwargs: Any) -> Any:
         if context.device is not None or context.debugging or context.recorder:
@@ -74,7 +76,7 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
                 parts.append((array.shape, spec_of(array), getattr(leaf, "strides", None)))
                 arrays.append(array)
         key, changed = tuple(parts), None
-        if with_modules and key in with_modules[None].by_key:
+        if with_modules and key in with_modules.by_key:
             return serve_modules(key, args, kwargs, leaves)
         if context.home is not CPU:  # inside a transform of a module
             return f(*args, **kwargs)

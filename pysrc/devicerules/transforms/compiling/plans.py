@@ -10,9 +10,10 @@ import numpy as np
 
 from devicerules.compiler.targets import runnable
 from devicerules.core.primitive import Value, spec_of, table
+from devicerules.transforms.compiling import callbacks
 from devicerules.transforms.compiling.plan import Plan, Run
 from devicerules.transforms.compiling.tracing import Trace, dict_keys
-from devicerules_gpu.errors import TracerError, library_frames
+from devicerules_gpu.errors import library_frames
 from devicerules_gpu.targets.cpu.workspace import Workspaces
 
 Key = tuple[Any, ...]
@@ -102,10 +103,7 @@ class Plans:
     ) -> None:
         """A trace does not run the callbacks, so all that came after them has seen the old state."""
         if again.signature() != plan.signature or not all(map(_are_equal, again.captured, captured)):
-            raise TracerError(
-                f"host_callback: it changes `{changed}`, which the compiled function uses.",
-                "Change that between calls, or return the new value from the callback.",
-            )
+            raise callbacks.changing(changed)
         self._plan(again, key)
         self._count(f"of changes to `{changed}`")
 

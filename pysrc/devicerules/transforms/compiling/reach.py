@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from devicerules.core import objects
-from devicerules.core.libraries import is_installed, is_standard
+from devicerules.core.libraries import is_users
 from devicerules.transforms.compiling.keys import is_plain_value
 from devicerules.transforms.modules.finding import is_module_or_optimiser
 from devicerules.transforms.transformed import Transformed
@@ -34,16 +34,8 @@ def _parts(x: Any) -> list[Any]:
     if kind in (partial, MethodType):
         return [*objects.bound_to(x), x.func if kind is partial else x.__func__]
     if kind is FunctionType:
-        names = _names(x.__code__) if _is_users(x.__module__) else ()
+        names = objects.names_in(x.__code__) if is_users(x.__module__) else ()
         return [*objects.bound_to(x), *[x.__globals__.get(name) for name in names]]
     if isinstance(x, type):
-        return [*vars(x).values(), *x.__bases__] if _is_users(x.__module__) else []
+        return [*vars(x).values(), *x.__bases__] if is_users(x.__module__) else []
     return [*objects.parts(x).values(), kind]
-
-
-def _is_users(module: str) -> bool:
-    return not (is_standard(module) or is_installed(module))
-
-
-def _names(code: CodeType) -> list[str]:
-    return [*code.co_names, *[name for x in code.co_consts if type(x) is CodeType for name in _names(x)]]

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.transforms.compiling import callbacks
 from devicerules.transforms.compiling.modules.tracing import ModuleTrace
 from devicerules.transforms.compiling.plan import Plan, check_writable
 from devicerules.transforms.compiling.tracing import varies
 from devicerules_gpu.devices.mlx_recording import StaleError
-from devicerules_gpu.errors import TracerError
 
 
 def _exactly(number: Any) -> bytes:
@@ -48,10 +48,7 @@ class ModulePlan(Plan):
             check_writable(self.written, inputs + self._constants)
         outputs = self._recording(inputs)
         if self._recording.host_calls and self.is_replayable and type(changed := self.guard()) is str:
-            raise TracerError(
-                f"host_callback: it changes `{changed}`, which the compiled function uses.",
-                "Change that between calls, or return the new value from the callback.",
-            )
+            raise callbacks.changing(changed)
         if self.written:
             targets = inputs + self._constants
             for position, k in enumerate(self.written):

@@ -136,10 +136,6 @@ class ModuleTrace(Trace):
     def _fixed(self, x: Any, given: dict[int, int], old: set[int]) -> Any:
         return (lambda outputs, leaves: copy.copy(x)) if varies(x) else self._maker(x, given, old)
 
-    @property
-    def uses(self) -> Uses:
-        return self._uses
-
 
 def _held_by(holder: Thing) -> list[Any]:
     """What it has now, where the earlier trace looked."""
