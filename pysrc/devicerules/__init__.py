@@ -6,6 +6,7 @@ from types import ModuleType as _ModuleType
 
 from devicerules import julia, nn, numpy, optim, random, special
 from devicerules.autodiff.debugging import debug
+from devicerules.frontend.decorator import differentiable
 from devicerules.nn.matching import linear_sum_assignment
 from devicerules.nn.segments import scatter, scatter_max, scatter_min, segment_softmax
 from devicerules.transforms.checkpointing import checkpoint
@@ -31,6 +32,7 @@ __all__ = [
     "cond",
     "custom_rule",
     "debug",
+    "differentiable",
     "distributed",
     "explain",
     "fori_loop",

@@ -1,7 +1,7 @@
 """What `explain` returns."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class Explanation:
     """What is stored between steps, besides the arguments and the results."""
     workspace: int
     """The bytes that those buffers take, given that they reuse each other's memory."""
+    unrolled: list[str] = field(default_factory=list)
+    """The loops of a `differentiable` function that are traced turn by turn, each with the reason."""
 
     @staticmethod
     def of(plan: Plan | CudaPlan) -> "Explanation":
@@ -52,6 +54,7 @@ class Explanation:
         groups = [(buffer, len(list(same))) for buffer, same in itertools.groupby(largest)]
         lines += ["buffers:"] if groups else []
         lines += _abridged([f"{count} x {b.dtype}[{b.size}], {b.nbytes:,} bytes each" for b, count in groups])
+        lines += ["unrolled:", *_abridged(self.unrolled)] if self.unrolled else []
         return "\n".join(lines)
 
 

@@ -77,7 +77,7 @@ class Simplifier(Graph):
         self._known = {}
 
     def capture(self, value: Value) -> Node:
-        if isinstance(value, Traced):  # it has escaped from another call
+        if isinstance(value, Traced) and value.level is not value:  # it has escaped from another call
             raise ended("a gradient" if carries_gradient(value) else "a compiled function")
         return super().capture(value)
 

@@ -2,6 +2,7 @@
 
 import sys
 
+from devicerules.core.context import context
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.errors import TracerError, library_frames
 
@@ -12,15 +13,31 @@ _TWINS = {
 }
 """For a package of SciPy's: our module of the same functions, and how a user spells it."""
 
+_STOOD_IN_FOR = frozenset({*_TWINS, "integrate", "signal", "spatial", "stats"})
 _UNLESS_CONSTANT = "If no gradient is wanted, pass dr.stop_gradient(x)."
+
+
+def suggestion() -> str:
+    """The start of a fix, for a refusal that `differentiable` would cure."""
+    if context.program is None:
+        return "Decorate the function with @dr.differentiable, and it can stay as it is. Otherwise: "
+    return context.program.advice()
+
+
+def plain_target() -> TracerError:
+    return TracerError(
+        "assignment: a plain array cannot hold a traced value, and its gradient would be lost.",
+        f"{suggestion()}Make the buffer inside the function, with xp.zeros(...) or xp.array(buffer) from "
+        "devicerules.numpy.",
+    )
 
 
 def dropped_gradient(use: str, like: Spec) -> TracerError:
     if (called := _scipy_call()) is None:
         return TracerError(
             f"{use} would drop the gradient of a traced array ({like}).",
-            "Use devicerules.numpy: it has xp.exp for math.exp, its functions take lists too, and "
-            f"xp.zeros(...) gives a buffer. {_UNLESS_CONSTANT}",
+            f"{suggestion()}Use devicerules.numpy: it has xp.exp for math.exp, its functions take lists "
+            f"too, and xp.zeros(...) gives a buffer. {_UNLESS_CONSTANT}",
         )
     package, name = called
     module, spelled = _TWINS.get(package, ("", ""))
@@ -29,7 +46,7 @@ def dropped_gradient(use: str, like: Spec) -> TracerError:
     return TracerError(
         f"{name} of scipy.{package} converts its arguments to NumPy, which would drop the gradient of a "
         f"traced array ({like}).",
-        f"{fix} {_UNLESS_CONSTANT}",
+        f"{suggestion() * (package in _STOOD_IN_FOR)}{fix} {_UNLESS_CONSTANT}",
     )
 
 

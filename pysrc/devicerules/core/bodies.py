@@ -7,9 +7,11 @@ count that is known, one that is computed, one that each turn extends, and a bra
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from devicerules.core.advice import suggestion
 from devicerules.core.context import context
 from devicerules.core.graph import Graph, Node, key_of
 from devicerules.core.primitive import (
@@ -48,6 +50,8 @@ class Body(Graph):
     """While it records, it takes every operation, also one on outer values alone: a turn may never run."""
 
     name = "a loop or a branch"
+    is_pythons = False
+    """Whether it stands for Python's own `for`, `while` or `if`, which may be unrolled without a warning."""
 
     def __init__(self, limit: Value, most: int | None, is_exact: bool = False, order: int = 0) -> None:
         super().__init__(spec_of(limit).device)
@@ -56,7 +60,6 @@ class Body(Graph):
         self.turns = most if is_exact else None
         self._outside = context.graph, context.tape, context.enclosing
         self._starts: dict[Node, Value] = {}
-        self.constants: dict[Node, Value] = {}
         self.next: dict[Node, Value] = {}
         """Each carry's value after the turn, if it changes."""
         self.changing: set[Node] = set()
@@ -67,6 +70,10 @@ class Body(Graph):
         self.unchecked: dict[Node, Value] = {}
         """For an integer that has been checked for overflow: the same before that."""
         self.refusals: list[UnrollError] = []
+        self.checks: list[tuple[Value, Exception]] = []
+        """What a turn must raise if a condition holds. See `transforms/control/checks.py`."""
+        self.overwritten: dict[Any, Any] = {}
+        """Its `context.overwritten`."""
         self._integers: dict[Hashable, Node] = {}
         self.limit: Value = self.carry(limit)
 
@@ -105,7 +112,6 @@ class Body(Graph):
         if self.parent and not isinstance(value, Traced):
             value = self.parent.constant(value)
         node = super().constant(value)
-        self.constants[node] = value
         if is_changing(value):
             self.changing.add(node)
         return node
@@ -136,7 +142,8 @@ class Body(Graph):
             return super().unknown(use, node)
         return UnrollError(
             f"{use} needs the data of an array ({node.like}), which is not known while a body is traced.",
-            "Branch with dr.cond, write & for `and`, and index a plain array with xp.asarray(plain)[i].",
+            f"{suggestion()}Branch with dr.cond, write & for `and`, and index a plain array with "
+            "xp.asarray(plain)[i].",
         )
 
     def finish(self) -> dict[Node, Value]:
@@ -148,8 +155,8 @@ class Body(Graph):
         given = {x: self._starts[x] for x in carries} | self._starts | self.constants
         self.inputs, self.outputs = [self.counter, *given], [after[x] for x in carries]
         self.close()
-        self._outside, self._starts, self.constants, self.captured = (None, None, 0), {}, {}, []
-        self.ranges, self.refusals = {}, []
+        self._outside, self._starts, self.captured = (None, None, 0), {}, []
+        self.ranges, self.refusals, self.checks, self.overwritten = {}, [], [], {}
         operands = list(given.values())
         if context.graph is None:  # the user may yet overwrite what a tape saves
             operands = list(map(op.copy, operands))
@@ -213,6 +220,14 @@ def is_changing(value: Value) -> bool:
     """Whether it is a version of an array that differs between the turns of a loop."""
     x = innermost(value)
     return type(x) is Node and isinstance(x.level, Body) and origin(x) in x.level.changing
+
+
+def open_bodies() -> Iterator[Body]:
+    """Those that are recording, from the innermost."""
+    graph: Any = context.graph
+    while graph is not None:
+        yield from [graph] if isinstance(graph, Body) else []
+        graph = graph.parent
 
 
 def as_count(condition: Value) -> Value:

@@ -49,6 +49,10 @@ class Context(threading.local):
     """While a user's body is traced: the stores that it writes to, and what they held before."""
     order = 0
     """How many derivatives are being taken."""
+    mapping = False
+    """Whether a `vmap` is running."""
+    program: Any = None
+    """While a `differentiable` function runs: see `frontend/program.py`."""
     recorder: Formula | None = None
     """Under `julia.live()`: runs and records a tape's operations in its place."""
     debugging = False

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from devicerules.core import inference
+from devicerules.core.advice import suggestion
 from devicerules.core.context import context, enclosed
 from devicerules.core.primitive import (
     NUMBERS,
@@ -76,6 +77,12 @@ class Graph:
         self.outputs: list[Node] = []
         self.captured: list[Value] = []
         """The values behind the inputs that follow the arguments."""
+        self.constants: dict[Node, Value] = {}
+        """The same, by their inputs."""
+        self.known: dict[Node, Value | None] = {}
+        """See `core/folding.py`."""
+        self.unrolled: dict[Line, str] = {}
+        """The loops of the user's that are traced turn by turn, and why."""
         self.effects: list[Node] = []
         self.order = 0
         """How many derivatives will be taken of a replay, if that is known."""
@@ -94,7 +101,7 @@ class Graph:
             context.graph = before
 
     def close(self) -> None:
-        self.open, self._captures, self.parent = False, {}, None
+        self.open, self._captures, self.parent, self.constants, self.known = False, {}, None, {}, {}
 
     # Leaves
 
@@ -107,10 +114,13 @@ class Graph:
         if (like := spec_of(value)).device is not self.device:
             raise mixed_devices("compile", [self.device, like.device])
         self.captured.append(value)
-        return self.input(like)
+        self.constants[node := self.input(like)] = value
+        return node
 
     def capture(self, value: Value) -> Node:
         """A value from outside, such as an array of the user's."""
+        if isinstance(value, Traced) and value.level is value:  # see `core/rivals.py`
+            value.level.apply(table.input, ())
         if isinstance(value, np.generic):
             return self.source(
                 table.full, spec((), self.device.nearest(value.dtype), self.device), value.item()
@@ -125,6 +135,14 @@ class Graph:
         """Note that an array of the user's is to be captured, if it is ever read."""
         if self.parent:
             self.parent.borrow(array)
+
+    def is_users(self, node: Node) -> bool:
+        """Whether this input is an array that may be another at the next call."""
+        return id(self.constants[node]) in self._captures
+
+    def depend_on(self, array: Value) -> None:
+        """Note that the graph holds only for the present elements of a captured array."""
+        self.wanted_data = True
 
     def source(self, operation: Operation, like: Spec, *statics: object) -> Node:
         return self.new(operation, (), statics, like)
@@ -205,8 +223,8 @@ class Graph:
             return ended(self.name)
         return TracerError(
             f"{use} needs the data of an array ({node.like}), which is not known under compile.",
-            "Branch with dr.cond or xp.where, and index a plain array with xp.asarray(plain)[i]. "
-            "Floats are run-time values too; "
+            f"{suggestion()}Branch with dr.cond or xp.where, and index a plain array with "
+            "xp.asarray(plain)[i]. Floats are run-time values too; "
             "pass a bool, an int or a string to compile one version for each value.",
         )
 

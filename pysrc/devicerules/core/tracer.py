@@ -5,7 +5,6 @@ the whole of it is read, since from then on a tape may have saved it. Reading a 
 `devicerules.numpy` supplies the operators and methods.
 """
 
-import itertools
 import sys
 from collections.abc import Callable
 from functools import cache, partial
@@ -14,9 +13,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from devicerules.core.advice import dropped_gradient
+from devicerules.core.advice import dropped_gradient, plain_target, suggestion
 from devicerules.core.context import context
 from devicerules.core.copies import Writes
+from devicerules.core.folding import folded
 from devicerules.core.graph import Node
 from devicerules.core.primitive import (
     Batched,
@@ -30,6 +30,7 @@ from devicerules.core.primitive import (
     spec_of,
     table,
 )
+from devicerules.core.rivals import Rivals, Spoiled, next_time
 from devicerules_gpu.devices import CPU, device_of_type
 from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.dtypes import is_numeric
@@ -38,8 +39,6 @@ from devicerules_gpu.indexing import WHOLE, Index, Step
 from devicerules_gpu.ir.layout import Layout
 from devicerules_gpu.shapes import Shape, inverse
 
-next_time = itertools.count(1).__next__
-
 PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 """What a `Number` stands for, by the kind of its dtype."""
 
@@ -47,7 +46,7 @@ PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 class Store:
     """The contents of an array, shared with its views."""
 
-    __slots__ = ("borrowed", "layout", "private", "value", "version", "writes")
+    __slots__ = ("borrowed", "layout", "private", "rivals", "value", "version", "writes")
 
     def __init__(self, value: Value, borrowed: bool = False) -> None:
         self.value, self.private = value, False
@@ -58,6 +57,7 @@ class Store:
         self.layout: Layout | None = None
         """Where NumPy would have the elements, if it would leave gaps between them."""
         self.writes: Writes | None = None
+        self.rivals: Rivals | None = None
 
 
 class Window(Store):
@@ -231,6 +231,13 @@ def is_immutable(x: Tracer) -> bool:
     return type(x) is Number or (x._store is None and not x._value.shape)
 
 
+def root_of(x: Tracer) -> Tracer:
+    """The array that a write to `x` changes."""
+    while type(store := (x := x._path()[0])._shared()) is Window:
+        x = store.whole
+    return x
+
+
 def is_written(x: Tracer) -> bool:
     return x._store is not None and x._store.version > 0
 
@@ -317,6 +324,9 @@ def read_undifferentiated(x: Any) -> Value:
 
 
 def _secured(array: Value) -> Value:
+    if context.program and type(array) is np.ndarray and (device := context.device or CPU) is not CPU:
+        moved = device.upload(array.astype(device.nearest(array.dtype)))  # a NumPy program's constant
+        return moved if context.graph is None else context.graph.constant(moved)
     if context.graph is not None:
         return context.graph.capture(array)
     return (device_of_type(type(array)) or CPU).snapshot(array) if context.device else array
@@ -406,7 +416,7 @@ def write(x: Tracer, update: Operation, value: Value, index: Index) -> None:
         store = base._store or base._shared()
         if store.borrowed:
             raise plain_target()
-        if context.enclosing and type(store) is not Window:
+        if type(store) is not Window and (context.enclosing or store.rivals):
             _note_write(base, store)
         if store.private and index.row is not None and update is table.setindex:
             new, private = op.set_in_place(store.value, value, index), True
@@ -423,6 +433,8 @@ def write(x: Tracer, update: Operation, value: Value, index: Index) -> None:
 
 def _note_write(base: Tracer, store: Store) -> None:
     """A body that writes to an array from outside must carry it. See `transforms/control/tracing.py`."""
+    if store.rivals:
+        store.rivals.spoil()
     data = innermost(store.value)
     if context.overwritten is not None and (type(data) is not Node or data.level.depth < context.enclosing):
         context.overwritten.setdefault(store, (base, store.value, store.version))
@@ -432,7 +444,9 @@ def _note_write(base: Tracer, store: Store) -> None:
 def replace(base: Tracer, value: Value, version: int | None = None) -> None:
     """Give an array new contents; or with a version, those that it had then."""
     store = base._shared()
-    if context.enclosing and version is None:
+    if type(store.value) is Spoiled:
+        return
+    if (context.enclosing or store.rivals) and version is None:
         _note_write(base, store)
     store.value, store.private, base._value = value, False, None
     store.version = next_time() if version is None else version
@@ -477,23 +491,19 @@ def unwritable(value: Any) -> Any:
     return value
 
 
-def plain_target() -> TracerError:
-    return TracerError(
-        "assignment: a plain array cannot hold a traced value, and its gradient would be lost.",
-        "Make the buffer inside the function, with xp.zeros(...) or xp.array(buffer) from devicerules.numpy.",
-    )
-
-
 def concrete(x: Any, use: str) -> Value:
     """The device's own array behind `x`, for a use that no gradient can follow."""
     value = read(x)
     if carries_gradient(value):
         raise dropped_gradient(use, spec_of(value))
     if isinstance(value, Node):
-        raise value.level.unknown(use, value)
+        if (data := folded(value)) is None:
+            raise value.level.unknown(use, value)
+        return data
     if type(value) is Batched:
         raise TracerError(
             f"{use} needs the data of an array ({value.like}), which differs between the examples of vmap.",
-            "Branch with dr.cond or xp.where, and index a plain array with xp.asarray(plain)[i].",
+            f"{suggestion()}Branch with dr.cond or xp.where, and index a plain array with "
+            "xp.asarray(plain)[i].",
         )
     return value

@@ -97,6 +97,12 @@ def children(node: Any) -> dict[Any, Any]:
     return dict(zip(keys, values))
 
 
+def rebuilt(node: Any, items: list[Any]) -> Any:
+    """A container like this one, with other items."""
+    _, metadata, _, put_together = optree.tree_flatten_one_level(node, namespace=_NAMESPACE)
+    return put_together(metadata, items)
+
+
 def containers(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any, dict[Any, Any]]]:
     """Each container in a flattened tree, the way to it, and its present items."""
     items = children(tree)

@@ -71,7 +71,7 @@ def explaining(function: Function, name: str = "") -> Function:
         try:
             result = function(*arguments, **options)
         except BARE_ERRORS as error:
-            if context.enclosing and any(type(x) is Padded for x in arguments):
+            if any(type(x) is Padded for x in arguments):
                 getattr(context.graph, "refusals", [])[-1:] = []
                 return Padded.answer(name, arguments, options)
             raise_explained(error, name, function, arguments, options)

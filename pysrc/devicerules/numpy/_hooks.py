@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from devicerules.core import scope, trees
+from devicerules.core.advice import plain_target
 from devicerules.core.primitive import Traced, carries_gradient
 from devicerules.core.tracer import (
     PYTHON_TYPES,
     Number,
     Tracer,
     is_array,
-    plain_target,
     read,
     unwritable,
     wrap,

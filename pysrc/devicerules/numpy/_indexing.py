@@ -1,14 +1,15 @@
 """Reading and writing at NumPy's indices."""
 
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from devicerules.core import orders
+from devicerules.core.advice import plain_target
 from devicerules.core.context import context
 from devicerules.core.orders import Order
-from devicerules.core.primitive import NUMBERS, Operation, Traced, Value, spec_of, table
+from devicerules.core.primitive import NUMBERS, Operation, Traced, Value, is_batched, spec_of, table
 from devicerules.core.tracer import (
     Number,
     Tracer,
@@ -20,17 +21,19 @@ from devicerules.core.tracer import (
     like_of,
     located,
     peek,
-    plain_target,
+    read,
     select,
     wrap,
     wrap_array,
     write,
 )
 from devicerules.numpy._calls import checked, explaining
-from devicerules.numpy._keys import Selection, all_integers, selection, true_positions
-from devicerules.numpy._operands import array_of, conformed, from_nested, operands
+from devicerules.numpy._composing import xp
+from devicerules.numpy._keys import Selection, all_integers, constant_mask, may_count, selection, true_positions
+from devicerules.numpy._operands import array_of, conformed, from_nested, is_integer, operands
 from devicerules.numpy._padded import Padded
 from devicerules.numpy._slices import has_traced_bounds, new_axes, resolved
+from devicerules.numpy._varying import chosen_by
 from devicerules.numpy._views import shape, view, viewable
 from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
@@ -53,6 +56,8 @@ def getitem(x: Any, key: Any) -> Any:
         return _sliced(borrow(x), key)
     if type(key) is Padded:
         return key.rows_of(x)
+    if context.device is not None and (masked := _masked(x, key)) and masked.is_uncountable():
+        return masked.selected()
     index, order, scalar = selection(like_of(x), key)
     if not index.arrays and not scalar:
         return view(x, index.steps[0])
@@ -168,22 +173,66 @@ def _target(x: Any) -> Any:
     return x
 
 
-def _set_where(x: Any, key: Any, value: Any) -> bool:
-    """`x[mask] = value` as a select, if the value is the same for each point. That needs no count."""
-    items = list(key if type(key) is tuple else (key,))
-    basic = (slice, type(...)) if shape(value) else (slice, type(...), int)
-    masks = [k for k, item in enumerate(items) if is_array(item) and like_of(item).dtype.kind == "b"]
-    if len(masks) != 1 or sum(type(item) in basic for item in items) != len(items) - 1:
+class _Masked(NamedTuple):
+    """A key with one mask, and otherwise basic."""
+
+    target: Any
+    """The view that the rest of the key gives."""
+    mask: Any
+    before: int
+    after: int
+    """How many of the view's axes come after the mask's."""
+    is_in_place: bool
+    """Whether NumPy leaves the selected axis there. An integer apart from the mask moves it to the front."""
+
+    def is_uncountable(self) -> bool:
+        if self.is_in_place and shape(self.mask) and 0 not in shape(self.mask):
+            value = read(self.mask)
+            return (is_batched(value) or not may_count(spec_of(value).device)) and constant_mask(value) is None
         return False
+
+    def selected(self) -> Padded:
+        outer, inner = self.target.shape[: self.before], self.target.shape[self.target.ndim - self.after :]
+        length = chosen_by(self.mask)
+        data = xp.array(xp.reshape(self.target, (*outer, length.most, *inner)))
+        return Padded((*outer, length, *inner), lambda: data, lambda new: data.__setitem__(..., new))
+
+
+def _masked(x: Any, key: Any) -> _Masked | None:
+    items = list(key if type(key) is tuple else (key,))
+    masks = [k for k, item in enumerate(items) if is_array(item) and like_of(item).dtype.kind == "b"]
+    integers = [k for k, item in enumerate(items) if k not in masks and _is_position(item)]
+    if len(masks) != 1 or sum(type(item) in (slice, type(...)) for item in items) + len(integers) != len(items) - 1:
+        return None
     (place,) = masks
-    mask, rank = items[place], len(shape(items[place]))
+    mask, rank, advanced = items[place], len(shape(items[place])), sorted([place, *integers])
     items[place : place + 1] = [slice(None)] * rank
     ellipsis = [k for k, item in enumerate(items) if item is ...]
     target = getitem(x, tuple(items) if ellipsis else (*items, ...))
     spare = len(shape(x)) - len(items) + 1 if ellipsis and ellipsis[0] < place else 0
     before = sum(type(item) is slice for item in items[:place]) + spare
-    after = len(target.shape) - before - rank
-    if len(shape(value)) > after or shape(mask) != target.shape[before : before + rank]:
+    if type(target) is Padded or shape(mask) != target.shape[before : before + rank]:
+        return None
+    is_in_place = not before or advanced[-1] - advanced[0] < len(advanced)
+    return _Masked(target, mask, before, len(target.shape) - before - rank, is_in_place)
+
+
+def _is_position(item: Any) -> bool:
+    return type(item) is int or (isinstance(item, Tracer) and is_immutable(item) and is_integer(item))
+
+
+def _set_where(x: Any, key: Any, value: Any) -> bool:
+    """`x[mask] = value` as a select, which needs no count."""
+    if (found := _masked(x, key)) is None:
+        return False
+    target, mask, _, after, is_in_place = found
+    if type(value) is Padded or len(shape(value)) > after:
+        if not found.is_uncountable():
+            return False
+        selected = found.selected()
+        selected[...] = value if type(value) is Padded else xp.asarray(value)
+        value = xp.reshape(selected._look(), target.shape)
+    elif shape(value) and not is_in_place:
         return False
     copyto(
         target,

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from devicerules.core.context import context
-from devicerules.core.graph import note_want_of_data
+from devicerules.core.folding import folded
+from devicerules.core.graph import Node, note_want_of_data
 from devicerules.core.primitive import Value, mixed_devices, spec_of
 from devicerules.core.tracer import Tracer, concrete, is_array, is_immutable, read, wrap
 from devicerules.numpy._operands import INTP, operands, upload
@@ -164,8 +165,16 @@ def require_counting(use: str, device: Device, fix: str) -> None:
         raise DeviceError(f"{use} gives a shape that depends on data, which is not possible {place}.", fix)
 
 
+def constant_mask(mask: Value) -> np.ndarray | None:
+    """Under a graph: the mask, if no argument has a say in it."""
+    known = folded(mask) if type(mask) is Node else None
+    return None if known is None else spec_of(known).device.download(known)
+
+
 def true_positions(mask: Value, use: str) -> list[Value]:
     device = spec_of(mask).device
+    if (known := constant_mask(mask)) is not None:
+        return [upload(found, device) for found in np.nonzero(known)]
     require_counting(use, device, "Keep the shape and select with xp.where(mask, x, 0) instead.")
     return list(device.lib.nonzero(concrete(wrap(mask), use)))
 

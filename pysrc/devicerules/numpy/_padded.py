@@ -1,4 +1,4 @@
-"""An array whose length depends on a loop's counter, as that of `A[i, :j]` does.
+"""An array whose length depends on a loop's counter or on data, as those of `A[i, :j]` and `x[x > 0]` do.
 
 It is computed at its greatest length, and whatever combines its elements leaves the padding out. It is no
 tracer, so that a function which knows nothing of padding cannot take it: the loop is then unrolled.
@@ -13,18 +13,21 @@ import numpy as np
 
 from devicerules.core.bodies import UnrollError
 from devicerules.core.primitive import ARITHMETIC, COMPARISONS
-from devicerules.core.tracer import Shapeless, is_array
+from devicerules.core.tracer import Shapeless, is_array, read
 from devicerules.numpy._composing import xp
 from devicerules.numpy._operands import axes_of
-from devicerules.numpy._varying import Length, Varying, along, broadcast, common, mask, most
+from devicerules.numpy._varying import Length, Varying, along, broadcast, common, count, is_chosen, mask, most, realigned
+from devicerules.transforms.control.checks import raise_if
 from devicerules_gpu.dtypes import is_floating
-from devicerules_gpu.errors import ArgumentTypeError, in_library
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, in_library
 
 
 def unrollable(use: str) -> UnrollError:
     return UnrollError(
-        f"{use} cannot take a slice whose length varies from turn to turn.",
-        "Keep to elementwise functions, @, outer, sum, mean, prod, max, min, norm, flip and assignment.",
+        f"{use} cannot take an array whose shape depends on data, by a mask or by a slice whose length varies "
+        "from turn to turn.",
+        "Keep to elementwise functions, @, outer, sum, mean, var, std, prod, max, min, norm and assignment; "
+        "or keep the shape, and select with xp.where(mask, x, 0).",
     )
 
 
@@ -57,6 +60,8 @@ class Padded(Shapeless):
     ) = _refuse
     __hash__ = None  # type: ignore[assignment]
     T = property(lambda self: _transpose("T", self))
+    shape = property(lambda self: tuple(map(count, self._lengths)))
+    size = property(lambda self: math.prod(self.shape))
     ndim = property(lambda self: len(self._lengths))
     dtype = property(lambda self: self._look().dtype)
 
@@ -85,17 +90,19 @@ class Padded(Shapeless):
     @staticmethod
     def answer(name: str, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
         """The function `name` of the namespace, on arguments among which is one of these."""
-        if name in _FUNCTIONS and options.keys() <= {"axis"} and len(arguments) + len(options) <= 2:
+        others = options.keys() - ({"ddof"} if name in ("var", "std") else set())
+        if name in _FUNCTIONS and others <= {"axis"} and len(arguments) + len(others) <= 2:
             return _FUNCTIONS[name](name, *arguments, **options)
         ufunc = getattr(np, name, None)
-        count = ufunc.nin if isinstance(ufunc, np.ufunc) and not ufunc.signature and ufunc.nout == 1 else None
-        if options or len(arguments) != _ELEMENTWISE.get(name, count):
+        arity = ufunc.nin if isinstance(ufunc, np.ufunc) and not ufunc.signature and ufunc.nout == 1 else None
+        if options or len(arguments) != _ELEMENTWISE.get(name, arity):
             raise unrollable(name)
         lengths = broadcast(name, *map(_lengths_of, arguments))
         given = [_data(x, lengths) for x in arguments]
         if name == "power" and type(arguments[1]) is Padded:  # a negative integer would raise
             given[1] = _zeroed(arguments[1], lengths[-arguments[1].ndim :])
-        return _holding(getattr(xp, name)(*given), lengths)
+        with np.errstate(all="ignore"):
+            return _holding(getattr(xp, name)(*given), lengths)
 
     def __getitem__(self, key: Any) -> "Padded":
         items = key if type(key) is tuple else (key,)
@@ -145,10 +152,14 @@ def _lengths_of(x: Any) -> tuple[Length, ...]:
 
 def _data(x: Any, lengths: Sequence[Length]) -> Any:
     """The elements, with no more padding than these lengths have."""
+    owns = _lengths_of(x)
+    data, pairs = x._look() if type(x) is Padded else x, list(zip(owns, lengths[len(lengths) - len(owns) :]))
+    for axis, (own, n) in enumerate(pairs):
+        if type(n) is Varying and n.chosen is not None and (type(own) is Varying or own != 1):
+            data = realigned(data, axis, own, n)
     if type(x) is not Padded:
-        return x
-    pairs = zip(x._lengths, lengths[len(lengths) - x.ndim :])
-    return x._look()[tuple([slice(most(n) if type(own) is Varying else None) for own, n in pairs])]
+        return data
+    return data[tuple([slice(most(n) if type(own) is Varying else None) for own, n in pairs])]
 
 
 def _reduce(name: str, x: Padded, axis: Any = None) -> Any:
@@ -156,7 +167,10 @@ def _reduce(name: str, x: Padded, axis: Any = None) -> Any:
     reduced = [x._lengths[k] for k in axes]
     neutral: Any = name in ("prod", "all")
     if name.endswith(("max", "min")):
-        if not is_floating(data.dtype) or not all(n if isinstance(n, int) else n.least for n in reduced):
+        for n in filter(is_chosen, reduced):
+            raise_if(read(count(n) == 0), ArgumentError(f"{name}: the mask selects nothing."))
+        is_sure = all(n if isinstance(n, int) else n.least or is_chosen(n) for n in reduced)
+        if not is_floating(data.dtype) or not is_sure:
             raise UnrollError(
                 f"{name} takes a slice of varying length only if that is of floats, and never empty."
             )
@@ -165,19 +179,29 @@ def _reduce(name: str, x: Padded, axis: Any = None) -> Any:
     if name == "mean":
         dtype = xp.mean(filled).dtype
         total = xp.sum(filled, axes, np.result_type(dtype, np.float32))
-        result = xp.astype(total / math.prod([n if isinstance(n, int) else n.value for n in reduced]), dtype)
+        result = xp.astype(total / math.prod(map(count, reduced)), dtype)
     elif name.startswith("arg"):
         if len(axes) > 1:
             raise unrollable(name)
         result = getattr(xp, name)(filled, axes[0])
+        if is_chosen(n := reduced[0]):
+            result = xp.maximum(xp.cumsum(n.chosen)[result] - 1, 0)  # type: ignore[union-attr]
     else:
         result = getattr(xp, name)(filled, axes)
     return _holding(result, [n for k, n in enumerate(x._lengths) if k not in axes])
 
 
+def _spread(name: str, x: Padded, axis: Any = None, ddof: Any = 0) -> Any:
+    axes, mean = axes_of(name, axis, x.ndim), _reduce("mean", x, axis)
+    gaps = abs(x - mean[tuple([None if k in axes else slice(None) for k in range(x.ndim)])])  # type: ignore[arg-type]
+    freedom = math.prod([count(x._lengths[k]) for k in axes]) - ddof
+    variance = _reduce("sum", gaps * gaps, axis) / (freedom * (freedom > 0))
+    return variance if name == "var" else xp.sqrt(variance)
+
+
 def _zeroed(x: Any, lengths: Sequence[Length]) -> Any:
     data = _data(x, lengths)
-    return xp.where(mask(lengths), data, False) if type(x) is Padded else data
+    return xp.where(mask(lengths), data, False) if type(x) is Padded or any(map(is_chosen, lengths)) else data
 
 
 def _norm(name: str, x: Padded, *order: Any, **options: Any) -> Any:
@@ -204,10 +228,13 @@ def _outer(name: str, a: Any, b: Any) -> Any:
 
 
 def _flip(name: str, x: Padded, axis: Any = None) -> Padded:
+    if any(is_chosen(x._lengths[k]) for k in axes_of(name, axis, x.ndim)):
+        raise unrollable(name)
+
     def look() -> Any:
         data = x._look()
         for k in axes_of(name, axis, x.ndim):
-            last = (n if isinstance(n := x._lengths[k], int) else n.value) - 1
+            last = count(n := x._lengths[k]) - 1
             data = xp.take(data, last - along(0, 1, most(n)), k)  # the padding wraps around
         return data
 
@@ -228,7 +255,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = dict.fromkeys(
     "sum prod mean max min argmax argmin any all".split(), _reduce
 )
 _FUNCTIONS |= {"norm": _norm, "matmul": _product, "dot": _product, "outer": _outer}
-_FUNCTIONS |= {"flip": _flip, "transpose": _transpose, "copy": _copy}
+_FUNCTIONS |= {"flip": _flip, "transpose": _transpose, "copy": _copy, "var": _spread, "std": _spread}
 _ELEMENTWISE = {"where": 3, "clip": 3}
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from devicerules.core.bodies import COUNT, UnrollError
 from devicerules.core.bounds import Linear, linear
+from devicerules.core.context import context
 from devicerules.core.tracer import Number, Tracer, read
 from devicerules.numpy._composing import xp
 from devicerules.numpy._operands import is_integer
@@ -76,7 +77,9 @@ def _part(item: slice, size: int) -> _Part:
     given = _end(0 if item.start is None else item.start), _end(size if item.stop is None else item.stop)
     width = given[1].form.plus(given[0].form, -1)
     is_bounded = inf not in map(abs, given[0].form.span())
-    if step > 0 and not width.terms and width.number >= 0 and not is_bounded:
+    # Python's own integers may well run past the end, as those of a last batch do, and their loop can unroll.
+    is_pythons = type(item.start) is Number and getattr(context.graph, "is_pythons", False)
+    if step > 0 and not width.terms and width.number >= 0 and not (is_bounded or is_pythons):
         # Where NumPy would cut this window short, its positions are out of range, and that raises.
         first, stop = given[0].value, given[1].value
         return _Part(

@@ -1,11 +1,15 @@
-"""Lengths that depend on a loop's counter."""
+"""Lengths that depend on a loop's counter, or on a mask."""
 
 from collections.abc import Hashable, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from devicerules.core.bodies import UnrollError
+from devicerules.core.graph import Node
+from devicerules.core.primitive import NUMBERS, Kind, Value, innermost
+from devicerules.core.tracer import Number, Tracer, read
 from devicerules.numpy._composing import xp
+from devicerules.transforms.control.checks import raise_if
 from devicerules_gpu.errors import ArgumentError
 
 
@@ -16,6 +20,8 @@ class Varying(NamedTuple):
     """A traced Python integer."""
     least: int
     most: int
+    chosen: Any = None
+    """For what a mask selects: that mask, flat. Otherwise the elements come first, and then the padding."""
 
 
 Length = int | Varying
@@ -25,10 +31,57 @@ def most(n: Length) -> int:
     return n if isinstance(n, int) else n.most
 
 
+def is_chosen(n: Length) -> bool:
+    return type(n) is Varying and n.chosen is not None
+
+
+def count(n: Length) -> Any:
+    return n if isinstance(n, int) else n.value
+
+
+def chosen_by(mask: Any) -> Varying:
+    flat = Tracer(read(xp.ravel(mask)))
+    return Varying(_identity(read(mask)), Number(read(xp.sum(flat))), 0, flat.size, flat)  # type: ignore[attr-defined]
+
+
+def _identity(value: Value, depth: int = 4) -> Hashable:
+    """The same for masks that are computed alike, as in `x[x > 0] = x[x > 0] ** 2`."""
+    if type(node := innermost(value)) is not Node:
+        return repr(value) if type(value) in NUMBERS else _Same(node)
+    if not depth or node.kind not in (Kind.ELEMENTWISE, Kind.VIEW, Kind.COPY):
+        return _Same(node)
+    return node.operation, node.statics, *[_identity(x, depth - 1) for x in node.operands]
+
+
+class _Same:
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is _Same and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+def realigned(data: Any, axis: int, own: Length, wanted: Varying) -> Any:
+    """The elements along an axis, moved to the places that a mask selects."""
+    if type(own) is Varying and own.key == wanted.key:
+        return data
+    error = ArgumentError("Two arrays differ in length, and a mask has selected one of them.")
+    raise_if(read(wanted.value != count(own)), error)
+    places = xp.clip(xp.cumsum(wanted.chosen) - 1, 0, most(own) - 1)
+    if type(own) is Varying and own.chosen is not None:
+        places = xp.argsort(xp.astype(~own.chosen, xp.int32), stable=True)[places]
+    return xp.take(data, places, axis)
+
+
 def common(name: str, a: Length, b: Length) -> Length:
     if isinstance(a, int) and isinstance(b, int):
         if a != b:
             raise ArgumentError(f"{name}: the lengths {a} and {b} do not match.")
+    elif is_chosen(a) or is_chosen(b):
+        return a if is_chosen(a) else b
     elif isinstance(a, int) or isinstance(b, int) or a.key != b.key:
         raise UnrollError(
             f"{name}: the lengths of two slices cannot be seen to be equal in every turn.",
@@ -41,7 +94,8 @@ def broadcast(name: str, *shapes: Sequence[Length]) -> list[Length]:
     found: list[Length] = []
     for axis in zip_longest(*map(reversed, shapes), fillvalue=1):
         long = [n for n in axis if type(n) is Varying or n != 1] or [1]
-        found.insert(0, min([common(name, long[0], n) for n in long], key=most))
+        first = next(filter(is_chosen, long), long[0])
+        found.insert(0, min([common(name, first, n) for n in long], key=most))
     return found
 
 
@@ -55,6 +109,7 @@ def mask(lengths: Sequence[Length]) -> Any:
     within = True
     for axis, n in enumerate(lengths):
         if type(n) is Varying:
-            own = along(axis, len(lengths), n.most) < n.value
+            positions = along(axis, len(lengths), n.most)
+            own = positions < n.value if n.chosen is None else xp.reshape(n.chosen, positions.shape)
             within = own if within is True else within & own
     return within

@@ -105,12 +105,12 @@ class Entrance:
         copies = list(rebuilt.copies(given, entered)) if has_objects or may_repeat else None
         if has_objects:
             _refuse_bound_functions(copies or [])
-        order = context.order
-        context.order = order + (type(level) is not Batch)
+        order, mapping = context.order, context.mapping
+        context.order, context.mapping = order + (type(level) is not Batch), mapping or type(level) is Batch
         try:
             results = scope.call(_results_of, (f, *entered), {}, self.device, tape)
         finally:
-            context.order = order
+            context.order, context.mapping = order, mapping
         if any(map(is_written, self._tracers)):
             self._refuse_shared()
         if copies:

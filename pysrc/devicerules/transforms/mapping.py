@@ -7,9 +7,10 @@ import numpy as np
 
 from devicerules.autodiff.batching import Batch
 from devicerules.core import objects, orders, scope, trees
+from devicerules.core.advice import plain_target
 from devicerules.core.context import context
 from devicerules.core.primitive import Batched, Traced, Value
-from devicerules.core.tracer import Tracer, View, is_array, is_written, like_of, plain_target, read, wrap
+from devicerules.core.tracer import Tracer, View, is_array, is_written, like_of, read, wrap
 from devicerules.rules.vocabulary import op
 from devicerules.transforms import boundary
 from devicerules.transforms.boundary import Result

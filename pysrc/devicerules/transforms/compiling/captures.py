@@ -38,12 +38,18 @@ class _Capture:
 
 
 class CapturingGraph(Simplifier):
-    def __init__(self, device: Device, on_capture: Callable[[Value], None]) -> None:
+    def __init__(
+        self, device: Device, on_capture: Callable[[Value], None], on_read: Callable[[Value], None]
+    ) -> None:
         super().__init__(device)
+        self._on_read = on_read
         self._on_capture, self._checked = on_capture, dict[int, _Capture]()
 
     def borrow(self, array: Value) -> None:
         self._on_capture(array)
+
+    def depend_on(self, array: Value) -> None:
+        self._on_read(array)
 
     def capture(self, value: Value) -> Node:
         node = super().capture(value)
@@ -62,4 +68,5 @@ class CapturingGraph(Simplifier):
 
     def close(self) -> None:
         super().close()
-        self._on_capture, self._checked = lambda array: None, {}
+        self._on_capture = self._on_read = lambda array: None
+        self._checked = {}

@@ -1,5 +1,6 @@
 """`compile` and `explain`."""
 
+import dataclasses
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -123,7 +124,9 @@ def explain(f: Callable[..., Any], *args: Any, target: str | None = None) -> Exp
     """
     if not _uses_modules(f, trees.flatten(args)[0], is_optimiser):
         with suppress(ModuleInTraceError):
-            return explained(Trace(f, args, {}).computation, target)
+            trace = Trace(f, args, {})
+            reasons = [f"{line}\n    {reason}" for line, reason in trace.unrolled.items()]
+            return dataclasses.replace(explained(trace.computation, target), unrolled=reasons)
     raise ArgumentError(
         "explain: MLX itself plans a function that uses a module.", "See its graph with mx.export_to_dot."
     )

@@ -63,7 +63,7 @@ class Trace:
         keys = [k for _, x, items in trees.containers((args, kwargs)) if isinstance(x, dict) for k in items]
         self.has_only_text_keys = all(type(key) is str for key in keys)
         self._watch = Watch([f, *keys, *[leaf for leaf in leaves if not varies(leaf)]])
-        graph = CapturingGraph(self.device, self._watch.captured)
+        graph = CapturingGraph(self.device, self._watch.captured, self._watch.read)
         arguments = [self._enter(graph, leaf) for leaf in leaves]
         self._outputs: list[Node] = []
         try:
@@ -71,7 +71,7 @@ class Trace:
                 scope.call(self._record, (f, structure, arguments), {}, self.device)
             self._refuse_second_names((args, kwargs), leaves)
             nodes = graph.needed_for(self._outputs)
-            self.captured = graph.captured
+            self.captured, self.unrolled = graph.captured, graph.unrolled
         finally:
             graph.close()
         # Off the CPU, each check of an array is a read on the host, so there the arguments are trusted.

@@ -1,17 +1,19 @@
 """A user's function as the body of a loop."""
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from devicerules.core import scope
 from devicerules.core.bodies import Body, UnrollError
 from devicerules.core.context import context
 from devicerules.core.graph import Node
-from devicerules.core.primitive import Traced, Value, detached, spec_of
+from devicerules.core.primitive import Kind, Traced, Value, detached, spec_of
+from devicerules.core.rivals import Spoiled
 from devicerules.core.tracer import Store, Tracer, is_array, replace
 from devicerules.transforms.compiling.guards.purity import without_effects
+from devicerules.transforms.compiling.guards.watch import unwatched
+from devicerules.transforms.control import checks
 from devicerules_gpu.errors import ArgumentTypeError, Error, in_library
 
 
@@ -25,29 +27,44 @@ def require_functions(name: str, *functions: Any) -> None:
 
 
 def traced(
-    name: str, roots: Sequence[Any], start: Callable[[], Body], record: Callable[[Body], bool],
+    name: str, roots: Sequence[Any] | None, start: Callable[[], Body], record: Callable[[Body], bool],
     arrays: dict[Store, Tracer],
 ) -> dict[Node, Value]:  # fmt: skip
-    """Run a loop, and give the last value of each carry.
+    """Run a loop, and give the last value of each carry. Without `roots`, `record` looks for effects itself.
 
     `record` adds carries to the body and finds their next values. It returns False to be called again.
     The outer `arrays` are carried too. Any other that it writes to joins them, and it is traced again.
     """
-    for attempt in itertools.count():
-        body = start()
+    earlier: dict[Store, Tracer] | None = None
+    was_settled = False
+    while True:
+        body, arrays = start(), {store: x for store, x in arrays.items() if type(store.value) is not Spoiled}
         carries = {store: (x, body.carry(store.value)) for store, x in arrays.items()}
-        with without_effects(name, roots), _heeding_refusals(body):
+        with nullcontext() if roots is None else without_effects(name, roots), _heeding_refusals(body):
             is_settled, found = _attempt(body, record, carries)
-        if found and not attempt:
-            arrays |= found
-        elif is_settled:
+        # One that a turn makes from an outer value is found too, but never twice.
+        outer = {store: x for store, x in found.items() if earlier is None or store in earlier}
+        if is_settled and not outer and (was_settled or not found):
             break
-    with without_effects(name, roots):  # it traces the pullbacks of custom rules
+        arrays, earlier, was_settled = arrays | outer, found, is_settled
+    errors = [error for _, error in body.checks]
+    failure = checks.carried(body) if errors else None
+    with without_effects(name, roots or ()) if _has_users_rules(body) else unwatched():
         last = body.finish()
     for x, carry in carries.values():
         if body.next[carry] is not carry:
             replace(x, last[carry])
+    for k, error in enumerate(errors, start=1):
+        assert failure is not None
+        checks.raise_if(last[failure] == k, error)
     return last
+
+
+def _has_users_rules(body: Body) -> bool:
+    """Whether finishing it may run the user's code, such as the pullback of a custom rule."""
+    return any(
+        _has_users_rules(x.statics[0]) if x.kind is Kind.LOOP else x.kind is Kind.CONTROL for x in body.nodes
+    )
 
 
 @contextmanager
@@ -69,13 +86,14 @@ def _attempt(
 ) -> tuple[bool, dict[Store, Tracer]]:
     """One trace, which leaves the arrays from outside as they were. Gives those that it should carry."""
     before, found = context.overwritten, dict[Store, tuple[Tracer, Value, int]]()
-    context.overwritten = found
+    context.overwritten = body.overwritten = found
     try:
         with body.recording():
             for x, carry in carries.values():
                 replace(x, carry)
             is_settled = scope.call(record, (body,), {}, body.device)
-            body.next |= {carry: store.value for store, (_, carry) in carries.items()}
+            for store, (_, carry) in carries.items():
+                body.next[carry] = carry if type(store.value) is Spoiled else store.value
     except UnrollError as error:
         getattr(body.parent, "refusals", []).append(error)
         raise

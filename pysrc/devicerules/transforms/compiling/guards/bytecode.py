@@ -9,6 +9,8 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
+from devicerules.core.hooks import Hook
+
 Name = tuple[Any, Any]
 """("global", name), ("cell", name), ("attribute", name), ("item", key), or (code, name) for a local."""
 
@@ -62,7 +64,7 @@ class Reading:
         """The globals whose attributes it reaches by computed names. None stands for any object."""
         self.probes = False
         """Whether it asks for an attribute that may be absent."""
-        self._instructions = [x for x in dis.get_instructions(code) if x.opname not in _IDLE]
+        self._instructions = [x for x in dis.get_instructions(code) if not _is_idle(x)]
         self._offsets = [x.offset for x in self._instructions]
         loops = [(x.argval, x.offset) for x in self._instructions if _jumps_back(x)]
         self.looped: dict[int, Site] = {
@@ -190,6 +192,14 @@ class Reading:
 
     def _is_len(self, k: int) -> bool:
         return (self._instructions[k].opname, self._instructions[k].argval) == ("LOAD_GLOBAL", "len")
+
+
+def _is_idle(x: dis.Instruction) -> bool:
+    """A hook and its `@` leave a value as it is. That operator alone has no width in the source."""
+    if x.opname == "BINARY_OP" and (place := x.positions) and place.col_offset is not None:
+        return (place.lineno, place.col_offset) == (place.end_lineno, place.end_col_offset)
+    has_columns = x.positions is not None and x.positions.col_offset is not None
+    return x.opname in _IDLE or (isinstance(x.argval, Hook) and has_columns)
 
 
 def _is_plain_load(x: dis.Instruction) -> bool:

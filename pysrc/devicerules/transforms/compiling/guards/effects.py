@@ -30,7 +30,7 @@ class Effects:
 
     def __init__(self, uses: Uses, is_traced: objects.Wanted = lambda x: isinstance(x, Tracer)) -> None:
         self.traced: list[Change] = []
-        self._plain: list[Change] = []
+        self.plain: list[Change] = []
         self.is_reversible = True
         """Whether `undo_all` leaves no mark, so that the function could run again in this call's place."""
         self.obstacle: str | None = uses.watch.outside
@@ -51,7 +51,7 @@ class Effects:
                 if objects.holds(change.value, is_traced, skip=state.things):
                     self.traced.append(change)
                     continue
-                self._plain.append(change)
+                self.plain.append(change)
                 (self.logs if is_log else self.changed).append(thing.value)
                 if not is_log and not self.recurs:
                     self.obstacle = f"changes `{change.path}`"
@@ -67,7 +67,7 @@ class Effects:
             change.undo()
 
     def undo_all(self) -> None:
-        for change in (*self.traced, *self._plain):
+        for change in (*self.traced, *self.plain):
             change.undo()
 
 

@@ -14,7 +14,7 @@ from devicerules.transforms.compiling.guards.watch import Watch, running_watch
 from devicerules_gpu.errors import Line, TracerError, users_line
 
 
-class _InnerWatch(Watch):
+class InnerWatch(Watch):
     """It passes all that it sees on to the watch around it."""
 
     counts_turns = False
@@ -34,7 +34,7 @@ class _InnerWatch(Watch):
 @contextmanager
 def without_effects(name: str, roots: Iterable[Any]) -> Iterator[None]:
     """Raise if the code that starts from these changes anything but a log of plain values."""
-    watch, outer = _InnerWatch(roots), running_watch()
+    watch, outer = InnerWatch(roots), running_watch()
     try:
         with watch.running():
             yield
@@ -47,12 +47,15 @@ def without_effects(name: str, roots: Iterable[Any]) -> Iterator[None]:
     _check(name, watch, outer)
 
 
-def _undone(watch: Watch) -> Effects:
+def effects_of(watch: Watch) -> Effects:
     for thing in watch.state.things.values():
         if issubclass(type(thing.value), Tracer):  # a loop carries the writes to these
             thing.contents = None
-    effects = Effects(Uses(watch))
-    effects.undo()
+    return Effects(Uses(watch))
+
+
+def _undone(watch: Watch) -> Effects:
+    (effects := effects_of(watch)).undo()
     return effects
 
 

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from devicerules.core import objects, trees
+from devicerules.core.hooks import ORIGINALS
 from devicerules.core.libraries import is_installed, is_ours, is_standard
 from devicerules.transforms.compiling.guards import contents, slots
 from devicerules.transforms.compiling.guards.bytecode import ANY_ITEM, ARGUMENT, Name, Reading
@@ -84,7 +85,8 @@ class State:
 
     def start(self, reading: Reading, variables: dict[str, Any]) -> None:
         """Take in what a function names, before it runs."""
-        self.readings[reading.code] = reading
+        original = ORIGINALS.get(reading.code, reading.code)
+        self.readings[reading.code] = self.readings[original] = reading
         names = [*reading.uses, *reading.stores]
         scope = self.scopes.setdefault(id(variables), Thing(variables, ""))
         for kind, name in names:
@@ -99,8 +101,9 @@ class State:
         self.probes |= reading.probes
         for holder in self._holders:
             self._watch_attributes(holder, new)
-        self._find_hidden_closures(reading.code)
-        for function in self._waiting.pop(reading.code, ()):
+        self._find_hidden_closures(original)
+        self._nested.update(x for x in reading.code.co_consts if type(x) is CodeType)
+        for function in self._waiting.pop(original, ()):
             self._watch_function(function)
         for name in reading.imports:
             with suppress(ImportError):
@@ -136,7 +139,6 @@ class State:
             for function in gc.get_referrers(code):
                 if type(function) is FunctionType:
                     self._meet(function, "", None, None)
-        self._nested.update(x for x in code.co_consts if type(x) is CodeType)
 
     def _reflect(self) -> None:
         """From now on, any attribute of anything may be used."""

@@ -34,7 +34,7 @@ class Uses:
         self.watch, self.state = watch, watch.state
         self.loads: dict[Name, list[Use]] = defaultdict(list)
         self.stores: set[Name] = set()
-        for each in self.state.readings.values():
+        for each in dict.fromkeys(self.state.readings.values()):
             self.stores |= each.stores
             for name, uses in each.uses.items():
                 self.loads[name] += uses
@@ -174,7 +174,7 @@ class Uses:
                 return False
             return self._is_sure(site, len(taken[site]))
 
-        known = {x: uses for x in arrays if (uses := self.of(x)) is not None}
+        known = {x: uses for x in arrays if x not in self.watch.folded and (uses := self.of(x)) is not None}
         return {x for x, uses in known.items() if all(is_harmless(use, x) for use in uses)}
 
 

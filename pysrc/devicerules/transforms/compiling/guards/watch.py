@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.core.hooks import caller_of, is_relay
 from devicerules.core.libraries import is_ours, is_standard
 from devicerules.transforms.compiling.guards import contents
 from devicerules.transforms.compiling.guards.bytecode import Name, Site, reading
@@ -47,6 +48,22 @@ def running_watch() -> "Watch | None":
     return getattr(sys.getprofile(), "watch", None)
 
 
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """For work that runs none of the user's code, and that a watch would slow severalfold."""
+    if running_watch() is None:
+        yield
+        return
+    hook, counter = sys.getprofile(), sys.gettrace()
+    sys.setprofile(None)
+    sys.settrace(None if counter is _no_tracing else counter)
+    try:
+        yield
+    finally:
+        sys.settrace(counter)
+        sys.setprofile(hook)
+
+
 class Watch:
     counts_turns = True
 
@@ -60,6 +77,8 @@ class Watch:
         """The parameters that each thing was passed as."""
         self.gathered: set[Thing] = set()
         """The things that were passed as `*args`, where no name follows them."""
+        self.folded: set[Thing] = set()
+        """The arrays whose elements have decided what the graph is."""
         self.starts: Counter[CodeType] = Counter()
         self.received: dict[Site, dict[int, set[Thing]]] = defaultdict(lambda: defaultdict(set))
         """For each run of a site, what it gave to the graph or to a user's function."""
@@ -99,6 +118,9 @@ class Watch:
             frame = frame.f_back
         self._receive(frame, self.owners(array))
 
+    def read(self, array: Any) -> None:
+        self.folded.update(self.owners(array))
+
     def owners(self, x: Any) -> list[Thing]:
         """The thing that `x` is, or else the arrays that it is a view of."""
         things = self.state.things
@@ -115,22 +137,26 @@ class Watch:
     def _hook(self) -> Callable[[FrameType, str, Any], None]:
         """It runs for every call of the trace, so it turns the library's own away at once."""
         ours: set[int] = set()  # the ids of their modules' variables
-        users = self._serials
+        users, relays = self._serials, set[int]()
 
         def hook(frame: FrameType, event: str, argument: Any) -> None:
             if id(frame.f_globals) in ours:
-                if event == "call" and id(frame.f_back) in users:
+                if event == "call" and (id(back := frame.f_back) in users or id(back) in relays):
                     self._handed_over(frame, only_trees=True)
             elif self._importing:
                 self._importing = None if event == "return" and frame is self._importing else self._importing
             elif event == "call":
                 if is_ours(frame.f_globals.get("__name__")) and "__users_code__" not in frame.f_globals:
-                    ours.add(id(frame.f_globals))
-                    hook(frame, event, argument)
+                    if not is_relay(frame):  # what that calls is heeded
+                        ours.add(id(frame.f_globals))
+                        hook(frame, event, argument)
+                    elif id(frame.f_back) in users or id(frame.f_back) in relays:
+                        relays.add(id(frame))
                 else:
                     self._called(frame)
             elif event == "return":
                 users.pop(id(frame), None)
+                relays.discard(id(frame))
             elif event == "c_call":
                 if argument in _OUTSIDE and not (argument is open and _only_writes(frame)):
                     self._reached_outside(frame, _OUTSIDE[argument])
@@ -157,7 +183,7 @@ class Watch:
         elif frame.f_code is _ENVIRONMENT:
             self.state.add(os.environ, "os.environ")
             self.state.open([os.environ], only_trees=False)
-        elif id(frame.f_back) in self._serials:
+        elif id(caller_of(frame)) in self._serials:
             self.outside = self.outside or _OUTSIDE_MODULES.get(module.partition(".")[0])
             self._handed_over(frame, only_trees=False)
 
@@ -175,7 +201,7 @@ class Watch:
                 self.aliases[thing] |= (
                     {(code, name), ("cell", name)} if name in code.co_cellvars else {(code, name)}
                 )
-            self._receive(frame.f_back, owners)
+            self._receive(caller_of(frame), owners)
         if code.co_flags & inspect.CO_VARARGS:
             rest = variables.get(code.co_varnames[len(_parameters(code))])
             self.gathered.update(*map(self.owners, rest if type(rest) is tuple else ()))
@@ -211,7 +237,7 @@ class Watch:
     def _reached_outside(self, frame: FrameType | None, what: str) -> None:
         while frame and id(frame) not in self._serials:
             module = str(frame.f_globals.get("__name__"))
-            if is_ours(module) or module.partition(".")[0] in _BYSTANDERS:
+            if (is_ours(module) and not is_relay(frame)) or module.partition(".")[0] in _BYSTANDERS:
                 return
             frame = frame.f_back
         self.outside = self.outside or what

@@ -1,0 +1,1 @@
+"""`differentiable`: plain NumPy, SciPy and Python, made traceable by rewriting their source."""

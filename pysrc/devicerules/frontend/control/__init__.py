@@ -1,0 +1,1 @@
+"""Python's own loops and branches, as rewritten code runs them: in Python, or traced once."""

@@ -1,0 +1,2 @@
+def stand_in_for(function, module, followed):
+    return None

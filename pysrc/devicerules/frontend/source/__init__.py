@@ -1,0 +1,1 @@
+"""From a function's code to its syntax tree, to a rewritten tree, to new code."""
