@@ -26,7 +26,7 @@ class Program:
     def advice(self) -> str:
         code = library_frames()[0].f_code
         if code in self.unread:
-            return f"dr.differentiable cannot rewrite {code.co_name}: {self.unread[code]}. Define it in a file. Or: "
+            return f"dr.differentiable cannot rewrite {code.co_name}, because {self.unread[code]}. Otherwise: "
         if code in REWRITTEN:
             return ""
         return (

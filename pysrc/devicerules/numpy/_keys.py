@@ -7,13 +7,14 @@ import numpy as np
 from devicerules.core.context import context
 from devicerules.core.folding import folded
 from devicerules.core.graph import Node, note_want_of_data
-from devicerules.core.primitive import Value, mixed_devices, spec_of
+from devicerules.core.primitive import Traced, Value, mixed_devices, spec_of
 from devicerules.core.tracer import Tracer, concrete, is_array, is_immutable, read, wrap
 from devicerules.numpy._operands import INTP, operands, upload
 from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.errors import ArgumentError, BadIndexError, DeviceError
 from devicerules_gpu.indexing import Index, Step, basic, out_of_range, resolve, shape_after
 from devicerules_gpu.shapes import Shape
@@ -166,7 +167,9 @@ def require_counting(use: str, device: Device, fix: str) -> None:
 
 
 def constant_mask(mask: Value) -> np.ndarray | None:
-    """Under a graph: the mask, if no argument has a say in it."""
+    """The mask on the host: under a graph if no argument has a say in it, or in a NumPy program on MLX."""
+    if context.program and context.graph is None and isinstance(device := spec_of(mask).device, LazyDevice):
+        return None if isinstance(mask, Traced) else device.download(mask)
     known = folded(mask) if type(mask) is Node else None
     return None if known is None else spec_of(known).device.download(known)
 

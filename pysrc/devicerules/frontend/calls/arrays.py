@@ -1,4 +1,4 @@
-"""Plain arrays become tracers when they are made, so that they can hold traced values. Libraries get them back."""
+"""A new plain array becomes a tracer, so that it can hold traced values. A library gets a plain one back."""
 
 import sys
 from collections.abc import Callable
@@ -32,24 +32,33 @@ def tracers_in(x: Any) -> list[Any]:
 
 
 def _references(x: Any) -> int:
+    locals()
     return sys.getrefcount(x)
 
 
-# How many references an argument has that nothing else holds. It differs between versions of Python.
-_ALONE, _ALONE_IN_A_HOOK = _references(np.empty(0)), Hook.of(_references) @ np.empty(0)
+_COUNTER = Hook.of(_references)
 
 
 def kept(x: Any) -> Any:
-    """A tracer for a plain array that nothing else refers to. The caller must hold it only on its stack."""
-    if type(x) is not np.ndarray or context.device is None or sys.getrefcount(x) > _ALONE:
+    """A hook. It gives a tracer for a plain array that nothing else refers to."""
+    if type(x) is not np.ndarray or context.device is None:
         return x
-    return _lifted(x) if _has_own_memory(x) else x
+    locals()  # a profiler may have asked for them, which adds a reference; so both counts have that one
+    is_alone = sys.getrefcount(x) <= _COUNTER @ np.empty(0)
+    return _lifted(x) if is_alone and _has_own_memory(x) else x
 
 
-def kept_by_a_hook(x: Any) -> Any:
-    if type(x) is not np.ndarray or context.device is None or sys.getrefcount(x) > _ALONE_IN_A_HOOK:
-        return x
-    return _lifted(x) if _has_own_memory(x) else x
+def _is_only_in(holder: Any, key: Any) -> bool:
+    return sys.getrefcount(holder[key]) <= sys.getrefcount([np.empty(0)][0]) + 1
+
+
+def kept_at(holder: Any, key: Any) -> Any:
+    """The same for an item, which may be a library's list or tuple of several results."""
+    if type(holder[key]) not in (np.ndarray, list, tuple) or not _is_only_in(holder, key):
+        return holder[key]
+    if type(x := holder[key]) is np.ndarray:
+        return _lifted(x) if _has_own_memory(x) else x
+    return type(x)([kept_at(x, k) for k in range(len(x))]) if np.ndarray in map(type, x) else x
 
 
 def _has_own_memory(x: np.ndarray) -> bool:
@@ -65,19 +74,6 @@ def _lifted(x: np.ndarray) -> Any:
     return orders.laid_like(Tracer(value, Store(value)), x)
 
 
-def kept_in(result: Any) -> Any:
-    """The same for a library's result, which may be several arrays."""
-    if type(result) not in (list, tuple) or sys.getrefcount(result) > _ALONE:
-        box = [result]
-        del result
-        return kept(box.pop())
-    if not any(type(x) is np.ndarray for x in result):
-        return result
-    kind, parts = type(result), list(reversed(result))
-    del result
-    return kind([kept(parts.pop()) for _ in range(len(parts))])
-
-
 def constant_of(x: Any, reads_users: bool = True) -> Value | None:
     """The device's array behind a tracer that has no derivative, and whose data is at hand."""
     if not isinstance(x, Tracer):
@@ -90,25 +86,27 @@ def constant_of(x: Any, reads_users: bool = True) -> Value | None:
 
 def call_plainly(function: Callable[..., Any], arguments: Any, options: Any) -> Any:
     """With NumPy's arrays for tracers that are all constants. What it writes to them reaches the tracers."""
-    given = {id(x): (x, _plain(x)) for x in tracers_in([arguments, options])}
+    tracers = {id(x): x for x in tracers_in([arguments, options])}
+    copies = {key: _plain(x) for key, x in tracers.items()}
+    result = [function(*_replaced(arguments, copies), **_replaced(options, copies))]
+    for key, x in tracers.items():
+        if type(copies[key]) is not np.ndarray:
+            continue
+        if copies[key].tobytes() != _plain(x).tobytes():
+            x[...] = _lifted(copies[key].copy())
+        if result[0] is copies[key]:
+            result[0] = x
+        elif not _is_only_in(copies, key):
+            _freeze(x, copies[key], result[0])
+    return kept_at(result, 0)
 
-    def replaced(x: Any) -> Any:
-        if type(x) is dict:
-            return {key: replaced(item) for key, item in x.items()} if tracers_in(x) else x
-        if type(x) in (list, tuple):
-            return type(x)(map(replaced, x)) if tracers_in(x) else x
-        return given[id(x)][1] if id(x) in given else x
 
-    box = [function(*replaced(arguments), **replaced(options))]
-    for key in [key for key in given if type(given[key][1]) is np.ndarray]:
-        x, array = given.pop(key)
-        if not np.array_equal(array, _plain(x), equal_nan=array.dtype.kind in "fc"):
-            x[...] = _lifted(array.copy())
-        if box[0] is array:
-            box[0] = x
-        elif _references(array) > _ALONE + 1:
-            _freeze(x, array, box[0])
-    return kept_in(box.pop())
+def _replaced(x: Any, copies: dict[int, Any]) -> Any:
+    if type(x) not in (list, tuple, dict) or not tracers_in(x):
+        return copies.get(id(x), x)
+    if type(x) is dict:
+        return {key: _replaced(item, copies) for key, item in x.items()}
+    return type(x)([_replaced(item, copies) for item in x])
 
 
 def _plain(x: Tracer) -> Any:

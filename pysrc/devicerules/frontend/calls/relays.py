@@ -1,10 +1,10 @@
-"""A call of a library's function: of our twin where an argument is traced, and otherwise of the library's own."""
+"""A call of a library's function goes to our twin if an argument is traced, and otherwise to the library."""
 
 from collections.abc import Callable
 from typing import Any
 
 from devicerules.core.context import context
-from devicerules.frontend.calls.arrays import call_plainly, constant_of, kept_in, tracers_in
+from devicerules.frontend.calls.arrays import call_plainly, constant_of, kept_at, tracers_in
 from devicerules.frontend.control.subscripts import updated
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.errors import ArgumentTypeError, NoRuleError
@@ -20,7 +20,7 @@ def relayed(function: Function, twin: Function | None = None, prefers_library: b
     def relay(*arguments: Any, **options: Any) -> Any:
         if not (tracers := tracers_in([arguments, options])):
             updated(options.get("out"))
-            return kept_in(function(*arguments, **options))
+            return kept_at([function(*arguments, **options)], 0)
         if twin is not None:
             if prefers_library and context.device is CPU and _are_constants(tracers, reads_users=False):
                 return call_plainly(function, arguments, options)
@@ -41,7 +41,7 @@ def _are_constants(tracers: list[Any], reads_users: bool = True) -> bool:
 
 
 def making(function: Function, twin: Function) -> Function:
-    """For a function such as `zeros`, whose twin needs neither memory on the host nor a copy to the device."""
+    """For a function such as `zeros`, whose twin needs no memory on the host."""
     otherwise = relayed(function, twin)
 
     def make(*arguments: Any, **options: Any) -> Any:

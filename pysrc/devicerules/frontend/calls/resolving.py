@@ -35,8 +35,8 @@ _TAKING_FUNCTIONS = frozenset(
     map(id, [map, filter, sorted, min, max, functools.reduce, itertools.starmap, itertools.accumulate])
 ) | frozenset(map(id, [np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromfunction]))
 _TRANSFORMS = frozenset(
-    """checkpoint compile cond fori_loop grad gradient hessian hvp jacobian jvp scan tree_map value_and_grad vjp
-    vmap while_loop""".split()
+    """checkpoint compile cond fori_loop grad gradient hessian hvp jacobian jvp scan tree_map
+    value_and_grad vjp vmap while_loop""".split()
 )
 
 
@@ -118,8 +118,7 @@ def _constructor(kind: Any) -> Any:
             resolve(made.__init__)(*arguments, **options)
             attributes = getattr(made, "__dict__", {})
             for name in [name for name, x in attributes.items() if type(x) is np.ndarray]:
-                box, attributes[name] = [attributes[name]], None  # as `__post_init__` leaves them
-                attributes[name] = arrays.kept(box.pop())
+                attributes[name] = arrays.kept_at(attributes, name)  # as `__post_init__` leaves them
         return made
 
     return construct
@@ -253,7 +252,7 @@ class _Runtime:
 _HOOKS = {
     "callee": resolve,
     "indexed": _indexed,
-    "kept": arrays.kept_by_a_hook,
+    "kept": arrays.kept,
     "updated": subscripts.updated,
 }
 _OBJECTS = {"runtime": _Runtime} | {name: Hook.of(function) for name, function in _HOOKS.items()}

@@ -17,7 +17,7 @@ from devicerules.transforms.control.tracing import traced
 
 
 def run(limit: Value, most: int | None, is_exact: bool, record: Callable[[Body], bool]) -> dict[Node, Value]:
-    """What the body around it carries is carried at once. To find that anew at each depth would double the work."""
+    """What the body around it carries is carried at once. To find that anew would double the work."""
 
     def start() -> Body:
         body = Body(limit, most, is_exact, context.order)

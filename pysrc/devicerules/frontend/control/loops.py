@@ -106,7 +106,7 @@ def _turn(body: Callable[[Any], None], item: Any, variables: Variables) -> bool:
 def _rolled(rows: Rows, body: Callable[[Any], None], variables: Variables) -> int | None:
     """Gives how many turns have run, unless all have."""
     failures, site = context.program.failures, body.__code__
-    if reason := _obstacle(body):
+    if rows.count is not math.inf and (reason := _obstacle(body)):
         _note(body, reason)
         return 0
     done, period = 0, 1

@@ -71,7 +71,7 @@ class Rolling:
         self._starts |= {(place, k): x for k, x in enumerate(leaves) if is_numeric(x) and wanted(k, x)}
 
     def run(self, is_first: bool) -> None:
-        """With `is_first`, it is better to fail than to spoil an array, since a turn can be run beforehand."""
+        """With `is_first`, failing is better than spoiling an array, since a turn can run beforehand."""
         self._is_first = is_first
         last = self._traced()
         try:

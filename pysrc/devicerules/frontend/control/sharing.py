@@ -98,6 +98,6 @@ class Sharing:
 
 def _shared(key: Any, kind: type[UnrollError]) -> UnrollError:
     return kind(
-        f"`{key[0].path}` is bound anew to an array that another name holds too, and one of them is written to.",
+        f"`{key[0].path}` is bound to an array that another name holds too, and one is written to.",
         "Bind it to a copy(), or assign to its elements, as in y[...] = x.",
     )

@@ -93,11 +93,11 @@ class Variables:
         return turn
 
     def unbind_the_dead(self) -> None:
-        assign(dict.fromkeys(set(self.bound).difference(self.leaving), MISSING))
+        assign(dict.fromkeys(set(self.bound).difference(self.entering, self.leaving), MISSING))
 
     @contextmanager
     def tried(self, given: Values, roots: Iterable[Any]) -> Iterator[Values]:
-        """Run code that starts from `roots`, and undo it. It gives what each changed place held at the end."""
+        """Run code that starts from `roots`, and undo it. It gives what each place held at the end."""
         before, after = read([*self.bound, *given]), dict[Place, Any]()
         assign(given)
         watch = InnerWatch(roots)

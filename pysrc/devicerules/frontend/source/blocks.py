@@ -29,7 +29,7 @@ class Blocks:
         self._shared = {name for x in declarations for name in x.names}
         lowered = WithoutJumps(body, self._shared)
         self._body, self._stops = lowered.body, lowered.stops
-        self._liveness = Liveness(self._body, self._shared)
+        self._liveness = Liveness(self._body, self._shared, self._stops)
 
     def staged(self) -> Block:
         place, names = self._body[0], bound_in(*self._body) - self._shared

@@ -114,10 +114,10 @@ def _declared(node: ast.AnnAssign) -> ast.stmt:
 
 
 def _kept(value: ast.expr) -> ast.expr:
-    """An operator on plain arrays makes a new one, which may be written to once it has a name."""
+    """A new plain array may be written to once it has a name."""
     if isinstance(value, (ast.Tuple, ast.List)):
         value.elts = list(map(_kept, value.elts))
-    is_operator = isinstance(value, (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript))
+    is_operator = isinstance(value, (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript, ast.Call))
     return hooked("kept", value) if is_operator else value
 
 

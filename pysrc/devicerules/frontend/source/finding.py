@@ -65,9 +65,10 @@ def _found(code: CodeType, lines: list[str]) -> Definition:
     for statement in statements:
         if _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
             for node in ast.walk(statement):
-                if isinstance(node, Function) and _first_line(node) == code.co_firstlineno:
-                    if _agrees(candidate := Definition(node, statement, code)):
-                        return candidate
+                if not isinstance(node, Function) or _first_line(node) != code.co_firstlineno:
+                    continue
+                if _agrees(candidate := Definition(node, statement, code)):
+                    return candidate
     raise NoSourceError(f"its source in {code.co_filename} is no longer what was imported")
 
 

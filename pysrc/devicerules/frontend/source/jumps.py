@@ -28,7 +28,7 @@ class _Loop(NamedTuple):
 
 class WithoutJumps:
     def __init__(self, body: Block, shared: set[str]) -> None:
-        self._live, self._bound = Liveness(body, shared).after, bound_in(*body)
+        self._live, self._bound = Liveness(body, shared, {}).after, bound_in(*body)
         self.stops: dict[ast.stmt, str] = {}
         """For each loop that a jump can end: the flag that tells."""
         constructs = [x for x in walk(body) if isinstance(x, (ast.If, *_LOOPS))]

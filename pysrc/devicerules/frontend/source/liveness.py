@@ -23,8 +23,9 @@ class _Exits(NamedTuple):
 
 
 class Liveness:
-    def __init__(self, body: Block, shared: set[str]) -> None:
-        """The `shared` variables belong to a scope outside too."""
+    def __init__(self, body: Block, shared: set[str], stops: dict[ast.stmt, str]) -> None:
+        """The `shared` variables belong to a scope outside too. A loop reads its `stops` after each turn."""
+        self._stops = stops
         self.after: dict[ast.stmt, Names] = {}
         """For a jump: at its target."""
         self.entering: dict[ast.stmt, Names] = {}
@@ -63,6 +64,7 @@ class Liveness:
     def _loop(self, x: ast.For | ast.While, after: Names, exits: _Exits) -> Names:
         ended = self._block(x.orelse, after, exits)
         head = ended | read_in(x.test) if isinstance(x, ast.While) else ended
+        head |= {self._stops[x]} if x in self._stops else set()
         while True:
             entering = self._block(x.body, head, exits._replace(broken=after, continued=head))
             if isinstance(x, ast.For):
