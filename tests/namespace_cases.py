@@ -116,6 +116,17 @@ CALLS = [
     *[f"xp.{name}.{use}" for name in ("add", "multiply", "maximum", "logaddexp", "subtract", "fmin")
       for use in ("reduce(t, 1)", "accumulate(x, -1)", "outer(u, x)")],
     *[f"special.{name}({given})" for name in "expit erf erfc gammaln digamma".split() for given in ("x * 4", "i + 1")],
+    *[f"special.{name}(u)" for name in "ndtr log_ndtr erfcx dawsn erfi erfinv log_expit exprel gamma rgamma gammasgn i0 i1 i0e i1e j0 j1".split()],
+    *[f"special.{name}(p[0])" for name in "erfcinv ndtri entr y0 y1 k0 k1 k0e k1e".split()],
+    *[f"special.{name}(p[0] * 3, p[1])" for name in "beta betaln binom poch boxcox xlog1py rel_entr kl_div gammainc gammaincc gammaincinv gammainccinv iv ive kv kve jv yv".split()],
+    *[f"special.{name}(p[0] * 3, 2.5, p[1])" for name in "betainc betaincc betaincinv betainccinv".split()],
+    *_calls("""
+    special.ndtri_exp(-p[0]); special.polygamma(2, p); special.multigammaln(p + 1, 2); special.logsumexp(x, 1, p)
+    xp.asanyarray(x); xp.asfortranarray(x); xp.diag_indices_from(a); xp.tril_indices_from(x, 1); xp.triu_indices_from(x)
+    xp.ldexp(x, i); xp.frexp(x * 5); xp.nextafter(x, y); xp.kaiser(5, s); xp.poly(u); xp.polydiv(v, u[:3]); xp.r_[0, v, s]; xp.c_[x, x[:, 0]]
+    xp.apply_over_axes(xp.sum, t, (0, 2)); xp.piecewise(u, [u < 0], [-1.0, 2.0]); x.flat[::5]
+    written(xp.put, x, [1, 7, -1], u[:2]); written(xp.putmask, x, m, v); written(xp.place, x, m, v)
+    """),
     *[f"special.{name}({given})" for name in "logsumexp softmax log_softmax".split() for given in ("x", "t, (0, 2)")],
     *[f"nn.{name}(x * 3)" for name in "relu leaky_relu elu gelu silu softplus".split()],
     *_calls("""
@@ -287,5 +298,5 @@ def public_functions():
 
 def calls_of(function):
     """The calls that name the function, those where it is outermost first."""
-    found = [call for call in CALLS + SHAPED_BY_DATA if re.search(rf"{re.escape(function)}[(,]", call)]
+    found = [call for call in CALLS + SHAPED_BY_DATA if re.search(rf"{re.escape(function)}[(,\[]", call)]
     return [call for call in found if call.startswith(function)] or found

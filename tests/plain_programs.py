@@ -246,7 +246,7 @@ def first_turn_differs(x):
 @rolled
 def bound_in_the_first_turn(x):
     for k in range(6):
-        if k == 0:
+        if k == 0:  # noqa: SIM108  (the statement is what is tested)
             s = x[0]
         else:
             s = math.sin(s) + x[k]

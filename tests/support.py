@@ -1,6 +1,7 @@
 """Helpers that the tests share."""
 
 import importlib.util
+import linecache
 import subprocess
 import sys
 import textwrap
@@ -160,3 +161,11 @@ def run_python(code, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def defined(source, names):
+    """The function `f` of this source, as a notebook's cell defines it."""
+    path, names = f"<cell {hash(source)}>", names | {"__name__": "cell"}
+    linecache.cache[path] = (len(source), None, source.splitlines(True), path)
+    exec(compile(source, path, "exec"), names)
+    return names["f"]

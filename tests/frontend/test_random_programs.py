@@ -3,7 +3,6 @@
 Decorated, each must give what it gives alone; compiled, what it gives eagerly.
 """
 
-import linecache
 import math
 import os
 
@@ -12,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import devicerules as dr
-from support import normal
+from support import defined, normal
 
 SCALE = int(os.environ.get("DEVICERULES_TEST_SCALE", "1"))
 SCALARS, ARRAYS, SIZE = ["s", "t"], ["a", "b", "c"], 4
@@ -72,11 +71,16 @@ class Writer:
         return self.pick(choices + [f"{a}, {b} = {b}, {a}", f"{a} = {b}", f"{a} = {b}[::-1]"] * self.aliases)
 
     def block(self, counters, depth, in_loop):
-        lines = [x for _ in range(self.random.randint(1, 3)) for x in self.statement(counters, depth, in_loop)]
+        lines = [
+            x for _ in range(self.random.randint(1, 3)) for x in self.statement(counters, depth, in_loop)
+        ]
         return [f"    {line}" for line in lines]
 
     def statement(self, counters, depth, in_loop):
-        kind, self.serial = self.pick(["simple"] * 3 + ["for", "for", "while", "if", "if", "jump"]), self.serial + 1
+        kind, self.serial = (
+            self.pick(["simple"] * 3 + ["for", "for", "while", "if", "if", "jump"]),
+            self.serial + 1,
+        )
         if kind == "jump":
             jump = self.pick(["break", "continue"] * 2 * in_loop + ["return s * a[1] + c @ WEIGHTS"])
             return [f"if {self.condition(counters)}:", f"    {self.simple(counters)}", f"    {jump}"]
@@ -87,9 +91,15 @@ class Writer:
             return lines + self.pick([[], ["else:", *self.block(counters, depth - 1, in_loop)]])
         name = f"i{self.serial}"
         if kind == "while":
-            header = [f"{name} = 0", f"while {name} < 3 and ({self.condition(counters)}):", f"    {name} += 1"]
+            header = [
+                f"{name} = 0",
+                f"while {name} < 3 and ({self.condition(counters)}):",
+                f"    {name} += 1",
+            ]
             return header + self.block([*counters, name], depth - 1, True)
-        bounds = self.pick(["4", "1, 4", "3, -1, -1", "0, 4, 2", *counters, *[f"{k} + 1, 4" for k in counters]])
+        bounds = self.pick(
+            ["4", "1, 4", "3, -1, -1", "0, 4, 2", *counters, *[f"{k} + 1, 4" for k in counters]]
+        )
         return [f"for {name} in range({bounds}):", *self.block([*counters, name], depth - 1, True)]
 
     def program(self):
@@ -98,16 +108,8 @@ class Writer:
         return "\n".join([*start, *body, "    return s + 2 * t + (a + 2 * b + 3 * c) @ WEIGHTS", ""])
 
 
-def defined(source):
-    """As a notebook defines it."""
-    path, names = f"<cell {hash(source)}>", {"np": np, "math": math, "WEIGHTS": WEIGHTS, "__name__": "cell"}
-    linecache.cache[path] = (len(source), None, source.splitlines(True), path)
-    exec(compile(source, path, "exec"), names)
-    return names["f"]
-
-
 def check(source, may_refuse):
-    f = defined(source)
+    f = defined(source, {"np": np, "math": math, "WEIGHTS": WEIGHTS})
     eager = dr.value_and_grad(dr.differentiable(f))
     compiled = dr.compile(eager)
     for seed in range(3):

@@ -110,8 +110,8 @@ def test_scipys_ufuncs_dispatch(name, device, mode):
 def test_what_has_no_rule_raises():
     with pytest.raises(dr.Error, match="real numbers only"):
         dr.special.erf(np.array([1j]))
-    with pytest.raises(dr.Error, match="erfinv has no rule"):
-        slopes(scipy.special.erfinv)(np.array([0.2]))
+    with pytest.raises(dr.Error, match="spence has no rule"):
+        slopes(scipy.special.spence)(np.array([0.2]))
 
 
 @pytest.mark.needs_double

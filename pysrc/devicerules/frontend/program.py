@@ -21,12 +21,16 @@ class Program:
         """The user's functions that run as they are, and why."""
         self.failures: dict[Any, int] = {}
         """How often each loop could not be traced once."""
+        self.mixed_kinds = 0
+        """How often the data has been left to choose between an integer and a float."""
         self._doubles: list[tuple[Any, dict[Any, Any], Line]] = []
 
     def advice(self) -> str:
         code = library_frames()[0].f_code
         if code in self.unread:
-            return f"dr.differentiable cannot rewrite {code.co_name}, because {self.unread[code]}. Otherwise: "
+            return (
+                f"dr.differentiable cannot rewrite {code.co_name}, because {self.unread[code]}. Otherwise: "
+            )
         if code in REWRITTEN:
             return ""
         return (

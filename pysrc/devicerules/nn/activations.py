@@ -11,7 +11,7 @@ from devicerules.core.tracer import read, wrap
 from devicerules.numpy._composing import composition, floating, one_of, xp
 from devicerules.numpy._operands import conformed, operands, promoted
 from devicerules.rules.vocabulary import op, widened
-from devicerules.special import erfc, expit, require_real
+from devicerules.special._words import erfc, expit, require_real
 
 
 def _activation(name: str, *arguments: Any) -> Any:

@@ -9,7 +9,7 @@ from devicerules.numpy._composing import composition, floating, require, traced,
 from devicerules.numpy._operands import INTP
 from devicerules.rules.vocabulary import op, widened
 from devicerules.rules.windows import places
-from devicerules.special import require_real
+from devicerules.special._words import require_real
 from devicerules_gpu.windows import Window
 
 

@@ -9,11 +9,13 @@ import numpy as _np
 
 from devicerules.numpy import (
     _arranging,
+    _assembling,
     _calls,
     _conversions,  # noqa: F401  (equips the tracers)
     _creation,
     _dtypes,
     _elementwise,
+    _flat,
     _hooks,  # noqa: F401  (equips the tracers)
     _indexing,
     _joining,
@@ -24,6 +26,7 @@ from devicerules.numpy import (
     _sampled,
     _scans,
     _searching,
+    _standard,
     _statistics,
     _taking,
     _ufunc_methods,  # noqa: F401  (equips the ufuncs)
@@ -37,12 +40,12 @@ from devicerules_gpu.errors import MissingNameError as _MissingNameError
 
 _SHARED = """e euler_gamma inf nan newaxis pi bool bool_ int8 int16 int32 int64 intp uint8 uint16 uint32
 uint64 float16 float32 float64 complex64 complex128 floating integer inexact complexfloating number dtype
-finfo iinfo result_type promote_types can_cast broadcast_shapes""".split()
+finfo iinfo result_type promote_types can_cast broadcast_shapes isdtype""".split()
 
 _exports = {name: getattr(_np, name) for name in _SHARED} | _dtypes.EXPORTS
 _exports |= _ufuncs.UFUNCS | {"fft": fft, "linalg": linalg}
 for _module in (
-    _arranging, _creation, _elementwise, _indexing, _joining, _polynomials, _products,
+    _arranging, _assembling, _creation, _elementwise, _flat, _indexing, _joining, _polynomials, _products,
     _reductions, _sampled, _scans, _searching, _statistics, _taking, _vectors, _views,
 ):  # fmt: skip
     _exports |= _calls.published(_module, __name__)
@@ -57,6 +60,7 @@ for _prefix, _functions in {
         if not _function.__doc__:
             _function.__doc__ = f"`{_prefix}.{_name}`, on any device."
 __all__ = sorted(_exports)
+__array_api_version__, __array_namespace_info__ = _standard.VERSIONS[-1], _standard.Info
 
 
 def __getattr__(name: str) -> _Any:

@@ -16,6 +16,7 @@ from devicerules.core.tracer import Number, Tracer, concrete, is_immutable, read
 from devicerules.numpy import _numbers
 from devicerules.numpy._composing import xp
 from devicerules.numpy._methods import attach
+from devicerules.numpy._sparse import is_sparse_product
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, DeviceError
 
@@ -75,6 +76,8 @@ def _hash(x: Tracer) -> int:
 
 @attach("__array__")
 def _to_numpy(x: Tracer, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    if is_sparse_product(sys._getframe(1)):
+        return np.empty((), object)
     value = unwritable(
         concrete(x, "Converting to NumPy, by np.asarray or by indexing or assigning to a plain array,")
     )

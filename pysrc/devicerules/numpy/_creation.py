@@ -19,6 +19,7 @@ from devicerules.numpy._operands import (
     shape_of,
     upload,
 )
+from devicerules.numpy._standard import require_on
 from devicerules.numpy._views import diagonal, is_fortran, reshape, transpose, viewable
 from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import devices, shapes
@@ -27,8 +28,8 @@ from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index
 
-__all__ = """arange array asarray astype copy diag empty empty_like eye full full_like identity ones ones_like
-tri tril triu zeros zeros_like""".split()
+__all__ = """arange array asanyarray asarray asfortranarray astype copy diag empty empty_like eye full
+full_like identity ones ones_like tri tril triu zeros zeros_like""".split()
 
 
 def _device(like: Any, device: str | None = None) -> Device:
@@ -102,9 +103,17 @@ def _filled(shape: Any, fill_value: Any, dtype: Any, device: Device) -> Value:
 
 
 def full_like(
-    a: Any, fill_value: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: str | None = None,
 ) -> Any:
     like = like_of(a := viewable("full_like", a))
+    require_on(a, device)
     value = _filled(
         like.shape if shape is None else shape,
         fill_value,
@@ -114,12 +123,28 @@ def full_like(
     return _ordered("full_like", value, order, a)
 
 
-def zeros_like(a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None) -> Any:
-    return full_like(a, 0, dtype, order, subok, shape)
+def zeros_like(
+    a: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: str | None = None,
+) -> Any:
+    return full_like(a, 0, dtype, order, subok, shape, device=device)
 
 
-def ones_like(a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None) -> Any:
-    return full_like(a, 1, dtype, order, subok, shape)
+def ones_like(
+    a: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: str | None = None,
+) -> Any:
+    return full_like(a, 1, dtype, order, subok, shape, device=device)
 
 
 empty_like = zeros_like
@@ -164,13 +189,22 @@ def asarray(
     return array(a, dtype, copy=copy, order=order or "K", device=device, like=like)
 
 
+def asanyarray(a: Any, dtype: Any = None, order: str | None = None, *, like: Any = None) -> Any:
+    return asarray(a, dtype, order, like=like)
+
+
+def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="F", ndmin=1, like=like)
+
+
 def copy(a: Any, order: str = "K") -> Any:
     return _ordered("copy", op.copy(array_of("copy", a)), order, a)
 
 
-def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: str | None = None) -> Any:
     """A cast to integers or booleans carries no gradient."""
     value = array_of("astype", x)
+    require_on(wrap_array(value), device)
     cast = op.cast(value, dtype_for(dtype, spec_of(value).device))
     if cast is value and not copy:
         return x

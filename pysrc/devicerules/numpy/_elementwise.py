@@ -23,7 +23,7 @@ from devicerules.core.tracer import (
     wrap,
     wrap_array,
 )
-from devicerules.numpy._composing import common, composition, floating, require, traced, xp
+from devicerules.numpy._composing import common, composition, constant, floating, require, traced, xp
 from devicerules.numpy._indexing import deliver, deliver_exactly, nonzero
 from devicerules.numpy._operands import (
     BOOL,
@@ -45,8 +45,9 @@ from devicerules_gpu.ir.layout import Layout
 from devicerules_gpu.shapes import DType
 from devicerules_gpu.updates import identity
 
-__all__ = """allclose angle around array_equal choose clip divmod fix i0 imag isclose iscomplex iscomplexobj
-isneginf isposinf isreal isrealobj modf nan_to_num real round select sinc where""".split()
+__all__ = """allclose angle around array_equal choose clip divmod fix frexp i0 imag isclose iscomplex
+iscomplexobj isneginf isposinf isreal isrealobj ldexp modf nan_to_num nextafter
+real round select sinc where""".split()
 
 
 def where(condition: Any, *branches: Any) -> Any:
@@ -142,6 +143,39 @@ def divmod(x1: Any, x2: Any, /) -> Any:
 def modf(x: Any, /) -> Any:
     x = floating(x)
     return where(xp.isinf(x), 0, x - xp.trunc(x)), xp.trunc(x)
+
+
+@composition
+def ldexp(x1: Any, x2: Any, /) -> Any:
+    x, n = floating(x1), traced(x2)
+    require(n.dtype.kind in "biu", f"the exponent must be an integer, not {n.dtype}.")
+    for part in (n // 2, n - n // 2):  # one factor might overflow where the result does not
+        x = x * xp.power(2, part.astype(x.dtype))
+    return x
+
+
+@composition
+def frexp(x: Any, /) -> Any:
+    x = floating(x)
+    is_plain = xp.isfinite(x) & (x != 0)
+    size = where(is_plain, abs(constant(x)), 0.5)
+    exponent = xp.floor(xp.log2(size)).astype(np.int32) + 1
+    mantissa = ldexp(size, -exponent)  # the logarithm may have rounded to a whole number
+    exponent = exponent + (mantissa >= 1).astype(np.int32) - (mantissa < 0.5).astype(np.int32)
+    return ldexp(x, -exponent), exponent
+
+
+@composition
+def nextafter(x1: Any, x2: Any, /) -> Any:
+    x, y = map(floating, common(x1, x2))
+    info, is_inward = np.finfo(x.dtype), (x > y) == (x > 0)
+    mantissa, exponent = frexp(constant(x))
+    gap = ldexp(
+        where(is_inward & (abs(mantissa) == 0.5), 0.25, xp.full_like(x, 0.5)) * float(info.eps), exponent
+    )
+    gap = xp.maximum(where(x == 0, 0, gap), float(info.smallest_subnormal))
+    moved = where(xp.isinf(x), xp.sign(x) * float(info.max), x + where(x < y, gap, -gap))
+    return where(x == y, x, where(y != y, nan, moved))
 
 
 def around(a: Any, decimals: int = 0, out: Any = None) -> Any:

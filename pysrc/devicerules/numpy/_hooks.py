@@ -20,7 +20,8 @@ from devicerules.core.tracer import (
     wrap,
 )
 from devicerules.numpy import _creation
-from devicerules.numpy._calls import BARE_ERRORS, raise_explained
+from devicerules.numpy._assembling import sliding_window_view
+from devicerules.numpy._calls import BARE_ERRORS, explaining, raise_explained
 from devicerules.numpy._methods import NO_RULE_FIX, attach
 from devicerules.numpy._operands import unsupported
 from devicerules.numpy._ufuncs import UFUNCS, Function
@@ -35,6 +36,8 @@ _twins: dict[np.ufunc, Function] = {}
 def _ours(module: str, name: str) -> Any:
     """Our twin of a function of NumPy, or None."""
     # Other modules, such as numpy.emath, give the same names other meanings.
+    if (module, name) == ("numpy.lib.stride_tricks", "sliding_window_view"):
+        return explaining(sliding_window_view)
     namespace = sys.modules.get(f"devicerules.{module}")
     return getattr(namespace, name) if name in getattr(namespace, "__all__", ()) else None
 

@@ -29,7 +29,14 @@ from devicerules.core.tracer import (
 )
 from devicerules.numpy._calls import checked, explaining
 from devicerules.numpy._composing import xp
-from devicerules.numpy._keys import Selection, all_integers, constant_mask, may_count, selection, true_positions
+from devicerules.numpy._keys import (
+    Selection,
+    all_integers,
+    constant_mask,
+    may_count,
+    selection,
+    true_positions,
+)
 from devicerules.numpy._operands import array_of, conformed, from_nested, is_integer, operands
 from devicerules.numpy._padded import Padded
 from devicerules.numpy._slices import has_traced_bounds, new_axes, resolved
@@ -188,7 +195,9 @@ class _Masked(NamedTuple):
     def is_uncountable(self) -> bool:
         if self.is_in_place and shape(self.mask) and 0 not in shape(self.mask):
             value = read(self.mask)
-            return (is_batched(value) or not may_count(spec_of(value).device)) and constant_mask(value) is None
+            return (is_batched(value) or not may_count(spec_of(value).device)) and constant_mask(
+                value
+            ) is None
         return False
 
     def selected(self) -> Padded:
@@ -202,7 +211,10 @@ def _masked(x: Any, key: Any) -> _Masked | None:
     items = list(key if type(key) is tuple else (key,))
     masks = [k for k, item in enumerate(items) if is_array(item) and like_of(item).dtype.kind == "b"]
     integers = [k for k, item in enumerate(items) if k not in masks and _is_position(item)]
-    if len(masks) != 1 or sum(type(item) in (slice, type(...)) for item in items) + len(integers) != len(items) - 1:
+    if (
+        len(masks) != 1
+        or sum(type(item) in (slice, type(...)) for item in items) + len(integers) != len(items) - 1
+    ):
         return None
     (place,) = masks
     mask, rank, advanced = items[place], len(shape(items[place])), sorted([place, *integers])

@@ -1,7 +1,6 @@
 """Makes a tracer behave as an array: its operators, attributes and methods."""
 
 import functools
-import importlib
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,6 +13,7 @@ from devicerules.core.tracer import Number, Tracer, is_immutable, write
 from devicerules.numpy import (
     _creation,
     _elementwise,
+    _flat,
     _indexing,
     _joining,
     _numbers,
@@ -21,12 +21,14 @@ from devicerules.numpy import (
     _reductions,
     _scans,
     _searching,
+    _standard,
     _taking,
     _views,
 )
 from devicerules.numpy._calls import checked, viewing
 from devicerules.numpy._dtypes import MlxDType
 from devicerules.numpy._operands import dtype_for
+from devicerules.numpy._sparse import is_sparse_matrix, sparse_product
 from devicerules.numpy._ufuncs import UFUNCS, Function
 from devicerules_gpu.errors import ArgumentTypeError, MissingNameError, in_library
 from devicerules_gpu.indexing import WHOLE
@@ -65,6 +67,8 @@ def _operator_method(name: str, reflected: bool = False) -> Function:
                 return _creation.full_like(x, differs, bool)
             return NotImplemented
         arguments = (*others, x) if reflected else (x, *others)
+        if name == "multiply" and type(y) not in NUMBERS and is_sparse_matrix(y):
+            return sparse_product(*arguments)
         if type(x) is Number and all(map(_numbers.is_number, others)):
             return _numbers.operate(name, *arguments)
         return function(*arguments)
@@ -237,7 +241,10 @@ for _name, _method in _METHODS.items():
 attach("conjugate")(vars(Tracer)["conj"])
 attach("__copy__")(lambda x: _copy(x, "K"))
 attach("__deepcopy__")(lambda x, memo: _copy(x, "K"))
-attach("__array_namespace__")(lambda x, api_version=None: importlib.import_module("devicerules.numpy"))
+attach("__array_namespace__")(_standard.namespace)
+attach("to_device")(_standard.to_device)
+attach("flat")(property(_flat.Flat, lambda x, values: _flat.Flat(x).__setitem__(..., values)))
+attach("put")(checked(_flat.put))
 
 
 # What else an ndarray has

@@ -16,7 +16,18 @@ from devicerules.core.primitive import ARITHMETIC, COMPARISONS
 from devicerules.core.tracer import Shapeless, is_array, read
 from devicerules.numpy._composing import xp
 from devicerules.numpy._operands import axes_of
-from devicerules.numpy._varying import Length, Varying, along, broadcast, common, count, is_chosen, mask, most, realigned
+from devicerules.numpy._varying import (
+    Length,
+    Varying,
+    along,
+    broadcast,
+    common,
+    count,
+    is_chosen,
+    mask,
+    most,
+    realigned,
+)
 from devicerules.transforms.control.checks import raise_if
 from devicerules_gpu.dtypes import is_floating
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, in_library
@@ -24,8 +35,8 @@ from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, in_library
 
 def unrollable(use: str) -> UnrollError:
     return UnrollError(
-        f"{use} cannot take an array whose shape depends on data, by a mask or by a slice whose length varies "
-        "from turn to turn.",
+        f"{use} cannot take an array whose shape depends on data, by a mask or by a slice whose length "
+        "varies from turn to turn.",
         "Keep to elementwise functions, @, outer, sum, mean, var, std, prod, max, min, norm and assignment; "
         "or keep the shape, and select with xp.where(mask, x, 0).",
     )
@@ -193,7 +204,7 @@ def _reduce(name: str, x: Padded, axis: Any = None) -> Any:
 
 def _spread(name: str, x: Padded, axis: Any = None, ddof: Any = 0) -> Any:
     axes, mean = axes_of(name, axis, x.ndim), _reduce("mean", x, axis)
-    gaps = abs(x - mean[tuple([None if k in axes else slice(None) for k in range(x.ndim)])])  # type: ignore[arg-type]
+    gaps = abs(x - mean[tuple([None if k in axes else slice(None) for k in range(x.ndim)])])
     freedom = math.prod([count(x._lengths[k]) for k in axes]) - ddof
     variance = _reduce("sum", gaps * gaps, axis) / (freedom * (freedom > 0))
     return variance if name == "var" else xp.sqrt(variance)

@@ -7,7 +7,7 @@ import numpy as np
 from devicerules.numpy._composing import common, composition, floating, require, traced, xp
 from devicerules.numpy._elementwise import horner
 
-__all__ = "polyadd polyder polyfit polyint polymul polysub polyval vander".split()
+__all__ = "poly polyadd polyder polydiv polyfit polyint polymul polysub polyval vander".split()
 
 
 @composition
@@ -30,6 +30,28 @@ def polysub(a1: Any, a2: Any) -> Any:
 
 def polymul(a1: Any, a2: Any) -> Any:
     return xp.convolve(a1, a2)
+
+
+@composition
+def polydiv(u: Any, v: Any) -> Any:
+    """The remainder keeps its leading zeros."""
+    rest, divisor = (xp.atleast_1d(floating(x)) for x in common(u, v))
+    quotient = []
+    while len(rest) >= len(divisor):
+        quotient.append(rest[0] / divisor[0])
+        rest = rest[1:] - quotient[-1] * xp.pad(divisor[1:], (0, len(rest) - len(divisor)))
+    nothing = xp.zeros(1, rest.dtype)
+    return xp.stack(quotient) if quotient else nothing, rest if len(rest) else nothing
+
+
+@composition
+def poly(seq_of_zeros: Any) -> Any:
+    """Complex zeros give complex coefficients, even where they come in conjugate pairs."""
+    x = floating(seq_of_zeros)
+    coefficients = xp.ones(1, x.dtype)
+    for zero in xp.linalg.eigvals(x) if x.ndim == 2 else xp.atleast_1d(x):
+        coefficients = xp.pad(coefficients, (0, 1)) - zero * xp.pad(coefficients, (1, 0))
+    return coefficients if x.dtype.kind == "c" else coefficients.real
 
 
 @composition

@@ -14,6 +14,7 @@ from devicerules.core.tracer import wrap
 from devicerules.numpy._indexing import deliver, deliver_exactly
 from devicerules.numpy._operands import array_of, arrays, arrays_as, axes_of, is_integer
 from devicerules.numpy._reductions import sum as total
+from devicerules.numpy._sparse import is_sparse, sparse_product
 from devicerules.numpy._views import diagonal, ndim, shape, transpose
 from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
@@ -24,6 +25,8 @@ __all__ = ["dot", "einsum", "inner", "matmul", "outer", "tensordot", "trace", "v
 
 
 def matmul(x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None, casting: str = "same_kind") -> Any:
+    if is_sparse(x1) or is_sparse(x2):
+        return deliver_exactly(sparse_product(x1, x2), out)
     a, b = arrays_as("matmul", (x1, x2), dtype, casting)
     if len(a.shape) == len(b.shape) == 2 and a.shape[1] == b.shape[0]:
         return deliver_exactly(wrap(op.matmul(a, b)), out)

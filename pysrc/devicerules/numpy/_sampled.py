@@ -8,7 +8,7 @@ import numpy as np
 from devicerules.numpy._composing import common, composition, cut, floating, one_of, require, traced, xp
 from devicerules.numpy._operands import axes_of, axis_of
 
-__all__ = """bartlett blackman hamming hanning
+__all__ = """bartlett blackman hamming hanning kaiser
 convolve correlate diff ediff1d geomspace gradient interp linspace logspace trapezoid
 unwrap""".split()
 
@@ -223,3 +223,8 @@ def hamming(M: int) -> Any:
 @composition
 def hanning(M: int) -> Any:
     return 0.5 + 0.5 * xp.cos(pi * _across(M))
+
+
+@composition
+def kaiser(M: int, beta: Any) -> Any:
+    return xp.i0(beta * xp.sqrt(1 - _across(M) ** 2)) / xp.i0(floating(beta).astype(np.float64))

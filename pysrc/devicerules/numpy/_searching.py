@@ -22,7 +22,8 @@ from devicerules.numpy._keys import may_count, require_counting
 from devicerules.numpy._operands import axis_of, shape_of, unsupported
 from devicerules_gpu.errors import ArgumentTypeError
 
-__all__ = """argpartition argwhere bincount compress diag_indices digitize extract flatnonzero histogram
+__all__ = """diag_indices_from tril_indices_from triu_indices_from
+argpartition argwhere bincount compress diag_indices digitize extract flatnonzero histogram
 indices isin ix_ lexsort partition searchsorted tril_indices triu_indices unique unravel_index""".split()
 __all__ += ["ravel_multi_index", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
 
@@ -280,6 +281,24 @@ def triu_indices(n: int, k: int = 0, m: int | None = None) -> Any:
 
 def diag_indices(n: int, ndim: int = 2) -> Any:
     return (xp.arange(n),) * ndim
+
+
+def tril_indices_from(arr: Any, k: int = 0) -> Any:
+    rows, columns = xp.shape(arr)
+    return tril_indices(rows, k, columns)
+
+
+def triu_indices_from(arr: Any, k: int = 0) -> Any:
+    rows, columns = xp.shape(arr)
+    return triu_indices(rows, k, columns)
+
+
+def diag_indices_from(arr: Any) -> Any:
+    lengths = xp.shape(arr)
+    require(
+        len(lengths) > 1 and len(set(lengths)) == 1, f"diag_indices_from: the shape {lengths} is not square."
+    )
+    return diag_indices(lengths[0], len(lengths))
 
 
 def indices(dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:

@@ -87,6 +87,7 @@ def _ufunc(name: str, compute: Formula | None) -> Function:
         if len(arguments) != count:
             raise ArgumentTypeError(f"{name} takes {count} arrays, but got {len(arguments)}.")
         casting = options.pop("casting", "same_kind")
+        options = {k: x for k, x in options.items() if k != "subok" and (k, x) != ("order", "K")}
         if options or where is not True:
             unsupported(name, where=where is not True and out is None, **dict.fromkeys(options, True))
         result = wrap(_evaluate(name, formula, arguments, dtype, casting))

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from devicerules import numpy as xp
 from devicerules import special
 from devicerules.core.context import context
 from devicerules.core.primitive import Traced, detached
@@ -16,6 +15,7 @@ from devicerules.core.tracer import PYTHON_TYPES, Number, Shapeless, Tracer, is_
 from devicerules.frontend.calls.arrays import constant_of
 from devicerules.frontend.control.branches import negated, truth
 from devicerules.frontend.control.joining import Joining
+from devicerules.numpy._composing import xp
 from devicerules.transforms.control.checks import raise_if
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.errors import ArgumentTypeError
@@ -33,7 +33,7 @@ def number(x: Any, kind: type) -> Any:
     if is_at_hand and (kind is int or x._like.device is CPU):
         return kind(x)
     if kind is int and constant_of(Tracer(detached(read(x))), reads_users=False) is not None:
-        return int(x)
+        return kind(x)
     return Number(read(xp.astype(x, kind)))
 
 
@@ -192,6 +192,7 @@ _MATH |= {
     "erf": special.erf,
     "erfc": special.erfc,
     "lgamma": special.gammaln,
+    "gamma": special.gamma,
 }
 _MATH |= {"hypot": lambda *xs: functools.reduce(xp.hypot, xs[1:], xp.abs(xs[0])), "isclose": _isclose}
 _CMATH = _EITHER | {"phase": xp.angle, "rect": lambda r, phi: r * xp.exp(1j * phi)}

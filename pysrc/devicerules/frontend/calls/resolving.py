@@ -18,8 +18,8 @@ from devicerules.frontend import program
 from devicerules.frontend.calls import arrays, numpy, python
 from devicerules.frontend.calls.libraries import deed_of, is_pythons, is_rewritten, module_of
 from devicerules.frontend.calls.relays import relayed
+from devicerules.frontend.calls.scipy import stand_in_for
 from devicerules.frontend.control import branches, loops, rows, subscripts, variables
-from devicerules.frontend.scipy import stand_in_for
 from devicerules.frontend.source.finding import NoSourceError
 from devicerules.frontend.source.rewriting import rewritten
 from devicerules.transforms.transformed import Transformed
@@ -60,10 +60,8 @@ def resolve(function: Any) -> Any:
         return functools.partial(resolve(function.func), *function.args, **function.keywords)
     if kind is BuiltinFunctionType and (found := numpy.of_method(function)):
         return found
-    if kind is np.vectorize and not function.excluded:
-        return relayed(
-            function, xp.vectorize(followed(function.pyfunc), function.otypes, signature=function.signature)
-        )
+    if kind is np.vectorize:
+        return numpy.vectorized(function, followed(function.pyfunc))
     if isinstance(function, type):
         return _constructor(function) if is_rewritten(function.__module__) else _of_library(function)
     if type(call := getattr(kind, "__call__", None)) is FunctionType and is_rewritten(call.__module__):  # noqa: B004

@@ -143,6 +143,9 @@ class Joining:
         if (model := common_model(x, y, self._device)) is None:
             raise _unlike(path, x, y)
         dtype = carries.like(model, self._device).dtype
+        context.program.mixed_kinds += (
+            len({is_inexact(carries.like(z, self._device).dtype) for z in (x, y)}) - 1
+        )
         first, second = (op.cast(carries.value_of(z, self._device), dtype) for z in (x, y))
         value = op.where(op.reshape(self._condition, (1,) * len(first.shape)), first, second)
         if not (is_mutable(x) or is_mutable(y)):

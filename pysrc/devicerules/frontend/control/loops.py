@@ -114,7 +114,7 @@ def _rolled(rows: Rows, body: Callable[[Any], None], variables: Variables) -> in
         count = rows.count if rows.count is math.inf else (rows.count - done) // period
         error = _attempt(_counted(rows, body, variables, done, count, period), is_first=not done)
         if error is None:
-            return None if period == 1 else done + count * period
+            return None if period == 1 else done + int(count) * period
         if isinstance(error, PeriodError) and period == 1:
             period = error.period
         elif isinstance(error, UnsettledError) and done < _MOST_PEELED:

@@ -33,9 +33,9 @@ def item_of(items: Any, key: Any) -> Any:
     if isinstance(items, Tracer) or not _is_traced(key):
         return items[key]
     if type(items) is np.ndarray and items.dtype.kind in "biufc":
-        return (borrow(items) if context.device is CPU else xp.asarray(items))[key]
+        return xp.asarray(borrow(items) if context.device is CPU else items)[key]
     if type(items) not in (list, tuple, np.ndarray):
-        return borrow(items)[key]
+        return xp.asarray(borrow(items))[key]
     if isinstance(key, Tracer) and is_integer(key) and _is_unknown(key) and len(kinds := _kinds(items)) == 1:
         if kinds <= set(NUMBERS) | {Number}:
             return Number(read(xp.asarray(items)[key]))

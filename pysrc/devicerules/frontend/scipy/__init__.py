@@ -1,2 +1,1 @@
-def stand_in_for(function, module, followed):
-    return None
+"""Twins of SciPy's functions, written with the namespace. Only `differentiable` reaches them."""

@@ -118,7 +118,7 @@ def _leaving(block: Block) -> set[type]:
         for inner in blocks_of(x):
             is_turn = isinstance(x, _LOOPS) and inner is x.body
             found |= _leaving(inner) & {ast.Return} if is_turn else _leaving(inner)
-    return found  # type: ignore[return-value]
+    return found
 
 
 def _always_jumps(block: Block) -> bool:

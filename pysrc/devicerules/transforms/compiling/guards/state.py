@@ -244,6 +244,7 @@ class State:
             self._meet(kind, kind.__name__, thing, None)
         if type(value).__dictoffset__ or trees.members(type(value)) or isinstance(value, threading.local):
             thing.attributes = frozenset(slots.attributes_of(value))
+            thing.is_open |= type(value).__module__.startswith("scipy.")  # a twin of ours may read it
             self._holders.append(thing)
             self._watch_attributes(thing, self._attributes)
 

@@ -1,5 +1,6 @@
-"""Special functions, with the names that `scipy.special` gives them."""
+"""The functions that are words of the rule set."""
 
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from devicerules.autodiff.quick import remembered
 from devicerules.core.primitive import Formula, spec_of
 from devicerules.core.tracer import wrap
+from devicerules.numpy._composing import common, composition, constant, floating, xp
 from devicerules.numpy._hooks import SCIPY_UFUNCS
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import array_of, as_array, axes_of, conformed, inexact, operands, promoted
@@ -15,19 +17,6 @@ from devicerules.rules.vocabulary import op
 from devicerules_gpu import shapes
 from devicerules_gpu.dtypes import is_floating
 from devicerules_gpu.errors import ArgumentTypeError
-
-__all__ = [
-    "digamma",
-    "erf",
-    "erfc",
-    "expit",
-    "gammaln",
-    "log_softmax",
-    "logit",
-    "logsumexp",
-    "softmax",
-    "xlogy",
-]
 
 
 def require_real(name: str, dtype: np.dtype[Any]) -> None:
@@ -100,8 +89,12 @@ def _real_and_wide(name: str, a: Any) -> tuple[Any, np.dtype[Any]]:
 
 
 @remembered
-def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    """`log(sum(exp(a)))` without overflow. If all of `a` is -inf, so is the result, and its gradient is 0."""
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    """`log(sum(b * exp(a)))` without overflow. If all of `a` is -inf, so is this, with a gradient of 0."""
+    if b is not None or return_sign:
+        return _weighted("logsumexp", a, 1 if b is None else b, axis, keepdims, return_sign)
     x, dtype = _real_and_wide("logsumexp", a)
     like = spec_of(x)
 
@@ -111,6 +104,21 @@ def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return wrap(
         op.cast(reduced("logsumexp", op.logsumexp if like.size else of_nothing, x, axis, keepdims), dtype)
     )
+
+
+@composition
+def _weighted(name: str, a: Any, b: Any, axis: Any, keepdims: bool, return_sign: bool) -> Any:
+    x, weights = xp.broadcast_arrays(*map(floating, common(a, b)))
+    require_real(name, dtype := x.dtype)
+    x = x.astype(np.promote_types(dtype, np.float32))
+    with np.errstate(all="ignore"):
+        top = xp.max(xp.where(weights == 0, -inf, constant(x)), axis, keepdims=True, initial=-inf)
+        top = xp.where(xp.isfinite(top), top, 0)
+        is_lost = (weights == 0) & ~xp.isfinite(xp.exp(constant(x) - top))
+        total = xp.sum(weights * xp.exp(xp.where(is_lost, -inf, x - top)), axis, keepdims=keepdims)
+        size = xp.where(total == 0, 1, abs(total) if return_sign else total)
+        result = xp.where(total == 0, -inf, xp.log(size) + top.reshape(total.shape)).astype(dtype)[()]
+    return (result, xp.sign(total).astype(dtype)) if return_sign else result
 
 
 def _normalised(name: str, word: Formula, a: Any, axis: Any) -> Any:

@@ -1,0 +1,68 @@
+"""`scipy.linalg`. Nothing is overwritten, and what is not finite gives NaN."""
+
+from devicerules.frontend.scipy.linalg.equations import (
+    expm,
+    solve_continuous_lyapunov,
+    solve_discrete_lyapunov,
+    solve_sylvester,
+    sqrtm,
+)
+from devicerules.frontend.scipy.linalg.factors import (
+    cho_factor,
+    cholesky,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    lu,
+    lu_factor,
+    qr,
+    svd,
+    svdvals,
+)
+from devicerules.frontend.scipy.linalg.structured import block_diag, circulant, hankel, toeplitz
+from devicerules.frontend.scipy.linalg.systems import (
+    cho_solve,
+    det,
+    inv,
+    lstsq,
+    lu_solve,
+    norm,
+    pinv,
+    solve,
+    solve_banded,
+    solve_triangular,
+)
+
+__all__ = [
+    "block_diag",
+    "cho_factor",
+    "cho_solve",
+    "cholesky",
+    "circulant",
+    "det",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "expm",
+    "hankel",
+    "inv",
+    "lstsq",
+    "lu",
+    "lu_factor",
+    "lu_solve",
+    "norm",
+    "pinv",
+    "qr",
+    "solve",
+    "solve_banded",
+    "solve_continuous_lyapunov",
+    "solve_discrete_lyapunov",
+    "solve_sylvester",
+    "solve_triangular",
+    "sqrtm",
+    "svd",
+    "svdvals",
+    "toeplitz",
+]
