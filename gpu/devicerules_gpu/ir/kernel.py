@@ -11,6 +11,7 @@ import numpy as np
 
 from devicerules_gpu.errors import Line
 from devicerules_gpu.ir.loops import Access, Buffer, Expression, Loop, coalesce
+from devicerules_gpu.ir.trimming import Span, span_of
 from devicerules_gpu.shapes import DType
 
 SHORT = 16
@@ -52,6 +53,8 @@ class Kernel(NamedTuple):
     extents: tuple[Number, ...]
     instructions: tuple[Instruction, ...]
     writes: tuple[Write, ...]
+    span: tuple[int | None, int | None] = (None, None)
+    """The instructions, if any, that give the start and the stop of all that the inner loop has to do."""
 
 
 class Site(NamedTuple):
@@ -93,7 +96,10 @@ class Launch:
                     sink.kind, address, ids[sink.value], sink.fresh and reduces_inner_loops(address.strides)
                 )
             )
-        self.kernel = Kernel(extents, tuple(instructions), tuple(writes))
+        # A result that is written once must be written for the padding too.
+        may_trim = axes and inner > SHORT and not any(x.overwrites and x.address.strides[-1] != 0 for x in writes)
+        start, stop = span_of(loop, axes[-1][1]) if may_trim else Span()
+        self.kernel = Kernel(extents, tuple(instructions), tuple(writes), (start and ids[start], stop and ids[stop]))
 
     def number(self, value: int) -> tuple[int]:
         self.arguments.append(value)

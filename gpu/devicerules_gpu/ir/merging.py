@@ -75,7 +75,8 @@ def _absorb(host: Step, guest: Loop) -> bool:
     targets = set(writes(host))
     stored = {sink.access: sink.value for sink in host.sinks if sink.kind == "set"}
     dependent = [load for load in guest.loads() if load.detail.buffer in targets]
-    if any(load.detail not in stored for load in dependent):
+    earlier = set(host.loads())  # of what it overwrites, they must not see the new value
+    if any(load.detail not in stored or load in earlier for load in dependent):
         return False
     host.forwarded.update({load: stored[load.detail] for load in dependent})
     host.sinks += guest.sinks

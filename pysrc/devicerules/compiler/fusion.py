@@ -15,9 +15,10 @@ TINY = 4
 LARGE = 1 << 16
 """From this many elements on, beyond the cache, a store and a load cost more than much arithmetic."""
 
-_RECOMPUTE_LARGE, _RECOMPUTE_SMALL = 128, 2  # the cost that a node with several uses may have
+_RECOMPUTE_LARGE, _RECOMPUTE_PADDED, _RECOMPUTE_SMALL = 128, 24, 2  # the cost that a node with several uses may have
 _MOST_NODES = 40  # in one expression
 _LOAD = 12
+_WORTH_A_HOME = 256  # elements
 
 
 def has_kernel(node: Node) -> bool:
@@ -100,6 +101,29 @@ class Fusion:
             and self._protect(base, write, is_base=True)
         )
 
+    def successor(self, carry: Node, last: Node) -> Node | None:
+        """The elementwise node that a carry's `last` value begins as, if nothing reads the carry after it."""
+        write = None
+        while last.kind in (Kind.UPDATE, Kind.LOOP) and (write is None or write in self.in_place):
+            write, last = last, last.operands[last.place]
+        if last.kind is not Kind.ELEMENTWISE or last in self.unfused or last.like.size < _WORTH_A_HOME:
+            return None
+        uses = sum(x is last for user in self._users[last] if not user.place for x in user.operands)
+        if write is not None and (last in self.stored or uses > 1):
+            return None
+        pending, seen, time = [carry], {last}, (write or last).position - (write or last).place
+        for node in pending:
+            is_alias = node is carry or (node.kind is Kind.VIEW and node not in self.copied)
+            if is_alias and node in self.outputs:
+                return None
+            if node in self.stored and not is_alias:
+                if node.position >= time:
+                    return None
+                continue
+            pending += (new := [x for x in self._users[node] if x not in seen])
+            seen.update(new)
+        return last
+
     def _need_memory(self, node: Node) -> None:
         """A strided view of something in memory will do, unless it is only a small part of that."""
         while node.kind is Kind.VIEW and node.like.size * 2 >= node.operands[0].like.size:
@@ -161,11 +185,23 @@ class Fusion:
         if reads[node] <= size:
             return False
         large = size >= LARGE and node not in spread
+        # A kernel that sees where the padding lies leaves it out. In memory, it would have to be written.
+        if node not in spread and any(map(_is_padding, parts)):
+            return sum(_cost(x) for x in parts if x in inlined or x is node) > _RECOMPUTE_PADDED
         if large and len({_loads_columns(x, inlined) for x in node.parents if x.like.size >= size}) > 1:
             return True  # as in w + w.T, where no order of the loops suits both operands
         load = _LOAD if large else 0
         cost = sum(_cost(x) if x in inlined or x is node else load * (x.like.size >= size) for x in parts)
         return cost > (_RECOMPUTE_LARGE if large else _RECOMPUTE_SMALL * (node not in spread))
+
+
+def _is_padding(node: Node) -> bool:
+    if node.operation is not table.less or type(bound := node.operands[1]) is not Node or bound.like.size > 1:
+        return False
+    positions = node.operands[0]
+    while type(positions) is Node and positions.kind is Kind.VIEW:
+        positions = positions.operands[0]
+    return type(positions) is Node and positions.operation is table.positions
 
 
 def _loads_columns(node: Node, inlined: dict[Node, frozenset[Node]]) -> bool:

@@ -64,6 +64,8 @@ class _Lowering:
         self.steps: list[Step] = []
         self._rank = 0  # of the loop being built
         self._known: dict[tuple[int, Point], Expression] = {}
+        self._homes: dict[Node, Place] = {}
+        """The carries that nodes may be computed over, which saves a copy at the end of a turn."""
         self._reordered: set[Buffer] = set()
         """Those with the order of axes that a convolution has chosen. What follows from them keeps it."""
 
@@ -99,12 +101,25 @@ class _Lowering:
 
     def evaluated(self, node: Node, place: Place | None = None) -> Place:
         """A dense buffer that holds the node: this one, or a new one."""
+        if place is None and (home := self._homes.pop(node, None)) and self._has_overwritten(node, home):
+            return home
         place = place or _dense(node.like)
         if node.like.dtype not in DTYPES:
             self.steps.append(Call("copy", lambda x: [x], [self.places[node]], [place]))
         elif node.operation is not table.empty:
             self._loop("set", node, node.shape, place)
         return place
+
+    def _has_overwritten(self, node: Node, home: Place) -> bool:
+        """Compute the node over a carry, unless it reads other elements of that than the one it writes."""
+        self._loop("set", node, node.shape, home)
+        loop = self.steps.pop()
+        assert isinstance(loop, Loop)
+        is_safe = len(loop.sinks) == 1 and all(
+            x.detail == loop.sinks[0].access for x in loop.loads() if x.detail.buffer is home.buffer
+        )
+        self.steps += [loop] * is_safe
+        return is_safe
 
     def _in_order(self, node: Node) -> Place:
         if not (order := self._inherited_order(node, node)):
@@ -169,6 +184,9 @@ class _Lowering:
         )
         constants = [self.places[x] for x in node.operands[len(carries) :]]
         turn.places = dict(zip(body.inputs, [counter, *carries, *constants]))
+        for carry, last, place in zip(body.carries, body.outputs, carries):
+            if not self._rounds_each_step and (successor := turn.fusion.successor(carry, last)):
+                turn._homes[successor] = place
         for each in body.nodes:
             turn.visit(each)
         moved = [(x, place) for x, place in zip(body.outputs, carries) if turn.places[x] != place]

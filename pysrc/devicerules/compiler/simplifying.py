@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.compiler import convolving
+from devicerules.compiler import convolving, products
 from devicerules.compiler.rows import RowWrites, row_of
 from devicerules.core import inference, scope
 from devicerules.core.bodies import Body
@@ -40,7 +40,7 @@ from devicerules_gpu.updates import identity
 _ONES = {table.multiply: (0, 1), table.divide: (1,), table.power: (1,)}
 """The operands that change nothing if they are 1."""
 
-_BEYOND_THE_CACHE = 1 << 18  # elements
+_BEYOND_THE_CACHE, _LONG_PRODUCT = 1 << 18, 1 << 14  # elements
 
 
 @dataclass
@@ -236,11 +236,14 @@ class Simplifier(Graph):
         widens = self._widens(a) and is_half(dtype)
         # An outer product, matrices too small to repay a call of BLAS, or one that costs more to widen.
         is_small = depth <= 1 or (work <= 64 and is_floating(a.like.dtype))
-        if is_small or (widens and 1 in (rows, columns) and work >= _BEYOND_THE_CACHE):
-            a, b = op.reshape(a, (*a.shape, 1)), op.reshape(b, (*b.shape[:-2], 1, depth, columns))
-            terms = widened(a) * widened(b)
-            totals = op.cast(op.sum(terms, (len(a.shape) - 2,)), dtype)
-            return op.reshape(totals, (*terms.shape[:-2], columns))
+        # BLAS would copy the matrix beside a vector, and take a pass of its own.
+        least = _BEYOND_THE_CACHE if widens else _LONG_PRODUCT
+        has_vector = self.device is CPU and is_floating(dtype) and 1 in (rows, columns) and work >= least
+        may_repeat = dtype.char in "fd" and work >= _LONG_PRODUCT and 0 not in a.shape + b.shape
+        if may_repeat and not is_small and (found := products.without_repeats(a, b)) is not None:
+            return found
+        if is_small or has_vector:
+            return op.cast(products.summed(widened(a), widened(b)), dtype)
         return op.cast(op.matmul(self._for_blas(a), self._for_blas(b)), dtype) if widens else None
 
     def _along_axis(self, operation: Operation, x: Node, axis: int) -> Node | None:

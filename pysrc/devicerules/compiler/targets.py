@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from devicerules.compiler import splitting
 from devicerules.compiler.explanation import Explanation
 from devicerules.compiler.lowering import lower
 from devicerules.compiler.replay import Replay
@@ -31,7 +32,7 @@ def runnable(
 ) -> Callable[[list[Value]], list[Value]]:
     """A function from the inputs' arrays to new arrays for the outputs. It may reuse those `replaced`."""
     if computation.device is CPU:
-        return Plan(lower(*computation), workspaces, replaced).link()
+        return _for_cpu(computation, workspaces, replaced).link()
     if computation.device.runtime:
         return Linked(_for_cuda(computation, replaced), computation.device)
     return _unlowered(computation)
@@ -40,6 +41,13 @@ def runnable(
 def _unlowered(computation: Computation) -> Replay | Stages:
     nodes, inputs, outputs, device = computation
     return Stages(nodes, inputs, outputs, device) if isinstance(device, LazyDevice) else Replay(*computation)
+
+
+def _for_cpu(computation: Computation, workspaces: Workspaces, replaced: Replaced = ()) -> Plan:
+    graph = computation[:3]
+    if computation.device is CPU and splitting.is_needed(computation.nodes):
+        graph = splitting.split(*computation)
+    return Plan(lower(*graph, CPU), workspaces, replaced)
 
 
 def _for_cuda(computation: Computation, replaced: Replaced = ()) -> CudaPlan:
@@ -53,4 +61,4 @@ def explained(computation: Computation, target: str | None) -> Explanation:
         return Explanation.of(_for_cuda(computation))
     if target is None and computation.device is not CPU:
         return Explanation(_unlowered(computation).describe(), [], [], 0)
-    return Explanation.of(Plan(lower(*computation._replace(device=CPU)), Workspaces()))
+    return Explanation.of(_for_cpu(computation, Workspaces()))

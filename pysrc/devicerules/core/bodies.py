@@ -121,7 +121,7 @@ class Body(Graph):
         if operation is table.getcopy:
             return op.copy(super().primitive(operation.original, operands, statics))
         result = super().primitive(operation.original, operands, statics)
-        is_integer = type(result) is Node and not result.shape and result.like.dtype.kind in "iu"
+        is_integer = type(result) is Node and not result.shape and result.like.dtype.kind in "iub"
         if is_integer and result.kind is not Kind.UPDATE:
             # Bounds that are written alike, such as `starts[i]`, must be seen to be equal.
             return self._integers.setdefault(key_of(operation, operands, statics), result)

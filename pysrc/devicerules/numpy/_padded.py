@@ -27,6 +27,8 @@ from devicerules.numpy._varying import (
     mask,
     most,
     realigned,
+    shifted,
+    is_shifted,
 )
 from devicerules.transforms.control.checks import raise_if
 from devicerules_gpu.dtypes import is_floating
@@ -135,6 +137,8 @@ class Padded(Shapeless):
         if self._put is None or not is_whole:
             raise unrollable("This assignment")
         lengths = broadcast("assignment", self._lengths, _lengths_of(value))
+        if len(lengths) == self.ndim:  # they are equal, and the target decides where the elements lie
+            lengths = [own if is_shifted(own) or is_shifted(n) else n for own, n in zip(self._lengths, lengths)]
         if list(map(_kind, lengths)) != list(map(_kind, self._lengths)):
             raise unrollable("This assignment")
         old = self._look()
@@ -168,6 +172,8 @@ def _data(x: Any, lengths: Sequence[Length]) -> Any:
     for axis, (own, n) in enumerate(pairs):
         if type(n) is Varying and n.chosen is not None and (type(own) is Varying or own != 1):
             data = realigned(data, axis, own, n)
+        elif type(own) is Varying and type(n) is Varying and (is_shifted(own) or is_shifted(n)):
+            data = shifted(data, axis, own, n)
     if type(x) is not Padded:
         return data
     return data[tuple([slice(most(n) if type(own) is Varying else None) for own, n in pairs])]
@@ -197,6 +203,8 @@ def _reduce(name: str, x: Padded, axis: Any = None) -> Any:
         result = getattr(xp, name)(filled, axes[0])
         if is_chosen(n := reduced[0]):
             result = xp.maximum(xp.cumsum(n.chosen)[result] - 1, 0)  # type: ignore[union-attr]
+        elif type(n) is Varying and is_shifted(n):
+            result = xp.maximum(result - n.first, 0)
     else:
         result = getattr(xp, name)(filled, axes)
     return _holding(result, [n for k, n in enumerate(x._lengths) if k not in axes])
@@ -226,9 +234,9 @@ def _product(name: str, a: Any, b: Any) -> Any:
     if not {len(left), len(right)} <= {1, 2}:
         raise unrollable(name)
     left[-1] = right[0] = common(name, left[-1], right[0])
-    if len(left) == len(right) == 1:  # this fuses with the reads
-        terms = a * b
-        return xp.astype(terms.sum(), terms.dtype)
+    if 1 in (len(left), len(right)):  # this fuses with the reads, and kernels leave its padding out
+        terms = (a if len(right) == 1 else (a if type(a) is Padded else xp.asarray(a))[:, None]) * b
+        return terms.sum(-len(right)).astype(terms.dtype)
     return _holding(_zeroed(a, left) @ _zeroed(b, right), left[:-1] + right[1:])
 
 
@@ -245,11 +253,14 @@ def _flip(name: str, x: Padded, axis: Any = None) -> Padded:
     def look() -> Any:
         data = x._look()
         for k in axes_of(name, axis, x.ndim):
-            last = count(n := x._lengths[k]) - 1
+            last = count(n := x._lengths[k]) + (getattr(n, "first", 0) - 1)
             data = xp.take(data, last - along(0, 1, most(n)), k)  # the padding wraps around
         return data
 
-    return Padded(x._lengths, look)
+    flipped = axes_of(name, axis, x.ndim)
+    return Padded(
+        [n._replace(first=0) if k in flipped and type(n) is Varying else n for k, n in enumerate(x._lengths)], look
+    )
 
 
 def _transpose(name: str, x: Padded, *order: Any) -> Padded:

@@ -8,7 +8,8 @@ from devicerules.core.bodies import UnrollError
 from devicerules.core.graph import Node
 from devicerules.core.primitive import NUMBERS, Kind, Value, innermost
 from devicerules.core.tracer import Number, Tracer, read
-from devicerules.numpy._composing import xp
+from devicerules.numpy._composing import cut, xp
+from devicerules.core.bounds import linear
 from devicerules.transforms.control.checks import raise_if
 from devicerules_gpu.errors import ArgumentError
 
@@ -21,7 +22,9 @@ class Varying(NamedTuple):
     least: int
     most: int
     chosen: Any = None
-    """For what a mask selects: that mask, flat. Otherwise the elements come first, and then the padding."""
+    """For what a mask selects: that mask, flat. Otherwise the elements lie together, with padding around."""
+    first: Any = 0
+    """Where they begin. A slice that keeps its place in the array needs no gather."""
 
 
 Length = int | Varying
@@ -64,16 +67,34 @@ class _Same:
         return id(self.value)
 
 
+def is_shifted(n: Length) -> bool:
+    return type(n) is Varying and type(n.first) is not int
+
+
+def shifted(data: Any, axis: int, own: Varying, wanted: Varying) -> Any:
+    """The elements along an axis, moved to begin where those of `wanted` do."""
+    first, other = (linear(read(n.first) if is_shifted(n) else 0) for n in (own, wanted))
+    if (gap := first.plus(other, -1)).terms:
+        return xp.take(data, xp.arange(wanted.most) + (own.first - wanted.first), axis, mode="clip")
+    missing = max(-gap.number, 0), max(gap.number + wanted.most - own.most, 0)
+    data = xp.pad(data, {axis: missing}) if any(missing) else data
+    return cut(data, axis, start := max(gap.number, 0), start + wanted.most)
+
+
 def realigned(data: Any, axis: int, own: Length, wanted: Varying) -> Any:
     """The elements along an axis, moved to the places that a mask selects."""
     if type(own) is Varying and own.key == wanted.key:
         return data
     error = ArgumentError("Two arrays differ in length, and a mask has selected one of them.")
     raise_if(read(wanted.value != count(own)), error)
-    places = xp.clip(xp.cumsum(wanted.chosen) - 1, 0, most(own) - 1)
+    places = xp.clip(xp.cumsum(wanted.chosen) + (getattr(own, "first", 0) - 1), 0, most(own) - 1)
     if type(own) is Varying and own.chosen is not None:
         places = xp.argsort(xp.astype(~own.chosen, xp.int32), stable=True)[places]
     return xp.take(data, places, axis)
+
+
+def _cost(n: Length) -> tuple[bool, int]:
+    return not is_shifted(n), most(n)
 
 
 def common(name: str, a: Length, b: Length) -> Length:
@@ -87,7 +108,7 @@ def common(name: str, a: Length, b: Length) -> Length:
             f"{name}: the lengths of two slices cannot be seen to be equal in every turn.",
             "Write their bounds as sums of the same counters, and keep them within the arrays.",
         )
-    return min(a, b, key=most)
+    return min(a, b, key=_cost)
 
 
 def broadcast(name: str, *shapes: Sequence[Length]) -> list[Length]:
@@ -95,7 +116,7 @@ def broadcast(name: str, *shapes: Sequence[Length]) -> list[Length]:
     for axis in zip_longest(*map(reversed, shapes), fillvalue=1):
         long = [n for n in axis if type(n) is Varying or n != 1] or [1]
         first = next(filter(is_chosen, long), long[0])
-        found.insert(0, min([common(name, first, n) for n in long], key=most))
+        found.insert(0, min([common(name, first, n) for n in long], key=_cost))
     return found
 
 
@@ -110,6 +131,9 @@ def mask(lengths: Sequence[Length]) -> Any:
     for axis, n in enumerate(lengths):
         if type(n) is Varying:
             positions = along(axis, len(lengths), n.most)
-            own = positions < n.value if n.chosen is None else xp.reshape(n.chosen, positions.shape)
+            if n.chosen is not None:
+                own = xp.reshape(n.chosen, positions.shape)
+            else:
+                own = (positions >= n.first) & (positions < n.first + n.value) if is_shifted(n) else positions < n.value
             within = own if within is True else within & own
     return within

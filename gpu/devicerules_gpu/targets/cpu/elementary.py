@@ -6,6 +6,7 @@ The coefficients are mostly Taylor's, with enough terms that truncation is below
 import math
 from collections.abc import Callable
 from decimal import Decimal
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -194,18 +195,26 @@ def erf(x: Value) -> Value:
     return b.select(size < 1, x * _horner(x * x, terms), b.intrinsic("copysign", x.like(1) - _tail(size), x))
 
 
+def _remainder(x: Value, quarter_turns: Value) -> Value:
+    """For a double, which needs more digits of pi. Each part but the last has exact multiples."""
+    rest = Fraction(_HALF_PI)
+    for bits in (32, 65, 160):
+        part = Fraction(math.floor(rest * 2**bits), 2**bits)
+        x, rest = _fma(quarter_turns, -float(part), x), rest - part
+    return x
+
+
 def _sinusoid(name: str, quarter_turns: int) -> Callable[[Value], Value]:
     def function(x: Value) -> Value:
         b = x.builder
-        if x.dtype.char == "d":
-            return b.library(name, x)
         turns, r = _reduce(b.cast(x, np.dtype("f8")), _HALF_PI, 32)
-        turns, r = b.cast(turns, np.dtype("i4")) + quarter_turns, b.cast(r, x.dtype)
-        square = r * r
+        turns, terms = b.cast(turns, np.dtype("i4")), 9 if x.dtype.char == "d" else 5
+        r = _remainder(x, b.cast(turns, x.dtype)) if x.dtype.char == "d" else b.cast(r, x.dtype)
+        turns, square = turns + quarter_turns, r * r
         sine = _fma(
-            r * square, _horner(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 5)]), r
+            r * square, _horner(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, terms)]), r
         )
-        cosine = _horner(square, [(-1) ** n / math.factorial(2 * n) for n in range(6)])
+        cosine = _horner(square, [(-1) ** n / math.factorial(2 * n) for n in range(terms + 1)])
         value = b.select((turns & 1).equals(0), sine, cosine)
         value = b.select((turns & 2).equals(0), value, -value)
         result = b.variable(value if quarter_turns else b.select(x.equals(0), x, value))
@@ -217,7 +226,35 @@ def _sinusoid(name: str, quarter_turns: int) -> Callable[[Value], Value]:
     return function
 
 
-POLYNOMIALS: dict[str, Callable[[Value], Value]] = {
+def _or_library(name: str, value: Value, is_usual: Value, *operands: Value) -> Value:
+    b, result = value.builder, value.builder.variable(value)
+    with b.rarely(b.any(~is_usual)):
+        result.set(b.select(is_usual, value, b.library(name, *operands)))
+    return result.get()
+
+
+def hypot(x: Value, y: Value) -> Value:
+    square, info = _fma(x, x, y * y), np.finfo(x.dtype)
+    is_usual = ((square > float(info.tiny / info.eps)) & (square < math.inf)) | (x.equals(0) & y.equals(0))
+    return _or_library("hypot", x.builder.apply("sqrt", square), is_usual, x, y)
+
+
+def arctan2(y: Value, x: Value) -> Value:
+    b = x.builder
+    up, across = b.apply("abs", y), b.apply("abs", x)
+    low, high = b.select(up > across, across, up), b.select(up > across, up, across)
+    is_diagonal = low > high * (math.sqrt(2) - 1)
+    t = b.select(is_diagonal, low - high, low) / b.select(is_diagonal, low + high, b.select(high > 0, high, 1))
+    terms = [(-1) ** n / (2 * n + 1) for n in range(1, 21 if x.dtype.char == "d" else 9)]
+    angle = _fma(t * t * t, _horner(t * t, terms), t) + b.select(is_diagonal, x.like(math.pi / 4), 0)
+    angle = b.select(up > across, x.like(math.pi / 2) - angle, angle)
+    angle = b.select(b.intrinsic("copysign", x.like(1), x) < 0, x.like(math.pi) - angle, angle)
+    return _or_library("atan2", b.intrinsic("copysign", angle, y), up + across < math.inf, y, x)
+
+
+POLYNOMIALS: dict[str, Callable[..., Value]] = {
+    "hypot": hypot,
+    "arctan2": arctan2,
     "exp": exp,
     "exp2": exp2,
     "expm1": expm1,

@@ -48,7 +48,7 @@ def fitted(steps: list[Step], e: Expressions, threads: int) -> list[Fitted]:
                 work = 0
         elif isinstance(step, Contraction):
             found.append(_tiled(step, threads))
-        elif isinstance(step, Product) and tiles.beats_blas(step, jit.host().vectors):
+        elif isinstance(step, Product) and tiles.beats_blas(step, jit.host().vectors, jit.host().cpu):
             found.append(_tiled(Contraction(*step, len(step.result.layout.shape) - 2), threads))
         elif isinstance(step, Product):
             extents = (*step.result.layout.shape, step.a.layout.shape[-1])

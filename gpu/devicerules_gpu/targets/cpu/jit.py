@@ -22,7 +22,7 @@ class Jit:
 
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        cpu = cpu or llvm.get_host_cpu_name()
+        self.cpu = cpu = cpu or llvm.get_host_cpu_name()
         features = llvm.get_host_cpu_features().flatten() if features is None else features
         self.triple: str = llvm.get_process_triple()
         present = set(features.split(","))

@@ -129,7 +129,7 @@ class _Renderer:
                 self._heed_status(axis)
                 self.nest(axis + 1)
         else:
-            self._inner_loop(start, stop, passes)
+            self._inner_loop(*self._trimmed(start, stop), passes)
         for write in reductions:
             neutral = identity(write.kind, write.address.dtype)
             parts = [b.fold(part.get(), self._combiner(write), neutral) for part in self.totals.pop(write)]
@@ -193,6 +193,14 @@ class _Renderer:
             each.set(share if self.inner else (share + 63) & -64)
         start = self._chunk * each.get()
         return b.apply("minimum", start, extent), b.apply("minimum", start + each.get(), extent)
+
+    def _trimmed(self, start: Value, stop: Value) -> tuple[Value, Value]:
+        b, (first, last) = self.b, self.kernel.span
+        if first is not None:
+            start = b.apply("minimum", b.apply("maximum", start, self.values[first]), stop)
+        if last is not None:
+            stop = b.apply("maximum", b.apply("minimum", stop, self.values[last]), start)
+        return start, stop
 
     @contextmanager
     def _counting(self, counter: Value) -> Iterator[None]:

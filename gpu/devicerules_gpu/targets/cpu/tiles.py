@@ -7,7 +7,7 @@ patches. Only `b` is copied, a panel at a time. No sum is split between threads.
 import itertools
 from collections.abc import Sequence
 from functools import cache
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -56,10 +56,13 @@ class _Sizes(NamedTuple):
 _SIZES_AT = 6
 
 
-def beats_blas(product: Product, vectors: Vectors) -> bool:
-    """BLAS copies both operands, which only large matrices repay. This is tuned for AVX-512 alone."""
+def beats_blas(product: Product, vectors: Vectors, cpu: str) -> bool:
+    """BLAS copies both operands, which only large matrices repay, and on AMD's Zen not even those.
+
+    This is tuned for AVX-512 alone.
+    """
     (rows, depth), columns = product.a.layout.shape[-2:], product.b.layout.shape[-1]
-    return vectors.masked and 32 <= min(rows, columns, depth) <= 512
+    return vectors.masked and 32 <= min(rows, columns, depth) <= (inf if cpu.startswith("znver") else 512)
 
 
 def launch(step: Contraction, vectors: Vectors, threads: int) -> tuple[Tile, list[int | Buffer], int]:
