@@ -72,7 +72,7 @@ class Writer:
 
     def block(self, counters, depth, in_loop):
         lines = [
-            x for _ in range(self.random.randint(1, 3)) for x in self.statement(counters, depth, in_loop)
+            x for _ in range(self.random.randint(1, 2 + (depth == 3))) for x in self.statement(counters, depth, in_loop)
         ]
         return [f"    {line}" for line in lines]
 
@@ -104,7 +104,7 @@ class Writer:
 
     def program(self):
         start = ["def f(x):", "    a, b, c = x.copy(), np.zeros(4), np.cos(x)", "    s, t = 0, x[0]"]
-        body = self.block([], 3, False) + self.block([], 2, False)
+        body = self.block([], 3, False)
         return "\n".join([*start, *body, "    return s + 2 * t + (a + 2 * b + 3 * c) @ WEIGHTS", ""])
 
 

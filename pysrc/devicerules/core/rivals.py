@@ -16,8 +16,12 @@ from devicerules_gpu.errors import Line
 next_time = itertools.count(1).__next__
 
 
+class UndecidedError(UnrollError):
+    """Only the data can tell which arrays a write reaches."""
+
+
 def _undecided(line: Line) -> UnrollError:
-    return UnrollError(
+    return UndecidedError(
         f"An array is written to that may be another one too, as only the data can tell, since {line}.",
         "Assign a copy() there, or assign to the elements, as in y[...] = x.",
     )

@@ -8,7 +8,8 @@ from devicerules.numpy._composing import composition, require, traced, xp
 
 
 def is_sparse(x: Any) -> bool:
-    return (module := sys.modules.get("scipy.sparse")) is not None and module.issparse(x)
+    module = sys.modules.get("scipy.sparse")
+    return module is not None and issubclass(type(x), (module.sparray, module.spmatrix))
 
 
 def is_sparse_matrix(x: Any) -> bool:

@@ -13,7 +13,7 @@ from devicerules.core.bodies import Body, UnrollError, as_count
 from devicerules.core.context import context
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Value
-from devicerules.core.rivals import spoil
+from devicerules.core.rivals import UndecidedError, spoil
 from devicerules.core.tracer import Store, Tracer
 from devicerules.frontend.control import bodies, variables
 from devicerules.frontend.control.branches import truth
@@ -86,6 +86,13 @@ class Rolling:
             return bodies.run(turn.limit, turn.most, turn.is_sure and turn.is_counted, self._record)
         except _WrittenThroughError as error:
             (arrays,) = error.args
+        except UndecidedError:  # a side of a branch may have replaced an array that is not yet seen to be carried
+            count = len(self._starts)
+            for place in self._entering:
+                self._carry(place, lambda k, x: (place, k) not in self._starts)  # noqa: B023
+            if len(self._starts) == count:
+                raise
+            return self._traced()
         self._starts = {key: carries.own(x) for key, x in self._starts.items()}
         self._private = {x._shared() for x in self._starts.values() if is_mutable(x)}
         undo = spoil(arrays, users_line())
