@@ -64,15 +64,18 @@ class Writer:
             f"{a}[{self.index(counters)}] -= {value}",
             f"{a}[{k}:] = np.sin({b}[{k}:] + {value})",
             f"{a}[{b} > 0.11] = np.cos({b}[{b} > 0.11])",
-            f"{a} = np.sin({b} + {value})",
             f"{a} += 0.5 * {b}",
-            f"{a} = np.array([{value}, t, 1.0, {b}[0]])",
         ]
-        return self.pick(choices + [f"{a}, {b} = {b}, {a}", f"{a} = {b}", f"{a} = {b}[::-1]"] * self.aliases)
+        new = [f"np.sin({b} + {value})", f"np.array([{value}, t, 1.0, {b}[0]])"]
+        if not self.aliases:
+            return self.pick(choices + [f"{a}[:] = {x}" for x in new])
+        return self.pick(choices + [f"{a} = {x}" for x in (*new, b, f"{b}[::-1]")] + [f"{a}, {b} = {b}, {a}"])
 
     def block(self, counters, depth, in_loop):
         lines = [
-            x for _ in range(self.random.randint(1, 2 + (depth == 3))) for x in self.statement(counters, depth, in_loop)
+            x
+            for _ in range(self.random.randint(1, 2 + (depth == 3)))
+            for x in self.statement(counters, depth, in_loop)
         ]
         return [f"    {line}" for line in lines]
 
@@ -135,6 +138,6 @@ def test_programs(random):
 
 @settings(max_examples=25 * SCALE, phases=["generate"])
 @given(st.randoms(use_true_random=True))
-def test_programs_whose_arrays_have_two_names(random):
-    """Which array a name holds may then depend on the data, and a write to it is refused."""
+def test_programs_that_bind_arrays_anew(random):
+    """Which array a name holds may then depend on the data, and a write to it may be refused."""
     check(Writer(random, aliases=True).program(), may_refuse=True)

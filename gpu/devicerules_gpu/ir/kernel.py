@@ -97,9 +97,13 @@ class Launch:
                 )
             )
         # A result that is written once must be written for the padding too.
-        may_trim = axes and inner > SHORT and not any(x.overwrites and x.address.strides[-1] != 0 for x in writes)
+        may_trim = (
+            axes and inner > SHORT and not any(x.overwrites and x.address.strides[-1] != 0 for x in writes)
+        )
         start, stop = span_of(loop, axes[-1][1]) if may_trim else Span()
-        self.kernel = Kernel(extents, tuple(instructions), tuple(writes), (start and ids[start], stop and ids[stop]))
+        self.kernel = Kernel(
+            extents, tuple(instructions), tuple(writes), (start and ids[start], stop and ids[stop])
+        )
 
     def number(self, value: int) -> tuple[int]:
         self.arguments.append(value)

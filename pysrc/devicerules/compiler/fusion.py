@@ -15,7 +15,11 @@ TINY = 4
 LARGE = 1 << 16
 """From this many elements on, beyond the cache, a store and a load cost more than much arithmetic."""
 
-_RECOMPUTE_LARGE, _RECOMPUTE_PADDED, _RECOMPUTE_SMALL = 128, 24, 2  # the cost that a node with several uses may have
+_RECOMPUTE_LARGE, _RECOMPUTE_PADDED, _RECOMPUTE_SMALL = (
+    128,
+    24,
+    2,
+)  # the cost that a node with several uses may have
 _MOST_NODES = 40  # in one expression
 _LOAD = 12
 _WORTH_A_HOME = 256  # elements

@@ -39,7 +39,8 @@ class _Complex:
 
 def is_needed(nodes: Sequence[Node]) -> bool:
     return any(
-        is_needed(x.statics[0].nodes) if x.kind is Kind.LOOP else _is_complex(x) and _formula(x) for x in nodes
+        is_needed(x.statics[0].nodes) if x.kind is Kind.LOOP else _is_complex(x) and _formula(x)
+        for x in nodes
     )
 
 
@@ -116,7 +117,9 @@ class _Splitter(Simplifier):
                 return
             like = _of_parts(node.like)
             first, second = (x if type(x) is Node else op.full(x or 0, like) for x in found)
-            self._gather_up([node], [op.broadcast(op.cast(x, like.dtype), like.shape) for x in (first, second)])
+            self._gather_up(
+                [node], [op.broadcast(op.cast(x, like.dtype), like.shape) for x in (first, second)]
+            )
         else:
             self._copy(node, tuple(map(self.whole, node.operands)))
 
@@ -133,7 +136,9 @@ class _Splitter(Simplifier):
     def _loop(self, node: Node, body: Simplified) -> None:
         turn = _Splitter(self.device)
         turn.reads_past_writes = False
-        likes = [like for x in body.inputs for like in ([_of_parts(x.like)] * 2 if _is_complex(x) else [x.like])]
+        likes = [
+            like for x in body.inputs for like in ([_of_parts(x.like)] * 2 if _is_complex(x) else [x.like])
+        ]
         turn._gather_up(body.inputs, inputs := list(map(turn.input, likes)))
         outputs = turn.replayed(body.nodes, lambda: turn._spread(body.outputs))
         nodes = turn.needed_for(outputs)
@@ -178,7 +183,10 @@ def _quotient(node: Node, x: Parts, y: Parts) -> Parts:
     large, small = op.where(is_wide, c, d), op.where(is_wide, d, c)
     ratio = op.where(is_zero, 0.0, small / large)
     scale = 1 / op.where(is_zero, 0.0, large + small * ratio)
-    real, imaginary = op.where(is_wide, a + b * ratio, a * ratio + b), op.where(is_wide, b - a * ratio, b * ratio - a)
+    real, imaginary = (
+        op.where(is_wide, a + b * ratio, a * ratio + b),
+        op.where(is_wide, b - a * ratio, b * ratio - a),
+    )
     return real * scale, imaginary * scale
 
 

@@ -24,11 +24,11 @@ from devicerules.numpy._varying import (
     common,
     count,
     is_chosen,
+    is_shifted,
     mask,
     most,
     realigned,
     shifted,
-    is_shifted,
 )
 from devicerules.transforms.control.checks import raise_if
 from devicerules_gpu.dtypes import is_floating
@@ -138,7 +138,9 @@ class Padded(Shapeless):
             raise unrollable("This assignment")
         lengths = broadcast("assignment", self._lengths, _lengths_of(value))
         if len(lengths) == self.ndim:  # they are equal, and the target decides where the elements lie
-            lengths = [own if is_shifted(own) or is_shifted(n) else n for own, n in zip(self._lengths, lengths)]
+            lengths = [
+                own if is_shifted(own) or is_shifted(n) else n for own, n in zip(self._lengths, lengths)
+            ]
         if list(map(_kind, lengths)) != list(map(_kind, self._lengths)):
             raise unrollable("This assignment")
         old = self._look()
@@ -259,7 +261,8 @@ def _flip(name: str, x: Padded, axis: Any = None) -> Padded:
 
     flipped = axes_of(name, axis, x.ndim)
     return Padded(
-        [n._replace(first=0) if k in flipped and type(n) is Varying else n for k, n in enumerate(x._lengths)], look
+        [n._replace(first=0) if k in flipped and type(n) is Varying else n for k, n in enumerate(x._lengths)],
+        look,
     )
 
 

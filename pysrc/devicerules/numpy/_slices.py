@@ -103,7 +103,9 @@ def _part(item: slice, size: int) -> _Part:
         )
     low, high = int(max(start.form.span()[0], 0)), int(min(stop.form.span()[1], size))
     if 0 < high - low <= 2 * greatest:
-        return _Part(low, 1, length._replace(most=high - low, first=start.value - low if low else start.value))
+        return _Part(
+            low, 1, length._replace(most=high - low, first=start.value - low if low else start.value)
+        )
     return _Part(start.value - size, 1, length if greatest else 0)  # the padding wraps around
 
 

@@ -5,11 +5,11 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from devicerules.core.bodies import UnrollError
+from devicerules.core.bounds import linear
 from devicerules.core.graph import Node
 from devicerules.core.primitive import NUMBERS, Kind, Value, innermost
 from devicerules.core.tracer import Number, Tracer, read
 from devicerules.numpy._composing import cut, xp
-from devicerules.core.bounds import linear
 from devicerules.transforms.control.checks import raise_if
 from devicerules_gpu.errors import ArgumentError
 
@@ -134,6 +134,10 @@ def mask(lengths: Sequence[Length]) -> Any:
             if n.chosen is not None:
                 own = xp.reshape(n.chosen, positions.shape)
             else:
-                own = (positions >= n.first) & (positions < n.first + n.value) if is_shifted(n) else positions < n.value
+                own = (
+                    (positions >= n.first) & (positions < n.first + n.value)
+                    if is_shifted(n)
+                    else positions < n.value
+                )
             within = own if within is True else within & own
     return within

@@ -244,7 +244,9 @@ def arctan2(y: Value, x: Value) -> Value:
     up, across = b.apply("abs", y), b.apply("abs", x)
     low, high = b.select(up > across, across, up), b.select(up > across, up, across)
     is_diagonal = low > high * (math.sqrt(2) - 1)
-    t = b.select(is_diagonal, low - high, low) / b.select(is_diagonal, low + high, b.select(high > 0, high, 1))
+    t = b.select(is_diagonal, low - high, low) / b.select(
+        is_diagonal, low + high, b.select(high > 0, high, 1)
+    )
     terms = [(-1) ** n / (2 * n + 1) for n in range(1, 21 if x.dtype.char == "d" else 9)]
     angle = _fma(t * t * t, _horner(t * t, terms), t) + b.select(is_diagonal, x.like(math.pi / 4), 0)
     angle = b.select(up > across, x.like(math.pi / 2) - angle, angle)

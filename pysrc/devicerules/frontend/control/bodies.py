@@ -16,12 +16,23 @@ from devicerules.transforms.control import carries
 from devicerules.transforms.control.tracing import traced
 
 
-def run(limit: Value, most: int | None, is_exact: bool, record: Callable[[Body], bool]) -> dict[Node, Value]:
-    """What the body around it carries is carried at once. To find that anew would double the work."""
+def run(
+    limit: Value,
+    most: int | None,
+    is_exact: bool,
+    record: Callable[[Body], bool],
+    begin: Callable[[Body], None] | None = None,
+) -> dict[Node, Value]:
+    """What the body around it carries is carried at once. To find that anew would double the work.
+
+    `begin` sees each new body while the arrays still are as they were before it.
+    """
 
     def start() -> Body:
         body = Body(limit, most, is_exact, context.order)
         body.is_pythons = True
+        if begin is not None:
+            begin(body)
         return body
 
     around = next(open_bodies(), None)

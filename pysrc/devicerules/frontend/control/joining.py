@@ -49,6 +49,17 @@ def is_from_outside(store: Store, body: Body) -> bool:
     return type(data := innermost(value)) is not Node or data.level.depth < body.depth
 
 
+def rivals_of(x: Tracer) -> dict[Any, Any]:
+    """The arrays that it may be, itself too. Those that a finished or abandoned body made are no more."""
+    store = root_of(x)._shared()
+    others = store.rivals.arrays if store.rivals else {}
+    return {store: root_of(x)} | {k: y for k, y in others.items() if k is None or not _has_ended(k)}
+
+
+def _has_ended(store: Store) -> bool:
+    return type(data := innermost(store.value)) is Node and not data.level.open
+
+
 def link(x: Tracer, others: Iterable[Any]) -> None:
     """Note that the new array `x` may be any of the others, or a view of it."""
     loop, own, line = (
@@ -58,8 +69,8 @@ def link(x: Tracer, others: Iterable[Any]) -> None:
     )
     found: dict[Any, Any] = {}
     for other in filter(is_mutable, others):
-        if isinstance(other, Tracer) and other._writable and not (store := root_of(other)._shared()).borrowed:
-            found |= {store: root_of(other)} | (store.rivals.arrays if store.rivals else {})
+        if isinstance(other, Tracer) and other._writable and not root_of(other)._shared().borrowed:
+            found |= rivals_of(other)
         else:
             found[None] = None
     for store, other in found.items():

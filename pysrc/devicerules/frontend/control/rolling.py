@@ -83,10 +83,14 @@ class Rolling:
     def _traced(self) -> dict[Node, Value]:
         turn = self._turn
         try:
-            return bodies.run(turn.limit, turn.most, turn.is_sure and turn.is_counted, self._record)
+            return bodies.run(
+                turn.limit, turn.most, turn.is_sure and turn.is_counted, self._record, self._begin
+            )
         except _WrittenThroughError as error:
             (arrays,) = error.args
-        except UndecidedError:  # a side of a branch may have replaced an array that is not yet seen to be carried
+        except (
+            UndecidedError
+        ):  # a side of a branch may have replaced an array that is not yet seen to be carried
             count = len(self._starts)
             for place in self._entering:
                 self._carry(place, lambda k, x: (place, k) not in self._starts)  # noqa: B023
@@ -127,13 +131,13 @@ class Rolling:
         new = [leaves.get((place, k), x) for k, x in enumerate(before)]
         return self._before[place] if all(x is y for x, y in zip(before, new)) else structure.unflatten(new)
 
+    def _begin(self, body: Body) -> None:
+        self._nodes = {key: body.carry(carries.value_of(x, self._device)) for key, x in self._starts.items()}
+
     def _record(self, body: Body) -> bool:
         own, device, self._traces = self._variables, self._device, self._traces + 1
         if self._traces > _MOST_TRACES:
             raise UnrollError("What its body changes is different each time.")
-        self._nodes: dict[Key, Node] = {
-            key: body.carry(body.before(carries.value_of, x, device)) for key, x in self._starts.items()
-        }
         self._given = {key: carries.standing_for(self._starts[key], x) for key, x in self._nodes.items()}
         given = dict.fromkeys(own.bound, MISSING) | {x: self._filled(x, self._given) for x in self._entering}
         with own.tried(given, self._turn.roots) as after:

@@ -9,7 +9,7 @@ from typing import Any
 from devicerules.core.bodies import Body, UnrollError
 from devicerules.core.primitive import table
 from devicerules.core.tracer import Store, Tracer, is_written, root_of
-from devicerules.frontend.control.joining import is_from_outside, is_mutable, link
+from devicerules.frontend.control.joining import is_from_outside, is_mutable, link, rivals_of
 from devicerules.frontend.control.variables import UnsettledError
 
 State = dict[Any, frozenset[Hashable]]
@@ -36,8 +36,8 @@ class Sharing:
         return frozenset(self._roots(x, before, turn))
 
     def _roots(self, x: Tracer, before: State, turn: int) -> set[Hashable]:
-        store, found = root_of(x)._shared(), set[Hashable]()
-        for each, array in ({store: root_of(x)} | (store.rivals.arrays if store.rivals else {})).items():
+        found = set[Hashable]()
+        for each, array in rivals_of(x).items():
             if each is None:
                 self._outer[None] = array if array is not None else x
                 found.add(None)
