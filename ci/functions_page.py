@@ -68,7 +68,7 @@ INTRODUCTION = textwrap.dedent("""
     `devicerules.numpy` has NumPy's names, arguments, values and dtypes on every device, traced or not. An
     argument that is not supported raises. Plain `numpy` and the ufuncs of `scipy.special` reach the same
     functions when an argument is traced. NumPy offers no such hook for `np.array([x, y])` and
-    `np.full(shape, x)`: those raise, and need `xp`.
+    `np.full(shape, x)`: those raise, and need `xp` or [`dr.differentiable`](plain-programs.md).
 
     ```python
     import numpy as np
@@ -95,11 +95,11 @@ INTRODUCTION = textwrap.dedent("""
     |---|---|
     | Shapes and dtypes | None depends on data unless the table says so. `eig` is always complex, and `polymul` keeps leading zeros |
     | Ties | `max` and `min` share the gradient evenly. `sort`, `median` and `quantile` follow the stable order |
-    | Unsupported arguments | A ufunc's `order`, `signature` and `reduceat`, `logsumexp`'s `b`, quantile `weights`, the methods `closest_observation` and `averaged_inverted_cdf`, odd reflection or a function in `pad`, named `bins`, `qr`'s mode `raw` |
+    | Unsupported arguments | A ufunc's `order`, `signature` and `reduceat`, quantile `weights`, the methods `closest_observation` and `averaged_inverted_cdf`, odd reflection or a function in `pad`, named `bins`, `qr`'s mode `raw` |
     | Order in memory | An array's order decides whether `reshape` gives a view or a copy. Arguments, and the results of creation, copies, indexing, elementwise functions, reductions, scans and joining, have the order that NumPy gives them. Any other result, such as that of `einsum`, `stack` or `linalg`, is in C order |
     | Results that are arguments | `diff(x, 0)`, `matrix_power(a, 1)`, `polyder(p, 0)` and `ix_` give copies |
     | `ufunc.at` that casts each result | `multiply.at` of integers by fractions, say, works eagerly on the CPU, and raises elsewhere |
-    | Special functions | Real arguments only |
+    | Special functions | Real arguments only. The incomplete and the Bessel functions are sums over 64 to 256 nodes for each element, and take memory for those. The tests hold them to ten digits |
     | MLX | Complex numbers, and so `fft` and `eig`, are single precision. Factorisations run on its CPU stream |
 
     ## Hermitian matrices

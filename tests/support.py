@@ -163,6 +163,12 @@ def run_python(code, **options):
     return done.stdout.strip()
 
 
+def run_script(folder, code, **options):
+    """The same from a file, for code whose functions must have a source."""
+    (path := folder / "script.py").write_text(textwrap.dedent(code), "utf-8")
+    return run_python(f"import runpy; runpy.run_path({str(path)!r}, run_name='__main__')", **options)
+
+
 def defined(source, names):
     """The function `f` of this source, as a notebook's cell defines it."""
     path, names = f"<cell {hash(source)}>", names | {"__name__": "cell"}

@@ -28,7 +28,7 @@ def test_the_gradient_of_a_summed_product_multiplies_no_matrices():
     f = dr.grad(lambda a, b: xp.sum(3 * (a @ b) * w), (0, 1))
     for found, expected in zip(dr.compile(f)(a, b), (3 * np.tile(b @ w, (40, 1)), 3 * np.outer(a.sum(0), w))):
         assert_close(found, expected, 1e-12, 1e-12)
-    assert "x 50 x" not in plan(f, a, b) and "40 x 30" not in plan(f, a, b)
+    assert "matmul over 40" not in plan(f, a, b) and "matmul over 50" not in plan(f, a, b)
 
 
 @settings(max_examples=25)
@@ -46,9 +46,11 @@ def test_products_of_broadcasts(repeats):
 
 @pytest.mark.parametrize(
     "call",
-    """z * w; z / w; 2 / z; z / x; x - z; xp.exp(z); abs(z); z.conj() ** 2; z == w; z != 0; z.astype(bool); z @ w.T
-    x @ z.T; xp.where(x > 0, z, 1); xp.where(x > 0, 1j, x); xp.concatenate([z, x]); z[[2, 0]].sum(0); xp.log(z * w) + 1j
-    z.astype(xp.complex64) * 2j; z * xp.full(4, 1 + 2j)""".replace("\n", ";").split(";"),
+    """z * w; z / w; 2 / z; z / x; x - z; xp.exp(z); abs(z); z.conj() ** 2; z == w; z != 0; z.astype(bool)
+    z @ w.T; x @ z.T; xp.where(x > 0, z, 1); xp.where(x > 0, 1j, x); xp.concatenate([z, x])
+    z[[2, 0]].sum(0); xp.log(z * w) + 1j; z.astype(xp.complex64) * 2j; z * xp.full(4, 1 + 2j)""".replace(
+        "\n    ", "; "
+    ).split("; "),
 )
 def test_complex_arithmetic_is_numpys(call):
     f = eval(f"lambda x, z, w: {call}")

@@ -85,3 +85,11 @@ def test_dtypes_and_types(device, mode):
 def test_mlx_cannot_take_a_traced_float_for_an_integer(call, device):
     with pytest.raises((TypeError, ValueError)):
         dr.grad(lambda x: (x[0] * call(x[1])).sum())(mx.array([1.0, 1.5]))
+
+
+def test_the_methods_of_mlxs_arrays():
+    def f(x):
+        return (x.square().flatten(1).logsumexp(1) + x.exp().rsqrt().moveaxis(0, 2).sum((0, 1))).sum()
+
+    x = mx.arange(12.0).reshape(2, 3, 2) / 9
+    np.testing.assert_allclose(dr.grad(f)(x), mx.grad(f)(x), rtol=1e-4, atol=1e-6)

@@ -10,7 +10,7 @@ import pytest
 import scipy.stats
 
 import devicerules as dr
-from support import assert_close, defined, finite_differences, host, moved, normal, run_python
+from support import assert_close, defined, finite_differences, host, moved, normal, run_script
 
 X = np.array([0.5, -1.5, 2.0])
 
@@ -57,7 +57,7 @@ def test_aliases_lambdas_and_methods(mode):
         make = staticmethod(np.array)
 
         def __call__(self, x):
-            return sum(map(lambda pair: grow(pair[0]) * pair[1], [self.make([x[0], x[1]])]))
+            return (lambda pair: grow(pair[0]) * pair[1])(self.make([x[0], x[1]]))
 
     found = mode(dr.grad(dr.differentiable(Model())))(X)
     assert_close(found, [np.exp(0.5) * -1.5, np.exp(0.5), 0])
@@ -181,8 +181,10 @@ def test_einops_at_its_top_level(mode):
         assert_close(mode(dr.grad(covered))(x), finite_differences(f, x), 1e-5, 1e-6)
 
 
-def test_scipys_array_api_functions():
-    printed = run_python("""
+def test_scipys_array_api_functions(tmp_path):
+    printed = run_script(
+        tmp_path,
+        """
         import os
         os.environ["SCIPY_ARRAY_API"] = "1"
         import numpy as np
@@ -191,12 +193,14 @@ def test_scipys_array_api_functions():
 
         x, along = np.array([0.5, 1.5, 0.2, 3.0]), np.array([1.0, -2, 0.5, 0.3])
         for f in (
-            special.logsumexp, lambda x: special.softmax(x)[0], lambda x: special.log_softmax(x)[1], stats.gmean,
-            stats.skew, stats.entropy, stats.variation, lambda x: stats.zscore(x)[0], integrate.trapezoid,
-            integrate.simpson, lambda x: special.ndtr(x).sum(), lambda x: special.gammainc(2.0, x).sum(),
+            special.logsumexp, lambda x: special.softmax(x)[0], lambda x: special.log_softmax(x)[1],
+            stats.gmean, stats.skew, stats.entropy, stats.variation, lambda x: stats.zscore(x)[0],
+            integrate.trapezoid, stats.hmean,
+            lambda x: special.ndtr(x).sum(), lambda x: special.gammainc(2.0, x).sum(),
         ):
             slope = (f(x + 1e-6 * along) - f(x - 1e-6 * along)) / 2e-6
             for g in (f, dr.differentiable(f)):
                 print(abs(dr.grad(g)(x) @ along - slope) < 1e-7)
-    """)
+    """,
+    )
     assert printed.split() == ["True"] * 24

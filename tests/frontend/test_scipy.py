@@ -67,6 +67,7 @@ ON_ANY_DEVICE = calls("""
     """)
 ON_THE_CPU = calls(f"""
     linalg.eigh(c)[1] ** 2; linalg.eigh(a, c, subset_by_index=(1, 2))
+    stats.gamma.logpdf(v[v > 0], p[0]).sum(); special.gammainc(p[0], a[a > 0]).mean(); special.gammaln(a[a > 0]).sum()
     np.piecewise(v, [v < 0, v > 1], [np.sin, lambda x: x * x, 2.0]); stepped(a, v)
     integrate.solve_ivp(swing, (0, 3), v[:2], t_eval=[0, 0.4, 3], args=(p[0],), {TIGHT}).y
     integrate.solve_ivp(swing, (v[2], -2 - p[1]), v[:2], 'DOP853', args=(p[0],), {TIGHT}).y[:, -1]

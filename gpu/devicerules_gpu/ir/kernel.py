@@ -100,10 +100,10 @@ class Launch:
         may_trim = (
             axes and inner > SHORT and not any(x.overwrites and x.address.strides[-1] != 0 for x in writes)
         )
-        start, stop = span_of(loop, axes[-1][1]) if may_trim else Span()
-        self.kernel = Kernel(
-            extents, tuple(instructions), tuple(writes), (start and ids[start], stop and ids[stop])
+        start, stop = (
+            None if x is None else ids[x] for x in (span_of(loop, axes[-1][1]) if may_trim else Span())
         )
+        self.kernel = Kernel(extents, tuple(instructions), tuple(writes), (start, stop))
 
     def number(self, value: int) -> tuple[int]:
         self.arguments.append(value)

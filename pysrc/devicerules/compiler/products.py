@@ -32,13 +32,13 @@ def _swapped(x: Node) -> Node:
 
 
 def without_repeats(a: Node, b: Node) -> Node | None:
-    """The product, if an operand's rows or columns are all alike, as the gradient of a sum or a mean has them."""
+    """The product, if an operand's rows or columns are all alike, as in the gradient of a sum."""
     left, right = _distinct(a, _MOST_STEPS), _distinct(b, _MOST_STEPS)
     if left.shape[-2:] == a.shape[-2:] and right.shape[-2:] == b.shape[-2:]:
         return None
     rank, depth = len(a.shape), a.shape[-1]
     if left.shape[-1] == right.shape[-2] == 1:
-        left = left * depth
+        left = op.multiply(left, depth)
     elif left.shape[-1] == 1:
         right = op.sum(right, (rank - 2,))
     elif right.shape[-2] == 1:

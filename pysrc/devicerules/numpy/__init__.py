@@ -3,6 +3,7 @@
 Each takes NumPy's arguments and has NumPy's meaning. An argument that is not supported raises.
 """
 
+import sys as _sys
 from typing import Any as _Any
 
 import numpy as _np
@@ -20,6 +21,7 @@ from devicerules.numpy import (
     _indexing,
     _joining,
     _methods,
+    _mlx_methods,  # noqa: F401  (equips the tracers)
     _polynomials,
     _products,
     _reductions,
@@ -64,6 +66,8 @@ __array_api_version__, __array_namespace_info__ = _standard.VERSIONS[-1], _stand
 
 
 def __getattr__(name: str) -> _Any:
+    if name == "special":  # where SciPy's array-API functions look for them
+        return _sys.modules["devicerules.special"]
     if name.startswith("__") or not hasattr(_np, name):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     raise _MissingNameError(f"devicerules.numpy has no {name}: it has no rule.", _methods.NO_RULE_FIX)

@@ -93,6 +93,10 @@ class Padded(Shapeless):
         return _holding(x[_zeroed(self, self._lengths)], (*self._lengths, *x.shape[1:]))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> Any:
+        is_scipys = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
+        name = "digamma" if ufunc.__name__ == "psi" else ufunc.__name__
+        if is_scipys and method == "__call__" and name in xp.special.__all__:
+            return getattr(xp.special, name)(*arguments, **options)
         is_numpys = method == "__call__" and getattr(np, ufunc.__name__, None) is ufunc
         return self.answer(ufunc.__name__, arguments, options) if is_numpys else self._refuse()
 
@@ -127,7 +131,7 @@ class Padded(Shapeless):
         if len(steps) > self.ndim or not all(x is None or (type(x) is int and abs(x) == 1) for x in steps):
             raise unrollable("Indexing")
         x = _flip("flip", self, tuple([k for k, step in enumerate(steps) if step == -1]))
-        rest, whole = iter(self._lengths), tuple([item and slice(None) for item in items])
+        rest, whole = iter(x._lengths), tuple([item and slice(None) for item in items])
         return Padded(
             [*[1 if item is None else next(rest) for item in items], *rest], lambda: x._look()[whole]
         )
@@ -147,6 +151,15 @@ class Padded(Shapeless):
         new = xp.empty(old.shape, old.dtype)
         new[...] = _data(value, lengths)
         self._put(xp.where(mask(self._lengths), new, old))
+
+
+def elementwise(name: str, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """A function that knows nothing of padding. It gets a number there that is in most domains."""
+    if Padded not in map(type, arguments):
+        return function(*arguments)
+    lengths = broadcast(name, *map(_lengths_of, arguments))
+    given = [xp.where(mask(lengths), _data(x, lengths), 0.5) if _lengths_of(x) else x for x in arguments]
+    return _holding(function(*given), lengths)
 
 
 def _holding(data: Any, lengths: Sequence[Length]) -> Any:

@@ -16,6 +16,7 @@ from devicerules.numpy._calls import explaining
 from devicerules.numpy._composing import common, composition, constant, floating, xp
 from devicerules.numpy._hooks import SCIPY_UFUNCS
 from devicerules.numpy._indexing import deliver
+from devicerules.numpy._padded import elementwise
 from devicerules.numpy._searching import is_readable
 from devicerules.special._words import require_real
 
@@ -39,7 +40,10 @@ def ufunc(formula: Function, least: type = np.float32) -> Function:
     def function(*arguments: Any, out: Any = None, **named: Any) -> Any:
         if len(arguments) == count + 1 and out is None:
             arguments, out = arguments[:-1], arguments[-1]
-        return deliver(evaluate(name, *signature.bind(*arguments, **named).args), out)
+        return deliver(
+            elementwise(name, functools.partial(evaluate, name), signature.bind(*arguments, **named).args),
+            out,
+        )
 
     SCIPY_UFUNCS[name] = public = explaining(function)
     return public

@@ -1,5 +1,6 @@
 """The functions that are words of the rule set."""
 
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -12,6 +13,7 @@ from devicerules.numpy._composing import common, composition, constant, floating
 from devicerules.numpy._hooks import SCIPY_UFUNCS
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import array_of, as_array, axes_of, conformed, inexact, operands, promoted
+from devicerules.numpy._padded import Padded, elementwise
 from devicerules.numpy._reductions import reduced
 from devicerules.rules.vocabulary import op
 from devicerules_gpu import shapes
@@ -25,6 +27,8 @@ def require_real(name: str, dtype: np.dtype[Any]) -> None:
 
 
 def _of_reals(name: str, *arguments: Any, out: Any = None) -> Any:
+    if Padded in map(type, arguments):
+        return deliver(elementwise(name, partial(_of_reals, name), arguments), out)
     given = operands(name, arguments)
     dtype = promoted(given)
     require_real(name, dtype)

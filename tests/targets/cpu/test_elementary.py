@@ -49,6 +49,20 @@ def test_special_values(name, dtype):
     np.testing.assert_array_equal(np.signbit(found[numbers]), np.signbit(expected[numbers]))
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name, most_ulps", [("hypot", 1.5), ("arctan2", 3)])
+def test_functions_of_two_numbers(name, most_ulps, dtype):
+    if np.finfo(np.longdouble).eps >= np.finfo(dtype).eps:
+        pytest.skip("this platform has no wider float to check against")
+    edges = np.array([0, -0.0, 1, -1, np.inf, -np.inf, np.nan, np.finfo(dtype).max], dtype)
+    x, y = (np.append(np.roll(samples(dtype), k), grid) for k, grid in enumerate(np.meshgrid(edges, edges)))
+    found, exact = dr.compile(getattr(xp, name))(x, y), getattr(np, name)(x.astype(np.longdouble), y)
+    finite = np.isfinite(rounded := exact.astype(dtype))
+    np.testing.assert_array_equal(found[~finite], rounded[~finite])
+    np.testing.assert_array_equal(np.signbit(found[finite]), np.signbit(rounded[finite]))
+    assert np.max(np.abs(found[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))) <= most_ulps
+
+
 @pytest.mark.parametrize("name, most_ulps", [("erf", 3), ("erfc", 5)])
 def test_error_functions(name, most_ulps):
     x = np.concatenate([samples(np.float32), np.linspace(-11, 11, 100_001), [0, np.inf, -np.inf]], dtype="f")

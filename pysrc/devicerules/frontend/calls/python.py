@@ -29,10 +29,9 @@ def number(x: Any, kind: type) -> Any:
         return kind(x)
     if x._like.shape or (x._like.dtype.kind == "c" and type(x) is Number and kind is not complex):
         raise ArgumentTypeError(f"An array ({x._like}) cannot become a Python {kind.__name__}.", "Index it.")
-    is_at_hand = not isinstance(read(x) if kind is not int else detached(read(x)), Traced)
-    if is_at_hand and (kind is int or x._like.device is CPU):
-        return kind(x)
-    if kind is int and constant_of(Tracer(detached(read(x))), reads_users=False) is not None:
+    is_at_hand = not isinstance(read(x), Traced)
+    is_known = kind is int and constant_of(Tracer(detached(read(x))), reads_users=False) is not None
+    if is_known or (is_at_hand and x._like.device is CPU):
         return kind(x)
     return Number(read(xp.astype(x, kind)))
 

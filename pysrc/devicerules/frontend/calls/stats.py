@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from types import MethodType
 from typing import Any
 
@@ -11,6 +12,7 @@ from devicerules.frontend.calls.arrays import tracers_in
 from devicerules.frontend.calls.relays import relayed
 from devicerules.frontend.scipy.stats import continuous, discrete, families, multivariate
 from devicerules.numpy._composing import composition, xp
+from devicerules.numpy._padded import Padded, elementwise
 from devicerules_gpu.errors import ArgumentTypeError
 
 Function = Callable[..., Any]
@@ -63,7 +65,8 @@ def _thawed(owner: Any) -> tuple[Any, Any, dict[str, Any]]:
 
 def _placed(x: Any) -> Any:
     """Parameters come from the host, whatever the device."""
-    return x if x is None or isinstance(x, (int, float)) or hasattr(x, "whiten") else xp.asarray(x)
+    is_other = x is None or issubclass(type(x), (int, float, Padded, scipy.stats.Covariance))
+    return x if is_other else xp.asarray(x)
 
 
 def _twin(dist: Any, method: str) -> Function | None:
@@ -96,6 +99,6 @@ def _twin(dist: Any, method: str) -> Function | None:
         except TypeError as error:
             raise ArgumentTypeError(f"{name}.{method}: {error}.") from None
         values = [_placed(given[k]) for k in (required[0], "loc", "scale", *required[1:])]
-        return families.evaluate(f"{name}.{method}", family, is_discrete, *values)
+        return elementwise(name, partial(families.evaluate, f"{name}.{method}", family, is_discrete), values)
 
     return of_one

@@ -12,7 +12,7 @@ from devicerules.core import trees
 from devicerules.core.bodies import Body, UnrollError, as_count
 from devicerules.core.context import context
 from devicerules.core.graph import Node
-from devicerules.core.primitive import Value
+from devicerules.core.primitive import Value, spec_of
 from devicerules.core.rivals import UndecidedError, spoil
 from devicerules.core.tracer import Store, Tracer
 from devicerules.frontend.control import bodies, variables
@@ -58,7 +58,7 @@ class Turn(NamedTuple):
 
 class Rolling:
     def __init__(self, own: Variables, turn: Turn) -> None:
-        self._variables, self._turn, self._device = own, turn, turn.limit.like.device
+        self._variables, self._turn, self._device = own, turn, spec_of(turn.limit).device
         self._before: Values = variables.read(own.bound)
         self._starts: dict[Key, Any] = {}
         """The leaves that are carried. An array is only once a turn is seen to replace it."""
