@@ -163,10 +163,14 @@ def run_python(code, **options):
     return done.stdout.strip()
 
 
-def run_script(folder, code, **options):
-    """The same from a file, for code whose functions must have a source."""
-    (path := folder / "script.py").write_text(textwrap.dedent(code), "utf-8")
-    return run_python(f"import runpy; runpy.run_path({str(path)!r}, run_name='__main__')", **options)
+def run_cell(code, **options):
+    """The same as a notebook runs it, so that its functions have a source."""
+    source = textwrap.dedent(code)
+    entry = (len(source), None, source.splitlines(True), "<cell>")
+    start = f"import linecache; linecache.cache['<cell>'] = {entry!r}"
+    return run_python(
+        f"{start}; exec(compile(''.join(linecache.getlines('<cell>')), '<cell>', 'exec'))", **options
+    )
 
 
 def defined(source, names):

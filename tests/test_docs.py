@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import run_script, why_absent
+from support import run_cell, why_absent
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -23,12 +23,12 @@ def available(need):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda p: p.name
 )
-def test_examples(page, tmp_path):
+def test_examples(page):
     blocks = BLOCK.findall(page.read_text())
     runnable = [code for need, code in blocks if available(need)]
     if not runnable:
         pytest.skip(f"its examples need {blocks[0][0]}")
-    run_script(tmp_path, "\n".join(runnable), cwd=ROOT)
+    run_cell("\n".join(runnable), cwd=ROOT)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

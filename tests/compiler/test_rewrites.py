@@ -111,3 +111,39 @@ def test_carries_that_are_computed_in_place(turn):
 
     arrays = normal(300), normal(300, seed=1)
     assert_close(np.stack(dr.compile(f)(*arrays)), np.stack(f(*arrays)), 1e-12, 1e-12)
+
+
+def swapped_after_a_write(u):
+    u, v = u * 1, u * 0.5
+    for _ in range(4):
+        u[0] = 0
+        w = 2 * v
+        w[1] = 1
+        u, v = w, u
+    return np.sin(u + 2 * v).sum()
+
+
+def leapfrog(u):
+    v = u * 0.5
+    for _ in range(4):
+        w = 2 * u - v + 0.1 * np.roll(u, 1)
+        w[0] = 0
+        u, v = w, u
+    return np.sin(u).sum()
+
+
+def written_in_a_branch(u):
+    v = u * 0.5
+    for k in range(4):
+        u, v = np.sin(v), np.cos(u)
+        if u[k] > 0:
+            u[:5] = v[5:10]
+    return np.sin(u).sum() + v.sum()
+
+
+@pytest.mark.parametrize("f", [swapped_after_a_write, leapfrog, written_in_a_branch])
+def test_a_carry_that_a_write_has_taken_over_is_not_overwritten(f):
+    u = normal(300)
+    value, gradient = dr.compile(dr.value_and_grad(dr.differentiable(f)))(u)
+    assert value == pytest.approx(f(u), rel=1e-12)
+    assert_close(gradient, finite_differences(f, u), 1e-5, 1e-6)

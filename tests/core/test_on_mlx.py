@@ -87,7 +87,7 @@ def test_mlx_cannot_take_a_traced_float_for_an_integer(call, device):
         dr.grad(lambda x: (x[0] * call(x[1])).sum())(mx.array([1.0, 1.5]))
 
 
-def test_the_methods_of_mlxs_arrays():
+def test_the_methods_of_mlxs_arrays(device):
     def f(x):
         return (x.square().flatten(1).logsumexp(1) + x.exp().rsqrt().moveaxis(0, 2).sum((0, 1))).sum()
 

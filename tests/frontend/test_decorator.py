@@ -10,7 +10,7 @@ import pytest
 import scipy.stats
 
 import devicerules as dr
-from support import assert_close, defined, finite_differences, host, moved, normal, run_script
+from support import assert_close, defined, finite_differences, host, moved, normal, run_cell
 
 X = np.array([0.5, -1.5, 2.0])
 
@@ -181,9 +181,8 @@ def test_einops_at_its_top_level(mode):
         assert_close(mode(dr.grad(covered))(x), finite_differences(f, x), 1e-5, 1e-6)
 
 
-def test_scipys_array_api_functions(tmp_path):
-    printed = run_script(
-        tmp_path,
+def test_scipys_array_api_functions():
+    printed = run_cell(
         """
         import os
         os.environ["SCIPY_ARRAY_API"] = "1"

@@ -5,12 +5,14 @@ Decorated, each must give what it gives alone; compiled, what it gives eagerly.
 
 import math
 import os
+from unittest import mock
 
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import devicerules as dr
+from devicerules.compiler import fusion
 from support import defined, normal
 
 SCALE = int(os.environ.get("DEVICERULES_TEST_SCALE", "1"))
@@ -122,7 +124,8 @@ def check(source, may_refuse):
         slope = (f(x + 1e-7 * along) - f(x - 1e-7 * along)) / 2e-7
         np.testing.assert_allclose(gradient @ along, slope, rtol=1e-4, atol=1e-5, err_msg=source)
         try:
-            found = compiled(x)
+            with mock.patch.object(fusion, "_WORTH_A_HOME", 2):  # as if the arrays were large
+                found = compiled(x)
         except dr.Error as error:
             assert may_refuse and ("another one too" in str(error) or "another name" in str(error)), source
             return

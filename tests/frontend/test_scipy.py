@@ -24,7 +24,7 @@ NAMES = {
     "swing": lambda t, y, k: [y[1], -k * np.sin(y[0]) - 0.1 * y[1] + np.cos(t)],
     "stepped": np.vectorize(lambda x, y: x * y if x > 0 else np.exp(x)),
 }  # fmt: skip
-POINT = normal(4, 4, seed=3)
+POINT = NAMES["POINT"] = normal(4, 4, seed=3)
 START = "v, w, p, c = a[0], a[1], np.exp(a[2] / 2), a @ a.T + np.eye(4)"
 TIGHT = "rtol=1e-10, atol=1e-12"
 
@@ -68,6 +68,8 @@ ON_ANY_DEVICE = calls("""
 ON_THE_CPU = calls(f"""
     linalg.eigh(c)[1] ** 2; linalg.eigh(a, c, subset_by_index=(1, 2))
     stats.gamma.logpdf(v[v > 0], p[0]).sum(); special.gammainc(p[0], a[a > 0]).mean(); special.gammaln(a[a > 0]).sum()
+    special.logsumexp(a[a > 0]); v[v == v.max()].std() + v[0]; np.sum(np.maximum(a, 0).flat == 0) * np.sum(a.flat)
+    stats.gamma.pdf(np.arange(4.0), 3 + p[0], scale=p[1]); stats.beta.pdf([0, 0.5, 1], p[0] + 2, 3); stats.gennorm.cdf(v - POINT[0], 2.5)
     np.piecewise(v, [v < 0, v > 1], [np.sin, lambda x: x * x, 2.0]); stepped(a, v)
     integrate.solve_ivp(swing, (0, 3), v[:2], t_eval=[0, 0.4, 3], args=(p[0],), {TIGHT}).y
     integrate.solve_ivp(swing, (v[2], -2 - p[1]), v[:2], 'DOP853', args=(p[0],), {TIGHT}).y[:, -1]
@@ -168,6 +170,18 @@ def test_eigenvectors_have_scipys_signs(mode):
     np.testing.assert_allclose(mode(lambda c: dr.jvp(f, (c,), (c,))[0])(c), f(c), atol=1e-12)
 
 
+def test_a_solution_at_rest_has_a_derivative_once_its_steps_are_bounded():
+    def f(a):
+        return integrate.solve_ivp(lambda t, y: a - 3 * y, (0, 5), [0.0], max_step=0.1).y[0, -1]
+
+    assert dr.grad(dr.differentiable(f))(0.0) == pytest.approx(-np.expm1(-15) / 3)
+
+
+def test_a_mass_of_zero_has_its_slope():
+    f = dr.differentiable(lambda p: stats.poisson.pmf(1, p) + stats.binom.pmf([1, 2], 5, p).sum())
+    assert dr.grad(f)(0.0) == pytest.approx(6)
+
+
 def test_logarithms_of_tails_outlast_scipys():
     """By their asymptotic series."""
     f = dr.differentiable(lambda x: stats.gamma.logsf(x, 2) + stats.t.logcdf(-x, 1))
@@ -181,6 +195,8 @@ def test_logarithms_of_tails_outlast_scipys():
     [
         ("integrate.solve_ivp(swing, (0, 1), v[:2], 'BDF', args=(1,)).y", "explicit method"),
         ("integrate.solve_ivp(lambda t, y: y * y, (0, 50), p, t_eval=[50]).y", "stopped early"),
+        ("integrate.odeint(lambda y, t: (v - POINT[0]) * np.cos(t) - y, np.zeros(4), [0, 9])", "at rest"),
+        ("stats.multivariate_normal.logpdf(v[:2], None, [[1, 1], [1, 1 + 1e-13]], True)", "near to singular"),
         ("linalg.sqrtm(c - 3 * np.eye(4))", "zero or negative"),
         ("linalg.eig(a, c)[0]", "cannot be traced so"),
         ("distance.pdist(a, 'hamming')", "has no rule"),

@@ -109,7 +109,7 @@ def test_positional_arguments_are_numpys():
     for name in (name.removeprefix("xp.") for name in public_functions() if name.startswith("xp.")):
         try:
             theirs = positional(function(np, name))
-        except (AttributeError, ValueError):  # SciPy's, or written in C
+        except (AttributeError, ValueError, TypeError):  # SciPy's, written in C, or only indexed
             continue
         for ours, wanted in zip(positional(function(xp, name)), theirs):
             if ours.name != wanted.name and wanted.kind is not wanted.POSITIONAL_ONLY:

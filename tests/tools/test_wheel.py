@@ -89,13 +89,14 @@ def test_an_editable_install_copies_no_package(tmp_path):
     assert sorted(editable.read(only).decode().splitlines()) == [str(ROOT / "gpu"), str(ROOT / "pysrc")]
 
 
-def test_the_readmes_first_example_needs_no_julia(installed):
+def test_the_readmes_first_example_needs_no_julia(installed, tmp_path):
     example = re.search(
         r"(?<!-->\n)^```python\n(.*?)^```", (ROOT / "README.md").read_text("utf-8"), re.M | re.S
     )
     assert example, "README.md has no Python example"
     check = "import sys; assert 'devicerules' in sys.modules and 'juliacall' not in sys.modules"
-    installed("python", "-c", f"{example[1]}\n{check}")
+    (script := tmp_path / "example.py").write_text(f"{example[1]}\n{check}")
+    installed("python", str(script))
 
 
 def test_it_compiles_and_its_command_runs(installed):

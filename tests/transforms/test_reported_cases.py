@@ -19,10 +19,6 @@ def test_case(case, device, mode):
         with pytest.raises(dr.Error, match=r"(?s)assigning to a plain array.*out\[0\] = x\[0\].*xp.zeros"):
             mode(gradient)(*given)
         return
-    if case.name == "masked_minimum" and (mode is dr.compile or device in ("mlx", "strict")):
-        with pytest.raises(dr.Error, match="xp.where"):
-            mode(gradient)(*given)
-        return
     found = mode(gradient)(*given)
     assert type(found) is type(given[0])
     assert host(found).dtype == args[0].dtype

@@ -116,10 +116,15 @@ class Fusion:
         if write is not None and (last in self.stored or uses > 1):
             return None
         pending, seen, time = [carry], {last}, (write or last).position - (write or last).place
+        aliases = {carry}
         for node in pending:
             is_alias = node is carry or (node.kind is Kind.VIEW and node not in self.copied)
             if is_alias and node in self.outputs:
                 return None
+            pairs = zip(node.results or [node], node.operands)
+            if any(result in self.in_place and base in aliases for result, base in pairs):
+                return None  # that one has the carry's memory
+            aliases.update([node] if is_alias else [])
             if node in self.stored and not is_alias:
                 if node.position >= time:
                     return None

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from devicerules.compiler import convolving, products
+from devicerules.compiler.fusion import TINY
 from devicerules.compiler.rows import RowWrites, row_of
 from devicerules.core import inference, scope
 from devicerules.core.bodies import Body
@@ -239,10 +240,11 @@ class Simplifier(Graph):
         # BLAS would copy the matrix beside a vector, and take a pass of its own.
         least = _BEYOND_THE_CACHE if widens else _LONG_PRODUCT
         has_vector = self.device is CPU and is_floating(dtype) and 1 in (rows, columns) and work >= least
+        is_narrow = self.device is CPU and dtype.char in "fd" and max(depth, min(rows, columns)) <= TINY
         may_repeat = dtype.char in "fd" and work >= _LONG_PRODUCT and 0 not in a.shape + b.shape
         if may_repeat and not is_small and (found := products.without_repeats(a, b)) is not None:
             return found
-        if is_small or has_vector:
+        if is_small or has_vector or (is_narrow and columns > TINY):
             return op.cast(products.summed(widened(a), widened(b)), dtype)
         return op.cast(op.matmul(self._for_blas(a), self._for_blas(b)), dtype) if widens else None
 

@@ -64,7 +64,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
             result[condition] = function
         elif type(size := (chosen := given[condition]).size) is not int or size:
             result[condition] = function(chosen, *args, **kw)
-    return xp.reshape(result, x.shape)
+    return result if x.ndim else result[0, ...]
 
 
 def apply_over_axes(func: Any, a: Any, axes: Any) -> Any:

@@ -145,18 +145,23 @@ def modf(x: Any, /) -> Any:
     return where(xp.isinf(x), 0, x - xp.trunc(x)), xp.trunc(x)
 
 
+def _least_float(x: Any) -> Any:
+    return x.astype(np.promote_types(x.dtype, np.float16)) if x.dtype.kind in "biu" else x
+
+
 @composition
 def ldexp(x1: Any, x2: Any, /) -> Any:
-    x, n = floating(x1), traced(x2)
+    x, n = _least_float(traced(x1)), traced(x2)
     require(n.dtype.kind in "biu", f"the exponent must be an integer, not {n.dtype}.")
-    for part in (n // 2, n - n // 2):  # one factor might overflow where the result does not
+    n = xp.clip(n.astype(int), -(most := 3 * (np.finfo(x.dtype).maxexp - 2)), most)
+    for part in (n // 3, (n + 1) // 3, (n + 2) // 3):  # one factor might overflow where the result does not
         x = x * xp.power(2, part.astype(x.dtype))
     return x
 
 
 @composition
 def frexp(x: Any, /) -> Any:
-    x = floating(x)
+    x = _least_float(traced(x))
     is_plain = xp.isfinite(x) & (x != 0)
     size = where(is_plain, abs(constant(x)), 0.5)
     exponent = xp.floor(xp.log2(size)).astype(np.int32) + 1
@@ -167,7 +172,7 @@ def frexp(x: Any, /) -> Any:
 
 @composition
 def nextafter(x1: Any, x2: Any, /) -> Any:
-    x, y = map(floating, common(x1, x2))
+    x, y = map(_least_float, common(x1, x2))
     info, is_inward = np.finfo(x.dtype), (x > y) == (x > 0)
     mantissa, exponent = frexp(constant(x))
     gap = ldexp(
@@ -175,7 +180,7 @@ def nextafter(x1: Any, x2: Any, /) -> Any:
     )
     gap = xp.maximum(where(x == 0, 0, gap), float(info.smallest_subnormal))
     moved = where(xp.isinf(x), xp.sign(x) * float(info.max), x + where(x < y, gap, -gap))
-    return where(x == y, x, where(y != y, nan, moved))
+    return where(x == y, where(x == 0, x if is_half(x.dtype) else y, x), where(y != y, nan, moved))
 
 
 def around(a: Any, decimals: int = 0, out: Any = None) -> Any:

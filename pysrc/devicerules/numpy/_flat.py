@@ -1,8 +1,10 @@
 """Reads and writes at positions in row-major order."""
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
+from devicerules.core.primitive import COMPARISONS
 from devicerules.core.tracer import like_of
 from devicerules.numpy._composing import one_of, traced, xp
 from devicerules.numpy._taking import put_along_axis
@@ -55,3 +57,21 @@ class Flat:
 
     def __array__(self, *arguments: Any, **options: Any) -> Any:
         return self[:].__array__(*arguments, **options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        return function(*_as_arrays(arguments), **options)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *arguments: Any, **options: Any) -> Any:
+        return getattr(ufunc, method)(*_as_arrays(arguments), **options)
+
+
+def _as_arrays(arguments: Any) -> Any:
+    if type(arguments) in (list, tuple):
+        return type(arguments)(map(_as_arrays, arguments))
+    return arguments[:] if type(arguments) is Flat else arguments
+
+
+for _operator in COMPARISONS:
+    setattr(
+        Flat, f"__{_operator}__", lambda x, y, name=_operator: getattr(operator, name)(*_as_arrays((x, y)))
+    )

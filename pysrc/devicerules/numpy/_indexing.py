@@ -88,12 +88,12 @@ def getitem(x: Any, key: Any) -> Any:
 
 
 def _sliced(x: Tracer, key: Any) -> Any:
-    key, axes = new_axes(x._like.shape, key)
+    key, axes = new_axes(x._like.shape, given := key)
     if None in axes:
         return _sliced(x, key)[axes]
     key, lengths, alike = resolved(x._like.shape, key)
     if not all(type(n) is int for n in lengths):
-        return Padded(lengths, lambda: getitem(x, key), lambda new: setitem(x, key, new))
+        return Padded(lengths, lambda: getitem(x, key), lambda new: setitem(x, key, new), (x, given))
     index = selection(x._like, key).at
     window = Window(x, lambda whole: peek(whole, index), lambda new: (new, index))
     layout = orders.layout_of(x).slice(alike)
@@ -102,6 +102,8 @@ def _sliced(x: Tracer, key: Any) -> Any:
 
 
 def _set_sliced(x: Tracer, key: Any, value: Any) -> None:
+    if type(value) is Padded and value.source[0] is x and value.source[1] is key:  # as `x[key] += y` ends
+        return
     rest, axes = new_axes(x._like.shape, key)
     positions, lengths, _ = resolved(x._like.shape, rest)
     if None in axes or not all(type(n) is int for n in lengths):
@@ -239,7 +241,7 @@ def _set_where(x: Any, key: Any, value: Any) -> bool:
         return False
     target, mask, _, after, is_in_place = found
     if type(value) is Padded or len(shape(value)) > after:
-        if not found.is_uncountable():
+        if not (found.is_uncountable() or (type(value) is Padded and is_in_place and shape(mask))):
             return False
         selected = found.selected()
         selected[...] = value if type(value) is Padded else xp.asarray(value)

@@ -48,9 +48,15 @@ class Padded(Shapeless):
     """Like a view, it reads its elements when they are used."""
 
     def __init__(
-        self, lengths: Sequence[Length], look: Callable[[], Any], put: Callable[[Any], None] | None = None
+        self,
+        lengths: Sequence[Length],
+        look: Callable[[], Any],
+        put: Callable[[Any], None] | None = None,
+        source: tuple[Any, Any] = (None, None),
     ) -> None:
         self._lengths, self._look, self._put = tuple(lengths), look, put
+        self.source = source
+        """The array and the key, if it is a view."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -162,6 +168,11 @@ def elementwise(name: str, function: Callable[..., Any], arguments: Sequence[Any
     return _holding(function(*given), lengths)
 
 
+def filled(x: Padded, number: float) -> Any:
+    """Its elements, with this number in the padding."""
+    return xp.where(mask(x._lengths), x._look(), number)
+
+
 def _holding(data: Any, lengths: Sequence[Length]) -> Any:
     if not any(type(n) is Varying for n in lengths):
         return data
@@ -198,30 +209,35 @@ def _reduce(name: str, x: Padded, axis: Any = None) -> Any:
     axes, data = axes_of(name, axis, x.ndim), x._look()
     reduced = [x._lengths[k] for k in axes]
     neutral: Any = name in ("prod", "all")
+    is_empty: Any = False
     if name.endswith(("max", "min")):
         for n in filter(is_chosen, reduced):
-            raise_if(read(count(n) == 0), ArgumentError(f"{name}: the mask selects nothing."))
+            if data.device == "cpu" or name.startswith("arg"):
+                raise_if(read(count(n) == 0), ArgumentError(f"{name}: the mask selects nothing."))
+            else:  # other devices do not wait to check
+                is_empty = is_empty | (count(n) == 0)
         is_sure = all(n if isinstance(n, int) else n.least or is_chosen(n) for n in reduced)
         if not is_floating(data.dtype) or not is_sure:
             raise UnrollError(
                 f"{name} takes a slice of varying length only if that is of floats, and never empty."
             )
         neutral = -math.inf if name.endswith("max") else math.inf
-    filled = xp.where(mask(x._lengths), data, neutral)
+    data = xp.where(mask(x._lengths), data, neutral)
     if name == "mean":
-        dtype = xp.mean(filled).dtype
-        total = xp.sum(filled, axes, np.result_type(dtype, np.float32))
+        dtype = xp.mean(data).dtype
+        total = xp.sum(data, axes, np.result_type(dtype, np.float32))
         result = xp.astype(total / math.prod(map(count, reduced)), dtype)
     elif name.startswith("arg"):
         if len(axes) > 1:
             raise unrollable(name)
-        result = getattr(xp, name)(filled, axes[0])
+        result = getattr(xp, name)(data, axes[0])
         if is_chosen(n := reduced[0]):
             result = xp.maximum(xp.cumsum(n.chosen)[result] - 1, 0)  # type: ignore[union-attr]
         elif type(n) is Varying and is_shifted(n):
             result = xp.maximum(result - n.first, 0)
     else:
-        result = getattr(xp, name)(filled, axes)
+        result = getattr(xp, name)(data, axes)
+        result = result if is_empty is False else xp.where(is_empty, math.nan, result)[()]
     return _holding(result, [n for k, n in enumerate(x._lengths) if k not in axes])
 
 
@@ -230,7 +246,7 @@ def _spread(name: str, x: Padded, axis: Any = None, ddof: Any = 0) -> Any:
     gaps = abs(x - mean[tuple([None if k in axes else slice(None) for k in range(x.ndim)])])
     freedom = math.prod([count(x._lengths[k]) for k in axes]) - ddof
     variance = _reduce("sum", gaps * gaps, axis) / (freedom * (freedom > 0))
-    return variance if name == "var" else xp.sqrt(variance)
+    return variance if name == "var" else xp.where(variance == 0, 0, xp.sqrt(variance))
 
 
 def _zeroed(x: Any, lengths: Sequence[Length]) -> Any:

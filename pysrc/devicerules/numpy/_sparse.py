@@ -34,7 +34,11 @@ def sparse_product(a: Any, b: Any) -> Any:
 def _product(name: str, dense: Any, matrix: Any) -> Any:
     x, entries = traced(dense), matrix.tocoo()
     fits = matrix.ndim == 2 and x.ndim in (1, 2) and len(x) == matrix.shape[1]
-    require(fits, f"a sparse matrix of shape {matrix.shape} and an array of shape {x.shape} do not fit.")
+    require(
+        fits,
+        f"a sparse matrix of shape {matrix.shape} and an array of shape {x.shape} do not fit.",
+        "To scale it, write a * (matrix @ x)." * (not x.ndim),
+    )
     rows, columns, values = (xp.array(part, like=x) for part in (entries.row, entries.col, entries.data))
     terms = values.reshape(-1, *[1] * (x.ndim - 1)) * x[columns]
     result = xp.zeros((matrix.shape[0], *x.shape[1:]), terms.dtype)

@@ -13,7 +13,7 @@ from devicerules.numpy._composing import common, composition, constant, floating
 from devicerules.numpy._hooks import SCIPY_UFUNCS
 from devicerules.numpy._indexing import deliver
 from devicerules.numpy._operands import array_of, as_array, axes_of, conformed, inexact, operands, promoted
-from devicerules.numpy._padded import Padded, elementwise
+from devicerules.numpy._padded import Padded, elementwise, filled
 from devicerules.numpy._reductions import reduced
 from devicerules.rules.vocabulary import op
 from devicerules_gpu import shapes
@@ -97,6 +97,8 @@ def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
     """`log(sum(b * exp(a)))` without overflow. If all of `a` is -inf, so is this, with a gradient of 0."""
+    if type(a) is Padded and b is None and (axis is None or a.ndim == 1):
+        a = filled(a, -inf)
     if b is not None or return_sign:
         return _weighted("logsumexp", a, 1 if b is None else b, axis, keepdims, return_sign)
     x, dtype = _real_and_wide("logsumexp", a)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from devicerules.core.graph import has_order
 from devicerules.core.tracer import read
 from devicerules.numpy._composing import constant, traced, xp
 from devicerules.numpy._elementwise import horner
@@ -18,6 +19,7 @@ from devicerules_gpu.errors import ArgumentError
 
 _SAFETY, _LEAST_FACTOR, _MOST_FACTOR = 0.9, 0.2, 10
 _MOST_TRIES = 1_000_000
+_LONG_STEP, _NO_MOTION = 0.02, 1e-3  # as shares of the span, and of the tolerance
 
 
 class State(NamedTuple):
@@ -32,6 +34,8 @@ class State(NamedTuple):
     earlier_y: Any
     stages: Any
     """The slopes of the step from there."""
+    has_idled: Any
+    """Whether a long step has been taken at rest. Its error was none, but its derivative's may be any."""
 
 
 def _combined(weights: np.ndarray, slopes: Sequence[Any]) -> Any:
@@ -62,7 +66,16 @@ class Stepper:
         length = self._first_length(constant(y), constant(slope)) if length is None else length
         length, stages = xp.astype(length, self.start.dtype), [slope] * (self.method.n_stages + 1)
         return State(
-            self.start, y, slope, length, xp.zeros((), bool), xp.zeros((), int), self.start, y, stages
+            self.start,
+            y,
+            slope,
+            length,
+            xp.zeros((), bool),
+            xp.zeros((), int),
+            self.start,
+            y,
+            stages,
+            xp.zeros((), bool),
         )
 
     def _first_length(self, y: Any, slope: Any) -> Any:
@@ -95,6 +108,9 @@ class Stepper:
         factor = _SAFETY * error ** (-1 / (method.error_estimator_order + 1))
         factor = xp.minimum(xp.fmax(factor, _LEAST_FACTOR), xp.where(state.is_retry, 1, _MOST_FACTOR))
 
+        is_long = (abs(h) > abs(self.end - self.start) * _LONG_STEP) & xp.isinf(self._longest)
+        is_idle = is_long & (_size(constant(xp.stack(stages) * h) / scale) < _NO_MOTION)
+
         def taken(after: Any, before: Any) -> Any:
             return xp.where(error < 1, after, before)
 
@@ -102,6 +118,7 @@ class Stepper:
             taken(later, t), taken(new, y), taken(stages[-1], state.slope),
             constant(abs(h) * factor).astype(t.dtype), ~(error < 1), state.tries + 1,
             taken(t, state.earlier_t), taken(y, state.earlier_y), list(map(taken, stages, state.stages)),
+            state.has_idled | is_idle,
         )  # fmt: skip
 
     def is_short_of(self, state: State, t: Any) -> Any:
@@ -124,6 +141,12 @@ class Stepper:
             "The solution may blow up, or the equation may be stiff, which an explicit method cannot follow.",
         )
         raise_if(read(~((t - state.t) * self.direction <= 0)), error)
+        if has_order(read(state.y), 1):
+            error = ArgumentError(
+                "The solution is at rest, so its steps grow too long for a derivative.",
+                "Bound them, with max_step for solve_ivp or hmax for odeint.",
+            )
+            raise_if(read(state.has_idled), error)
 
     def at(self, state: State, t: Any) -> Any:
         """The solution within the last step."""

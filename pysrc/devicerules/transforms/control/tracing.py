@@ -38,15 +38,16 @@ def traced(
     earlier: dict[Store, Tracer] | None = None
     was_settled = False
     while True:
-        body, arrays = start(), {store: x for store, x in arrays.items() if type(store.value) is not Spoiled}
-        carries = {store: (x, body.carry(store.value)) for store, x in arrays.items()}
+        body, readable = start(), [store for store in arrays if type(store.value) is not Spoiled]
+        carries = {store: (arrays[store], body.carry(store.value)) for store in readable}
         with nullcontext() if roots is None else without_effects(name, roots), _heeding_refusals(body):
             is_settled, found = _attempt(body, record, carries)
         # One that a turn makes from an outer value is found too, but never twice.
         outer = {store: x for store, x in found.items() if earlier is None or store in earlier}
         if is_settled and not outer and (was_settled or not found):
             break
-        arrays, earlier, was_settled = arrays | outer, found, is_settled
+        arrays |= outer  # in place, so that `record` sees what is carried
+        earlier, was_settled = found, is_settled
     errors = [error for _, error in body.checks]
     failure = checks.carried(body) if errors else None
     with without_effects(name, roots or ()) if _has_users_rules(body) else unwatched():

@@ -107,6 +107,12 @@ def _inverse_gaussian_tails(x: Any, mu: Any) -> Tails:
     return xp.logaddexp(log_ndtr(below), rest), log_ndtr(-below) + log_complement(rest - log_ndtr(-below))
 
 
+def _generalised_normal_tails(x: Any, b: Any) -> Tails:
+    middle = x * xp.exp(-gammaln(1 + 1 / b))  # at 0, where the power has no slope
+    outer = gamma_tails(1 / b, abs(xp.where(x == 0, 1, x)) ** b)[1]
+    return symmetric(x, xp.where(x == 0, xp.log1p(-xp.where(x == 0, middle, 0)), outer) - LOG_2)
+
+
 def _unit(*shapes: Any) -> tuple[int, int]:
     return 0, 1
 
@@ -164,7 +170,7 @@ FAMILIES = {
     ),
     "gennorm": Family(
         lambda x, b: xp.log(b / 2) - gammaln(1 / b) - abs(x) ** b,
-        lambda x, b: symmetric(x, gamma_tails(1 / b, abs(x) ** b)[1] - LOG_2),
+        _generalised_normal_tails,
         support=whole_line,
     ),
     "gamma": _of_gamma(lambda a: a, 1, lambda a: 1),

@@ -28,6 +28,8 @@ class Family(NamedTuple):
     is_valid: Function = _are_positive
     is_open: bool = False
     """Whether the density is 0 at the ends of the support, whatever its formula gives."""
+    vanishing: Function | None = None
+    """The density as a product, for its slopes where it is 0 and its logarithm has none."""
 
 
 def whole_line(*shapes: Any) -> tuple[float, float]:
@@ -96,7 +98,13 @@ def evaluate(name: str, family: Family, is_discrete: bool, x: Any, loc: Any, sca
             is_before, is_after = z < low if is_discrete else z <= low, z >= high
             tails = family.tails(_within(z, ~is_before & ~is_after, low, high), *shapes)  # type: ignore[misc]
             found = bounded(tails, is_before, is_after, True)[method.endswith("sf")]
-        return xp.where(is_valid, found if method.startswith("log") else xp.exp(found), nan)[()]
+        if not method.startswith("log"):
+            is_zero, found = found == -inf, xp.where(found == -inf, 0, xp.exp(found))
+            if method == "pmf" and family.vanishing:
+                found = xp.where(
+                    is_zero & is_inside, family.vanishing(xp.where(is_inside, z, low), *shapes), found
+                )
+        return xp.where(is_valid, found, nan)[()]
 
 
 def _within(z: Any, is_inside: Any, low: Any, high: Any) -> Any:

@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.core.tracer import read
 from devicerules.numpy._composing import constant, floating, require, xp
 from devicerules.numpy._operands import unsupported
 from devicerules.special import gammaln, multigammaln, xlogy
 from devicerules.special._gamma import log_rising
+from devicerules.transforms.control.checks import raise_if
+from devicerules_gpu.errors import LinAlgError
 
 
 def _doubles(x: Any) -> Any:
@@ -35,9 +38,15 @@ def _divided(root: Any, x: Any) -> Any:
     return xp.linalg.solve_triangular(root, x, lower=True)
 
 
-def _distances(x: Any, centre: Any, spread: Any) -> tuple[Any, Any]:
+def _distances(x: Any, centre: Any, spread: Any, allow_singular: bool) -> tuple[Any, Any]:
     """Mahalanobis's, squared, and the factor of the matrix."""
     root = _root(1 if spread is None else spread, None if centre is None else xp.size(centre))
+    if allow_singular:
+        sizes = xp.linalg.svdvals(constant(root)) ** 2
+        error = LinAlgError(
+            "The matrix is so near to singular that SciPy would take it to be.", "Add to its diagonal."
+        )
+        raise_if(read(sizes[-1] <= 1e6 * float(np.finfo(root.dtype).eps) * sizes[0]), error)
     x = _doubles(x)
     x = x[..., None] if len(root) == 1 and x.ndim < 2 else x
     gaps = x - (xp.zeros(len(root)) if centre is None else _doubles(centre).ravel())
@@ -47,12 +56,15 @@ def _distances(x: Any, centre: Any, spread: Any) -> tuple[Any, Any]:
 def multivariate_normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
     """The matrix must be positive definite."""
     unsupported("multivariate_normal", cov=hasattr(cov, "whiten"))
-    squares, root = _distances(x, mean, cov)
+    squares, root = _distances(x, mean, cov, allow_singular)
     return -(squares + len(root) * log(2 * pi)) / 2 - _half_log_det(root)
 
 
 def multivariate_t(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False) -> Any:
-    (squares, root), n = _distances(x, loc, shape), xp.minimum(_doubles(1 if df is None else df), 1e17)
+    (squares, root), n = (
+        _distances(x, loc, shape, allow_singular),
+        xp.minimum(_doubles(1 if df is None else df), 1e17),
+    )
     scale = log_rising(n / 2, xp.full_like(n, len(root) / 2)) - len(root) / 2 * xp.log(n * pi)
     return scale - _half_log_det(root) - (n + len(root)) / 2 * xp.log1p(squares / n)
 
@@ -115,7 +127,7 @@ def invwishart(x: Any, df: Any, scale: Any) -> Any:
 
 
 DENSITIES: dict[Callable[..., Any], str] = {
-    multivariate_normal: "mean cov",
+    multivariate_normal: "mean cov allow_singular",
     multivariate_t: "loc shape df",
     matrix_normal: "mean rowcov colcov",
     dirichlet: "alpha",
