@@ -16,9 +16,10 @@ Finish = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 """From a result, and the arguments and keywords of its call, to the result in NumPy's form."""
 
 _OWN_FORM = frozenset(
-    """array asarray assignment astype broadcast_arrays broadcast_to conj copy empty empty_like expand_dims
-    flip full full_like imag indexing matrix_transpose meshgrid moveaxis ones ones_like permute_dims real
-    reshape squeeze transpose unstack where zeros zeros_like""".split()
+    """array asanyarray asarray asfortranarray assignment astype broadcast_arrays broadcast_to conj
+    copy empty empty_like expand_dims flip full full_like imag indexing matrix_transpose meshgrid
+    moveaxis ones ones_like permute_dims piecewise real reshape squeeze transpose unstack where
+    zeros zeros_like""".split()
 )
 """These may give a view or their argument, and see to it themselves."""
 
