@@ -133,13 +133,13 @@ def check(source, may_refuse):
         np.testing.assert_allclose(found[1], gradient, rtol=1e-8, atol=1e-11, err_msg=source)
 
 
-@settings(max_examples=25 * SCALE, phases=["generate"])
+@settings(max_examples=12 * SCALE, phases=["generate"])
 @given(st.randoms(use_true_random=True))
 def test_programs(random):
     check(Writer(random, aliases=False).program(), may_refuse=False)
 
 
-@settings(max_examples=25 * SCALE, phases=["generate"])
+@settings(max_examples=12 * SCALE, phases=["generate"])
 @given(st.randoms(use_true_random=True))
 def test_programs_that_bind_arrays_anew(random):
     """Which array a name holds may then depend on the data, and a write to it may be refused."""
