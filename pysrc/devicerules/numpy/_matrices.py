@@ -64,7 +64,7 @@ def _factors(word: Formula, x: Any, rows: int, dtype: Any = None) -> tuple[Any, 
     )
 
 
-def _adjoint(x: Any) -> Any:
+def adjoint(x: Any) -> Any:
     return x.mT.conj() if x.dtype.kind == "c" else x.mT
 
 
@@ -110,7 +110,7 @@ def solve_triangular(a: Any, b: Any, trans: Any = 0, lower: bool = False, unit_d
     if unit_diagonal:
         x = xp.where(xp.eye(x.shape[-1], dtype=bool), 1, x)
     if trans not in (0, "N"):
-        x, lower = x.mT if trans in (1, "T") else _adjoint(x), not lower
+        x, lower = x.mT if trans in (1, "T") else adjoint(x), not lower
     return _solved(op.solve_lower if lower else op.solve_upper, x, b)
 
 
@@ -123,9 +123,9 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...)
         rcond = 1e-15 if rtol is ... else max(x.shape[-2:]) * epsilon if rtol is None else rtol
     x = _from_triangle(x, "L") if hermitian else x
     if _is_wide(x):
-        return _adjoint(pinv(_adjoint(x), rcond))
+        return adjoint(pinv(adjoint(x), rcond))
     if not x.size:
-        return _adjoint(x)
+        return adjoint(x)
     if isinstance(rcond, NUMBERS) and abs(rcond) <= epsilon**0.5:
         return Tracer(op.pinv(read(x), rcond, (x.ndim - 1,)))
     # The rule takes what is cut off to be zero. Where it is not, the singular vectors must serve.
@@ -134,7 +134,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...)
     kept = sizes > rcond * sizes[..., :1]
     negligible = xp.all(kept | (sizes <= epsilon**0.5 * sizes[..., :1]), -1, keepdims=True)
     u, s, vh = svd(xp.where(negligible, constant(x), x), full_matrices=False)
-    truncated = _adjoint(u * xp.where(kept, 1 / xp.where(kept, s[..., None, :], 1), 0) @ vh)
+    truncated = adjoint(u * xp.where(kept, 1 / xp.where(kept, s[..., None, :], 1), 0) @ vh)
     return xp.where(negligible, Tracer(op.pinv(read(x), read(rcond), (x.ndim - 1,))), truncated)
 
 
@@ -179,7 +179,7 @@ def _expanded_det(x: Any) -> Any:
     if x.shape[-1] == 3:
         return xp.sum(x[..., 0, :] * xp.cross(x[..., 1, :], x[..., 2, :]), -1)
     u, _, vh = svd(constant(x))
-    b = _adjoint(u) @ x @ _adjoint(vh)
+    b = adjoint(u) @ x @ adjoint(vh)
     complement = b[..., -3:, -3:] - b[..., -3:, :-3] @ solve(b[..., :-3, :-3], b[..., :-3, -3:])
     return det(u @ vh) * _apply(op.det, (1, 1), b[..., :-3, :-3])[..., 0, 0] * _expanded_det(complement)
 
@@ -198,7 +198,7 @@ def slogdet(a: Any) -> Any:
 @composition
 def cholesky(a: Any, /, *, upper: bool = False) -> Any:
     x = matrices(a, square=True)
-    return _adjoint(cholesky(_adjoint(x))) if upper else _apply(op.cholesky, x.shape[-2:], x)
+    return adjoint(cholesky(adjoint(x))) if upper else _apply(op.cholesky, x.shape[-2:], x)
 
 
 @composition
@@ -209,7 +209,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     both = _apply(op.qr, (rows + k, k), x[..., :k])
     q, r = both[..., :rows, :], both[..., rows:, :]
     if _is_wide(x):
-        r = xp.concatenate([r, _adjoint(q) @ x[..., k:]], -1)
+        r = xp.concatenate([r, adjoint(q) @ x[..., k:]], -1)
     if mode == "complete" and rows > k:
         q, r = _completed(q, _reflected(q)), xp.pad(r, {-2: (0, rows - k)})
     return r if mode == "r" else QRResult(q, r)
@@ -222,20 +222,20 @@ def _reflected(q: Any) -> Any:
     moved = q - identity[:, :k]
     # A column that was in place already has no reflection, and makes this singular.
     kernel = pinv(moved[..., :k, :], float(np.finfo(q.dtype).eps) ** 0.5)
-    return identity[:, k:] + moved @ _adjoint(moved[..., k:, :] @ kernel)
+    return identity[:, k:] + moved @ adjoint(moved[..., k:, :] @ kernel)
 
 
 def _completed(q: Any, rest: Any) -> Any:
     """The unitary matrix of these two blocks. `rest` follows a change of `q` by the least that it must."""
-    rest = rest - q @ (_adjoint(q) @ rest)
+    rest = rest - q @ (adjoint(q) @ rest)
     return xp.concatenate(
-        [q, _adjoint(solve_triangular(cholesky(_adjoint(rest) @ rest), _adjoint(rest), lower=True))], -1
+        [q, adjoint(solve_triangular(cholesky(adjoint(rest) @ rest), adjoint(rest), lower=True))], -1
     )
 
 
 def _from_triangle(x: Any, side: str) -> Any:
     one_of("UPLO", side.upper(), "L", "U")
-    return Tracer(op.hermitian(read(x if side.upper() == "L" else _adjoint(x))))
+    return Tracer(op.hermitian(read(x if side.upper() == "L" else adjoint(x))))
 
 
 def _phases(vectors: Any, row: int | None = None) -> Any:
@@ -286,7 +286,7 @@ def eig(a: Any) -> Any:
 @composition
 def svdvals(x: Any, /) -> Any:
     x = matrices(x)
-    x = _adjoint(x) if _is_wide(x) else x
+    x = adjoint(x) if _is_wide(x) else x
     return _apply(op.svdvals, (1, x.shape[-1]), x, dtype=np.finfo(x.dtype).dtype)[..., 0, :]
 
 
@@ -298,23 +298,23 @@ def svd(a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: 
     if hermitian:
         return _hermitian_svd(x)
     if _is_wide(x):
-        v, s, u = _singular(_adjoint(x), full_matrices, adjoint=True)
+        v, s, u = _singular(adjoint(x), full_matrices, of_adjoint=True)
     else:
-        u, s, v = _singular(x, full_matrices, adjoint=False)
-    return SVDResult(u, s, _adjoint(v))
+        u, s, v = _singular(x, full_matrices, of_adjoint=False)
+    return SVDResult(u, s, adjoint(v))
 
 
-def _singular(x: Any, full: bool, adjoint: bool) -> tuple[Any, Any, Any]:
+def _singular(x: Any, full: bool, of_adjoint: bool) -> tuple[Any, Any, Any]:
     """U, S and V of a matrix that is not wide, with the signs that NumPy finds for it or for its adjoint."""
     rows, k = x.shape[-2:]
-    s, both = _factors(op.svd_adjoint if adjoint else op.svd, x, rows + k)
+    s, both = _factors(op.svd_adjoint if of_adjoint else op.svd, x, rows + k)
     both = both * _phases(both[..., rows:, :], 0)
     u, v = both[..., :rows, :], both[..., rows:, :]
     if not full or rows == k:
         return u, s, v
     if not x.size:
         return xp.broadcast_to(xp.eye(rows, dtype=x.dtype), (*x.shape[:-1], rows)), s, v
-    basis = _apply(lambda x: op.svdbasis(x, adjoint), (rows, rows), constant(x))
+    basis = _apply(lambda x: op.svdbasis(x, of_adjoint), (rows, rows), constant(x))
     return _completed(u, basis[..., k:]), s, v
 
 
@@ -322,4 +322,4 @@ def _hermitian_svd(x: Any) -> SVDResult:
     values, vectors = eigh(x)
     order = xp.argsort(abs(values))[..., ::-1]
     values, u = xp.take_along_axis(values, order, -1), xp.take_along_axis(vectors, order[..., None, :], -1)
-    return SVDResult(u, abs(values), _adjoint(xp.where(xp.signbit(values)[..., None, :], -u, u)))
+    return SVDResult(u, abs(values), adjoint(xp.where(xp.signbit(values)[..., None, :], -u, u)))

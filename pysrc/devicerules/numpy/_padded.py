@@ -278,17 +278,17 @@ def _outer(name: str, a: Any, b: Any) -> Any:
 
 
 def _flip(name: str, x: Padded, axis: Any = None) -> Padded:
-    if any(is_chosen(x._lengths[k]) for k in axes_of(name, axis, x.ndim)):
+    flipped = axes_of(name, axis, x.ndim)
+    if any(is_chosen(x._lengths[k]) for k in flipped):
         raise unrollable(name)
 
     def look() -> Any:
         data = x._look()
-        for k in axes_of(name, axis, x.ndim):
+        for k in flipped:
             last = count(n := x._lengths[k]) + (getattr(n, "first", 0) - 1)
             data = xp.take(data, last - along(0, 1, most(n)), k)  # the padding wraps around
         return data
 
-    flipped = axes_of(name, axis, x.ndim)
     return Padded(
         [n._replace(first=0) if k in flipped and type(n) is Varying else n for k, n in enumerate(x._lengths)],
         look,

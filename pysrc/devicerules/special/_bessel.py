@@ -8,17 +8,12 @@ import numpy as np
 from devicerules.numpy._composing import constant, xp
 from devicerules.numpy._elementwise import horner
 from devicerules.numpy._hooks import SCIPY_UFUNCS
-from devicerules.special._formulas import Function, cospi, either, parity, sinpi, table, wide_ufunc
+from devicerules.special._formulas import Function, cospi, either, parity, sinpi, table, unsigned, wide_ufunc
 from devicerules.special._gamma import rgamma
 from devicerules.special._quadrature import log_around, nodes
 from devicerules.special._words import gammaln
 
 _NEAR = 2
-
-
-def _unsigned(x: Any) -> Any:
-    """`abs`, with a slope at 0."""
-    return xp.where(x < 0, -x, x)
 
 
 def _log_cosh(x: Any) -> Any:
@@ -35,7 +30,7 @@ def _on_the_line(function: Function, v: Any, x: Any) -> Any:
     """A function of the first kind, from its values for positive `x`. Only a whole order has others."""
     v, x = xp.broadcast_arrays(v, x)
     sign = xp.where(x < 0, xp.where(v == xp.rint(v), parity(v), nan), 1)
-    return sign * function(v, _unsigned(x))
+    return sign * function(v, unsigned(x))
 
 
 def _times(factor: Any, second_kind: Any) -> Any:
@@ -70,7 +65,7 @@ def _log_ive(v: Any, x: Any) -> Any:
 
 def _first_modified(v: Any, x: Any, growth: int) -> Any:
     """`iv` if `growth` is 1, and `ive` if it is 0."""
-    order, is_near = _unsigned(v), x <= _NEAR
+    order, is_near = unsigned(v), x <= _NEAR
     near, far = xp.where(is_near, x, 1), xp.where(is_near | (x == inf), _NEAR, x)
     found = either(
         is_near,
@@ -189,7 +184,7 @@ def jv(v: Any, x: Any) -> Any:
     """The Bessel function of the first kind."""
 
     def positive(v: Any, x: Any) -> Any:
-        found = _first(order := _unsigned(v), x)
+        found = _first(order := unsigned(v), x)
         return either(v < 0, lambda: cospi(v) * found + _times(sinpi(v), _second(order, x)), lambda: found)
 
     return _on_the_line(positive, v, x)
@@ -199,7 +194,7 @@ def jv(v: Any, x: Any) -> Any:
 def yv(v: Any, x: Any) -> Any:
     """The Bessel function of the second kind."""
     v, x = xp.broadcast_arrays(v, x)
-    found = _second(order := _unsigned(v), x)
+    found = _second(order := unsigned(v), x)
     return either(v < 0, lambda: _times(cospi(v), found) - sinpi(v) * _first(order, x), lambda: found)
 
 

@@ -99,3 +99,13 @@ def sinpi(x: Any) -> Any:
 
 def cospi(x: Any) -> Any:
     return sinpi(x + 0.5)
+
+
+def unsigned(x: Any) -> Any:
+    """`abs`, with a slope of 1 at 0."""
+    return xp.where(x < 0, -x, x)
+
+
+def log_of(p: Any, q: Any) -> Any:
+    """`log(p)`, where `q` is `1 - p`."""
+    return xp.where(p < 0.5, xp.log(p), xp.log1p(-xp.where(p < 0.5, 0, q)))

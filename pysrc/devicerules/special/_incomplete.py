@@ -8,7 +8,7 @@ import numpy as np
 
 from devicerules.numpy._composing import constant, xp
 from devicerules.numpy._searching import is_readable
-from devicerules.special._formulas import either, log_complement, may_hold, refined, table, wide_ufunc
+from devicerules.special._formulas import either, log_complement, log_of, may_hold, refined, table, wide_ufunc
 from devicerules.special._gamma import LARGE, betaln, log_rising, stirling_remainder
 from devicerules.special._quadrature import log_integral
 from devicerules.special._words import expit, gammaln
@@ -36,10 +36,6 @@ def log_gamma_kernel(a: Any, x: Any) -> Any:
     )
 
 
-def _log(x: Any, complement: Any) -> Any:
-    return xp.where(x < 0.5, xp.log(x), xp.log1p(-xp.where(x < 0.5, 0, complement)))
-
-
 def _log_beta_kernel(a: Any, b: Any, x: Any, y: Any) -> Any:
     """`log(x**a * y**b / beta(a, b))`, where `y` is `1 - x`."""
     are_large = (a >= LARGE) & (b >= LARGE)
@@ -50,10 +46,10 @@ def _log_beta_kernel(a: Any, b: Any, x: Any, y: Any) -> Any:
         spread = xp.log(p / (p + q) * q / (2 * pi)) / 2
         return spread + rest + p * _deviance(x * (p + q), p) + q * _deviance(y * (p + q), q)
 
-    return either(are_large, large, lambda: a * _log(x, y) + b * _log(y, x) - betaln(a, b))
+    return either(are_large, large, lambda: a * log_of(x, y) + b * log_of(y, x) - betaln(a, b))
 
 
-def _both(share: Any, is_lower: Any) -> Tails:
+def both_tails(share: Any, is_lower: Any) -> Tails:
     rest = log_complement(share)
     return xp.where(is_lower, share, rest), xp.where(is_lower, rest, share)
 
@@ -85,7 +81,7 @@ def _gamma_tails(a: Any, x: Any) -> Tails:
 
         return log_gamma_kernel(a, far) + log_integral(exponent, 1 / (abs(gap) + xp.sqrt(z)))
 
-    return _both(either(is_near, series, integral), is_lower)
+    return both_tails(either(is_near, series, integral), is_lower)
 
 
 def gamma_tails(a: Any, x: Any) -> Tails:
@@ -105,7 +101,7 @@ def _beta_tails(a: Any, b: Any, x: Any, y: Any) -> Tails:
         near, k = xp.where(is_steep, x, 0)[..., None], table(range(1, 96), x)
         terms = xp.cumprod((k - b[..., None]) / k * near, -1) / (a[..., None] + k)
         scale = log_rising(b, a) - log_rising(xp.ones_like(a), a)
-        return a * _log(x, y) + scale + xp.log1p(a * xp.sum(terms, -1))
+        return a * log_of(x, y) + scale + xp.log1p(a * xp.sum(terms, -1))
 
     def integral() -> Any:
         p, q, s, t = (z[..., None] for z in (a, b, x, y))
@@ -117,7 +113,7 @@ def _beta_tails(a: Any, b: Any, x: Any, y: Any) -> Tails:
         scale = 1 / xp.maximum(abs(p * t - q * s) + xp.sqrt((p + q) * s * t), 1)
         return _log_beta_kernel(a, b, x, y) + log_integral(exponent, scale)
 
-    return _both(either(is_steep, series, integral), is_lower)
+    return both_tails(either(is_steep, series, integral), is_lower)
 
 
 def beta_tails(a: Any, b: Any, x: Any, y: Any) -> Tails:

@@ -217,11 +217,9 @@ def _sinusoid(name: str, quarter_turns: int) -> Callable[[Value], Value]:
         cosine = _horner(square, [(-1) ** n / math.factorial(2 * n) for n in range(terms + 1)])
         value = b.select((turns & 1).equals(0), sine, cosine)
         value = b.select((turns & 2).equals(0), value, -value)
-        result = b.variable(value if quarter_turns else b.select(x.equals(0), x, value))
+        value = value if quarter_turns else b.select(x.equals(0), x, value)
         huge = b.apply("abs", x) > 1e6  # the remainder would lose digits
-        with b.rarely(b.any(huge)):
-            result.set(b.select(huge, b.library(name, x), result.get()))
-        return result.get()
+        return _or_library(name, value, ~huge, x)
 
     return function
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from devicerules.core.graph import has_order
 from devicerules.core.tracer import read
-from devicerules.frontend.scipy.linalg.systems import adjoint
 from devicerules.numpy._composing import common, composition, constant, floating, require, xp
-from devicerules.numpy._matrices import matrices
+from devicerules.numpy._matrices import adjoint, matrices
 from devicerules.transforms.control.checks import raise_if
 from devicerules.transforms.control.loops import fori_loop
 from devicerules_gpu.errors import LinAlgError

@@ -7,9 +7,9 @@ import scipy.linalg
 
 from devicerules.core.graph import has_order
 from devicerules.core.tracer import read
-from devicerules.frontend.scipy.linalg.systems import adjoint, solve_triangular
+from devicerules.frontend.scipy.linalg.systems import solve_triangular
 from devicerules.numpy._composing import common, composition, constant, floating, one_of, require, xp
-from devicerules.numpy._matrices import matrices
+from devicerules.numpy._matrices import adjoint, matrices
 from devicerules.numpy._operands import unsupported
 from devicerules.special._formulas import refined
 from devicerules.transforms.control.loops import fori_loop

@@ -5,16 +5,12 @@ from typing import Any
 import numpy as np
 
 from devicerules.numpy._composing import composition, floating, one_of, require, traced, xp
-from devicerules.numpy._matrices import matrices
+from devicerules.numpy._matrices import adjoint, matrices
 from devicerules.transforms.control.loops import fori_loop
 
 _STRUCTURES = {
     "gen": "general", "sym": "symmetric", "her": "hermitian", "pos": "positive definite",
 }  # fmt: skip
-
-
-def adjoint(x: Any) -> Any:
-    return x.mT.conj()
 
 
 def _as_assumed(a: Any, assume_a: str | None, lower: bool) -> Any:

@@ -10,14 +10,12 @@ from devicerules.frontend.scipy.stats.families import (
     any_numbers,
     from_lower,
     from_upper,
-    log_of,
     symmetric,
-    unsigned,
     whole_line,
 )
 from devicerules.numpy._composing import xp
 from devicerules.special import betaln, gammaln, log_expit, log_ndtr, xlog1py, xlogy
-from devicerules.special._formulas import either, log_complement
+from devicerules.special._formulas import either, log_complement, log_of, unsigned
 from devicerules.special._incomplete import (
     Tails,
     beta_logit_quantile,
@@ -104,7 +102,8 @@ def _gumbel_tails(x: Any) -> Tails:
 
 def _inverse_gaussian_tails(x: Any, mu: Any) -> Tails:
     below, rest = (x / mu - 1) / xp.sqrt(x), 2 / mu + log_ndtr(-(x / mu + 1) / xp.sqrt(x))
-    return xp.logaddexp(log_ndtr(below), rest), log_ndtr(-below) + log_complement(rest - log_ndtr(-below))
+    above = log_ndtr(-below)
+    return xp.logaddexp(log_ndtr(below), rest), above + log_complement(rest - above)
 
 
 def _generalised_normal_tails(x: Any, b: Any) -> Tails:

@@ -3,9 +3,10 @@
 from math import inf
 from typing import Any
 
-from devicerules.frontend.scipy.stats.families import Family, from_upper, log_of, whole_line
+from devicerules.frontend.scipy.stats.families import Family, from_upper, whole_line
 from devicerules.numpy._composing import xp
 from devicerules.special import betaln, gammaln, ive, xlog1py, xlogy
+from devicerules.special._formulas import log_of
 from devicerules.special._incomplete import beta_tails, gamma_tails
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from devicerules.numpy._composing import composition, floating, xp
 from devicerules.special._formulas import log_complement
-from devicerules.special._incomplete import Tails, bounded
+from devicerules.special._incomplete import Tails, both_tails, bounded
 
 Function = Callable[..., Any]
 
@@ -50,19 +50,7 @@ def from_upper(share: Any) -> Tails:
 
 def symmetric(x: Any, log_outer: Any) -> Tails:
     """From the share that lies beyond `abs(x)` on one side."""
-    return xp.where(x < 0, log_outer, log_complement(log_outer)), xp.where(
-        x < 0, log_complement(log_outer), log_outer
-    )
-
-
-def unsigned(x: Any) -> Any:
-    """`abs`, whose slope at 0 agrees with `symmetric`."""
-    return xp.where(x < 0, -x, x)
-
-
-def log_of(p: Any, q: Any) -> Any:
-    """`log(p)`, where `q` is `1 - p`."""
-    return xp.where(p < 0.5, xp.log(p), xp.log1p(-xp.where(p < 0.5, 0, q)))
+    return both_tails(log_outer, x < 0)
 
 
 LOG_2 = log(2)
