@@ -5,6 +5,8 @@ import sys
 _PACKAGES = {
     "cuda": '"cupy-cuda13x[ctk]" (for CUDA 12: "cupy-cuda12x[ctk]")',
     "mlx": '"mlx>=0.32.5"' if sys.platform == "darwin" else '"mlx[cpu]>=0.32.5"',
+    "onnx": "onnx",
+    "coreml": "coremltools",
     "dask": '"dask[array,distributed]"',
 }
 

@@ -1,6 +1,5 @@
 """The opaque index that rules pass around: a path of views, then integer arrays on the leading axes."""
 
-import operator
 from functools import lru_cache, reduce
 from math import prod
 from types import EllipsisType, NoneType
@@ -11,9 +10,13 @@ import numpy as np
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, BadIndexError, Error, Line, RangeError
 from devicerules_gpu.shapes import Shape
+from devicerules_gpu.sizes.size import INTEGERS, Size, as_length, greater, is_within, lesser
+from devicerules_gpu.sizes.spans import SPANS, count_of, counted, sliced, span
 
 Key = tuple[int | range | None, ...]
-"""A basic index, resolved against a shape. Axes that it leaves out at the end are taken whole."""
+"""A basic index, resolved against a shape. Axes that it leaves out at the end are taken whole.
+
+Under `export`, a `Size` may stand for an integer, and a `Span` for a range."""
 
 Step = tuple[str, Any]
 """One view: ("slice", key), ("transpose", order), ("reshape", shape), ("diagonal", offset) or
@@ -57,7 +60,8 @@ class Index(NamedTuple):
         """Whether it is sure to select every element."""
         if self.row is not None:
             return shape[0] == 1
-        return not self.arrays and prod(self.viewed(shape)) >= prod(shape)
+        spare = prod(self.viewed(shape)) - prod(shape)
+        return not self.arrays and type(spare) is int and spare >= 0
 
     @property
     def points(self) -> Shape:
@@ -79,14 +83,16 @@ def _merged(first: Step, second: Step) -> Step | None:
     if None in old or None in new:
         return None
     rest = iter(new)
-    key = [item if type(item) is int else _within(item, next(rest, None)) for item in old]
+    key = [item if type(item) in INTEGERS else _within(item, next(rest, None)) for item in old]
     return kind, (*key, *rest)
 
 
-def _within(span: range, item: int | range | None) -> int | range:
-    if isinstance(item, range):
-        return span[as_slices((item,))[0]] or range(0)
-    return span if item is None else span[item]
+def _within(outer: Any, item: Any) -> Any:
+    if item is None:
+        return outer
+    if type(item) in SPANS:
+        return counted(_within(outer, item.start), count_of(item), outer.step * item.step) or range(0)
+    return outer.start + item * outer.step
 
 
 OVERFLOW = -(1 << 31) + 63
@@ -119,16 +125,17 @@ def resolve(shape: Shape, key: tuple[Any, ...]) -> Key:
         if item is None:
             resolved.append(None)
         elif item is ...:
-            resolved += map(range, shape[axis : axis + spare])
+            resolved += map(span, shape[axis : axis + spare])
             axis += spare
         else:
             length = shape[axis]
             if type(item) is slice:
                 resolved.append(_span(length, item))
-            elif -length <= (position := operator.index(item)) < length:
-                resolved.append(position % length)
             else:
-                raise out_of_range(position, axis, length)
+                given = as_length(item)
+                resolved.append(position := given + length if given < 0 else given)
+                if not is_within(position, length):
+                    raise out_of_range(given, axis, length)
             axis += 1
     return tuple(resolved)
 
@@ -136,6 +143,8 @@ def resolve(shape: Shape, key: tuple[Any, ...]) -> Key:
 def basic(shape: Shape, key: Any) -> tuple[Index, Shape, bool] | None:
     """For a key of integers, slices, None and an ellipsis alone: its index, the shape that it selects, and
     whether NumPy gives a scalar for it. None for any other key, or a bad one."""
+    if Size in map(type, shape):
+        return None
     if type(key) in _INTEGERS and shape and -shape[0] <= (row := int(key)) < shape[0]:
         return Index.of_row(row % shape[0]), shape[1:], len(shape) == 1
     items = key if type(key) is tuple else (key,)
@@ -159,9 +168,9 @@ def basic(shape: Shape, key: Any) -> tuple[Index, Shape, bool] | None:
         elif type(item) is slice and {type(item.start), type(item.stop), type(item.step)} <= _BOUNDS:
             if item.step == 0:
                 return None
-            span = range(*item.indices(shape[axis]))
-            kept.append(len(span))
-            item, axis, is_whole = span, axis + 1, is_whole and span == range(shape[axis])
+            item = range(*item.indices(shape[axis]))
+            kept.append(len(item))
+            axis, is_whole = axis + 1, is_whole and item == range(shape[axis])
         else:
             return None
         resolved.append(item)
@@ -177,7 +186,7 @@ _BOUNDS = _INTEGERS | {NoneType}
 
 def _span(length: int, item: slice) -> range:
     try:
-        return range(length)[item]
+        return sliced(length, item)
     except Error:
         raise
     except TypeError:
@@ -193,19 +202,17 @@ def _span(length: int, item: slice) -> range:
 def as_slices(key: Key) -> tuple[Any, ...]:
     """The key as array libraries take it."""
     items: list[Any] = list(key)
-    for k, span in enumerate(key):
-        if type(span) is range:
-            items[k] = (
-                slice(span.start, span.stop if span.stop >= 0 else None, span.step) if span else slice(0, 0)
-            )
+    for k, x in enumerate(key):
+        if type(x) is range:
+            items[k] = slice(x.start, x.stop if x.stop >= 0 else None, x.step) if x else slice(0, 0)
     return tuple(items)
 
 
 def diagonal_span(rows: int, columns: int, offset: int) -> tuple[int, int, int]:
     """The first row, the first column and the length of a diagonal."""
     row, column = max(-offset, 0), max(offset, 0)
-    length = min(rows - row, columns - column)
-    return (row, column, length) if length > 0 else (0, 0, 0)
+    length = greater(lesser(rows - row, columns - column), 0)
+    return (row, column, length) if length else (0, 0, 0)
 
 
 @lru_cache(maxsize=1 << 12)
@@ -216,7 +223,7 @@ def viewed(shape: Shape, steps: tuple[Step, ...]) -> Shape:
 def shape_after(shape: Shape, step: Step) -> Shape:
     kind, argument = step
     if kind == "slice":
-        kept = [1 if item is None else len(item) for item in argument if type(item) is not int]
+        kept = [1 if item is None else count_of(item) for item in argument if type(item) not in INTEGERS]
         return (*kept, *shape[len(argument) - argument.count(None) :])
     if kind == "transpose":
         return tuple([shape[axis] for axis in argument])

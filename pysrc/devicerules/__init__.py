@@ -6,6 +6,7 @@ from types import ModuleType as _ModuleType
 
 from devicerules import julia, nn, numpy, optim, random, special
 from devicerules.autodiff.debugging import debug
+from devicerules.exporting.call import export
 from devicerules.frontend.decorator import differentiable
 from devicerules.nn.matching import linear_sum_assignment
 from devicerules.nn.segments import scatter, scatter_max, scatter_min, segment_softmax
@@ -35,6 +36,7 @@ __all__ = [
     "differentiable",
     "distributed",
     "explain",
+    "export",
     "fori_loop",
     "grad",
     "gradient",

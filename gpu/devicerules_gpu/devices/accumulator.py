@@ -10,6 +10,8 @@ from devicerules_gpu.devices.cpu import CPU
 from devicerules_gpu.dtypes import is_half
 from devicerules_gpu.indexing import WHOLE, Index
 
+__estimates_sizes__ = True  # it compares them only to choose a faster way; see `sizes/size.py`
+
 Value = Any
 
 

@@ -17,6 +17,7 @@ from devicerules_gpu.dtypes import BFLOAT16, SINGLE, is_half
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span, out_of_range
 from devicerules_gpu.shapes import Array, Axes, DType, Shape
+from devicerules_gpu.sizes.size import estimate
 from devicerules_gpu.updates import COMBINERS, UPDATES
 from devicerules_gpu.windows import Windows
 
@@ -53,7 +54,7 @@ class Spec:
         self.shape, self.dtype, self.device = shape, dtype, device
         self.size = prod(shape)
         self.scalar: Spec = spec((), dtype, device) if shape else self
-        self.light = dtype.char in "fd" and self.size <= _SMALL and device.name == "cpu"
+        self.light = dtype.char in "fd" and estimate(self.size) <= _SMALL and device.name == "cpu"
         """Real, on the CPU and so small that allocating costs less than tracking who owns a buffer."""
 
     def __repr__(self) -> str:

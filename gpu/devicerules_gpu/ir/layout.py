@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from devicerules_gpu.indexing import Key, Step, diagonal_span, shape_after
 from devicerules_gpu.shapes import Shape, inverse, row_major
+from devicerules_gpu.sizes.size import Size, divides
+from devicerules_gpu.sizes.spans import SPANS, count_of
 
 
 class Layout(NamedTuple):
@@ -49,8 +51,8 @@ class Layout(NamedTuple):
                 continue
             stride = self.strides[axis]
             axis += 1
-            if isinstance(item, range):
-                shape.append(len(item))
+            if isinstance(item, SPANS):
+                shape.append(count_of(item))
                 strides.append(stride * item.step)
                 offset += stride * item.start if item else 0
             else:
@@ -78,7 +80,7 @@ class Layout(NamedTuple):
         old = [(n, stride) for n, stride in zip(self.shape, self.strides) if n != 1]
         strides, left, stride = [], 1, 1
         for n in reversed(shape):
-            while left % n:
+            while not divides(n, left):
                 length, step = old.pop()
                 if left == 1:
                     stride = step
@@ -95,6 +97,8 @@ class Layout(NamedTuple):
 
         Their number depends on the rank alone, and only the last can be a broadcast.
         """
+        if Size in map(type, (*base, *self.shape, self.offset)):
+            return None
         if 0 in self.shape:
             return ("reshape", (prod(base),)), ("slice", (range(0),)), ("reshape", self.shape)
         axes = [k for k, n in enumerate(self.shape) if n > 1 and self.strides[k]]

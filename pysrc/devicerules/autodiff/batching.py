@@ -31,6 +31,7 @@ from devicerules_gpu.devices.base import spec
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index, Step, shape_after
 from devicerules_gpu.shapes import Shape
+from devicerules_gpu.sizes.spans import span
 from devicerules_gpu.updates import POSITION
 
 _SOLVES = (table.solve, table.solve_lower, table.solve_upper)
@@ -198,7 +199,7 @@ class Batch:
             if view == "transpose":
                 argument = (0, *[axis + 1 for axis in argument])
             elif view != "diagonal":
-                argument = (range(self.size) if view == "slice" else self.size, *argument)
+                argument = (span(self.size) if view == "slice" else self.size, *argument)
             found.append((view, argument))
         return tuple(found)
 

@@ -16,6 +16,7 @@ from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.dtypes import is_floating, is_half
 from devicerules_gpu.indexing import Index
+from devicerules_gpu.sizes.size import Size, estimate
 from devicerules_gpu.updates import POSITION
 
 MOST_ELEMENTS = 1 << 23
@@ -32,7 +33,7 @@ class Linearised:
         self._may_batch = may_batch and not context.debugging
         # A chain of writes shares one cotangent.
         size = sum(like.size for like, pull, *_ in records.values() if not getattr(pull, "is_write", False))
-        self._at_once = max(MOST_ELEMENTS // (size or 1), 1) if self._may_batch else 1
+        self._at_once = max(MOST_ELEMENTS // (estimate(size) or 1), 1) if self._may_batch else 1
 
     def jacobians(self, results: Sequence[Variable]) -> list[list[Value]]:
         """For each result and each input, an array of shape `result.shape + input.shape`."""
@@ -45,11 +46,9 @@ class Linearised:
 
     def _suits_columns(self, results: Sequence[Variable]) -> bool:
         """They need their data at hand to be checked, a wide range, and room for what a checkpoint forgot."""
-        if sum(x.like.size for x in results) <= _TALL * sum(x.size for x in self._inputs):
+        if context.graph or sum(x.like.size for x in results) <= _TALL * sum(x.size for x in self._inputs):
             return False
-        is_at_hand = context.graph is None and all(
-            isinstance(x.value, (np.ndarray, np.generic)) for x in results
-        )
+        is_at_hand = all(isinstance(x.value, (np.ndarray, np.generic)) for x in results)
         if not (self._may_batch and is_at_hand and all(is_floating(x.dtype) for x in self._inputs)):
             return False
         return not any(
@@ -68,23 +67,25 @@ class Linearised:
             # A mask, not zeros: an infinite derivative of another element must not reach this row as NaN.
             return self._pulled([(result.slot, Masked(ones, op.equal(positions, k)))])
 
-        def rows(span: range) -> list[Value]:
-            if len(span) == 1:
-                return [op.reshape(x, (1, *x.shape)) for x in row(span.start)]
-            with (batch := Batch(len(span))).running():
-                k = op.positions(spec((len(span),), POSITION, like.device)) + span.start
+        def rows(start: int, count: int) -> list[Value]:
+            if count == 1:
+                return [op.reshape(x, (1, *x.shape)) for x in row(start)]
+            with (batch := Batch(count)).running():
+                k = op.positions(spec((count,), POSITION, like.device)) + start
                 return [
                     x.value if batch.holds(x) else op.copy(batch.stacked(x)) for x in row(Batched(k, batch))
                 ]
 
-        if 0 < size <= self._at_once:
-            matrices = rows(range(size))
+        if (type(size) is Size and self._may_batch) or 0 < size <= self._at_once:
+            matrices = rows(0, size)
         else:
             matrices = [op.full(0, x.with_shape((size, *x.shape))) for x in self._inputs]
             for start in range(0, size, self._at_once):
                 span = range(size)[start : start + self._at_once]
                 place = Index((("slice", (span,)),))
-                matrices = [op.set_in_place(matrix, x, place) for matrix, x in zip(matrices, rows(span))]
+                matrices = [
+                    op.set_in_place(matrix, x, place) for matrix, x in zip(matrices, rows(start, len(span)))
+                ]
         return [op.reshape(x, like.shape + x.shape[1:]) for x in matrices]
 
     def _by_columns(self, results: Sequence[Variable]) -> list[list[Value]]:

@@ -16,6 +16,8 @@ from devicerules_gpu.dtypes import is_half
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Shape
 
+__estimates_sizes__ = True  # it compares them only to choose a faster way; see `sizes/size.py`
+
 Edge = tuple[int, Formula, Saved]
 """An operand's slot, its pullback, and what that pullback saved."""
 

@@ -99,7 +99,9 @@ class QuickTape(Tape):
 
     def __init__(self) -> None:
         super().__init__()
-        self.quick = self._may_be_quick = not self.is_debugged and self.recorder is None
+        self.quick = self._may_be_quick = (
+            not self.is_debugged and self.recorder is None and not context.dimensions
+        )
 
     def mark_checkpoint(self, is_start: bool) -> None:
         stretch = self.stretch

@@ -14,6 +14,7 @@ from devicerules_gpu.indexing import Index
 from devicerules_gpu.ir.layout import Layout
 from devicerules_gpu.ir.loops import Buffer
 from devicerules_gpu.ir.program import Contraction, Place
+from devicerules_gpu.sizes.spans import counted, span
 from devicerules_gpu.windows import named
 
 _FEWEST_COLUMNS = 4  # with fewer, as in a depthwise convolution, most of each vector would be idle
@@ -34,7 +35,7 @@ def rewritten(operation: Operation, a: Node, b: Node, windows: Statics) -> Node 
     if is_half(a.like.dtype):
         return op.cast(operation(widened(a), widened(b), windows), a.like.dtype)
     if operation is table.convolve_back:
-        flips = (*map(range, b.shape[: batch + 2]), *[range(w.taps)[::-1] for w in sliding])
+        flips = (*map(span, b.shape[: batch + 2]), *[counted(w.taps - 1, w.taps, -1) for w in sliding])
         order = (*range(batch), batch + 1, batch, *range(batch + 2, len(b.shape)))
         mirrored = [
             (w.number, w.taps, 1, w.dilation, (w.taps - 1) * w.dilation - w.before, w.length) for w in sliding

@@ -14,6 +14,7 @@ from devicerules.compiler.simplifying import Simplified
 from devicerules.core import inference
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Kind, Value, table
+from devicerules.rules.vocabulary import EXTENT
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.dtypes import is_half, wide
@@ -23,6 +24,7 @@ from devicerules_gpu.ir.layout import Layout
 from devicerules_gpu.ir.loops import DTYPES, Access, Buffer, Expression, Expressions, Gather, Loop, Sink
 from devicerules_gpu.ir.program import Call, Place, Product, Program, Repeat, Step
 from devicerules_gpu.shapes import DType, Shape
+from devicerules_gpu.sizes.size import INTEGERS
 from devicerules_gpu.updates import COMBINERS
 
 Coordinate = tuple[int, int, int]
@@ -315,6 +317,8 @@ class _Lowering:
             return self._elementwise(node, point)
         if operation is table.empty:
             return e.number(0, dtype)
+        if operation is EXTENT:
+            return e.position(Access(None, node.statics[0], (0,) * self._rank))  # type: ignore[arg-type]
         if operation is table.positions:
             counted = Place(None, Layout.dense(node.shape))  # type: ignore[arg-type]
             return e.cast(e.position(self._access(counted, point)), dtype)
@@ -368,7 +372,7 @@ def _source_point(view: Node, point: Point) -> Point:
         return point
     rest, found = iter(point), []
     for item in argument:
-        if type(item) is int:
+        if type(item) in INTEGERS:
             found.append((0, 0, item))
             continue
         loop, step, start = next(rest)

@@ -7,6 +7,7 @@ from devicerules.core import inference
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Operation, table
 from devicerules.rules.indivisible import Indivisible
+from devicerules.rules.portable import QUOTIENT
 from devicerules.rules.vocabulary import op
 from devicerules_gpu.dtypes import is_floating
 from devicerules_gpu.ir.loops import BOOL, MATH, Expression, Expressions
@@ -75,6 +76,7 @@ def _compared(name: str) -> Callable[..., Expression]:
 
 _BY_NAME = {x: _applied(x) for x in (*_SAME, *MATH)} | {x: _compared(x) for x in _COMPARISONS} | _COMPOSED
 _EXPRESSIONS = {op.rules[name]: build for name, build in _BY_NAME.items()}
+_EXPRESSIONS[QUOTIENT] = _applied("divide")
 _OF_FLOATS = frozenset(map(op.rules.__getitem__, MATH))
 _COSTS = dict.fromkeys([*_OF_FLOATS, table.logaddexp], 16) | {table.divide: 4, table.sqrt: 4}
 
@@ -85,6 +87,11 @@ def supports(node: Node) -> bool:
     return (
         node.operation in _EXPRESSIONS or node.operation is table.cast or type(node.operation) is Indivisible
     )
+
+
+def names_for(dtype: DType) -> list[str]:
+    """Of the operations that have an expression."""
+    return [x.name for x in _EXPRESSIONS if x not in _OF_FLOATS or is_floating(dtype)]
 
 
 def cost(operation: Operation) -> int:

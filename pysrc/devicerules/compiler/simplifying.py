@@ -29,13 +29,14 @@ from devicerules.core.primitive import (
     table,
 )
 from devicerules.rules.convolutions import CONVOLUTIONS, devices_own
-from devicerules.rules.vocabulary import aligned, op, widened
+from devicerules.rules.vocabulary import EXTENT, aligned, op, widened
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.dtypes import is_floating, is_half
 from devicerules_gpu.errors import users_line
 from devicerules_gpu.indexing import WHOLE, Index, Step, out_of_range, shape_after
+from devicerules_gpu.sizes.spans import counted, span
 from devicerules_gpu.updates import identity
 
 _ONES = {table.multiply: (0, 1), table.divide: (1,), table.power: (1,)}
@@ -61,6 +62,9 @@ class Simplified:
 
 
 class Simplifier(Graph):
+    left_alone: frozenset[Operation] = frozenset()
+    """Operations that are not to be rewritten."""
+
     def __init__(self, device: Device) -> None:
         super().__init__(device, inlines=True)
         self.depth, self.parent = 0, None  # below every derivative: those reach it as plain primitives
@@ -73,6 +77,10 @@ class Simplifier(Graph):
     def close(self) -> None:
         super().close()
         self.nodes, self.effects, self._known, self._row_writes = [], [], {}, {}
+
+    def inner(self) -> "Simplifier":
+        """A new graph for the body of a loop."""
+        return Simplifier(self.device)
 
     def forget_duplicates(self) -> None:
         self._known = {}
@@ -87,6 +95,8 @@ class Simplifier(Graph):
             raise mixed_devices("compile", [self.device, like.device])
         if operation is table.empty:
             return self.new(operation, (), (), like)
+        if operation is EXTENT:
+            return self._shared(operation, (), statics, like)
         return self._shared(operation, (), tuple([like.dtype.type(x).item() for x in statics]), like)
 
     def primitive(self, operation: Operation, operands: tuple[Value, ...], statics: Statics) -> Value:
@@ -94,7 +104,7 @@ class Simplifier(Graph):
         if operation.whole and operation.whole[1]:  # a first result is cheaper alone
             return self.primitive(operation.whole[0], operands, statics)[operation.whole[1]]
         rewrite = _REWRITES.get(operation) or _REWRITES.get(operation.kind)
-        if rewrite:
+        if rewrite and operation not in self.left_alone:
             rewritten = rewrite(self, operation, *operation.with_whole_index((*operands, *statics)))
             if rewritten is not None:
                 return rewritten
@@ -106,7 +116,7 @@ class Simplifier(Graph):
         return node.results or node
 
     def loop(self, operands: tuple[Value, ...], body: Body) -> Sequence[Node]:
-        count, inner = len(body.outputs), Simplifier(self.device)
+        count, inner = len(body.outputs), self.inner()
         inner.reads_past_writes = False
         inputs = [inner.input(x.like) for x in body.inputs]
         known = {
@@ -212,7 +222,9 @@ class Simplifier(Graph):
         return x
 
     def _flip(self, operation: Operation, x: Node, axis: int) -> Node:
-        return self.view(x, ("slice", (*map(range, x.shape[:axis]), range(x.shape[axis])[::-1])))
+        return self.view(
+            x, ("slice", (*map(span, x.shape[:axis]), counted(x.shape[axis] - 1, x.shape[axis], -1)))
+        )
 
     def _mean(self, operation: Operation, x: Node, axes: shapes.Axes) -> Node:
         if is_half(x.like.dtype):

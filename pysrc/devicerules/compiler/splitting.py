@@ -26,11 +26,11 @@ def _joined(real: np.ndarray, imaginary: np.ndarray) -> np.ndarray:
     return whole
 
 
-_JOIN = Operation("complex", "constant", ("real", "imaginary"), (), _joined, kind=Kind.OPAQUE)
+JOIN = Operation("complex", "constant", ("real", "imaginary"), (), _joined, kind=Kind.OPAQUE)
 
 
 @dataclass
-class _Complex:
+class Complex:
     """Each form is made when it is first asked for."""
 
     whole: Value = None
@@ -47,9 +47,9 @@ def is_needed(nodes: Sequence[Node]) -> bool:
 def split(
     nodes: list[Node], inputs: list[Node], outputs: list[Node], device: Device
 ) -> tuple[list[Node], list[Node], list[Node]]:
-    graph = _Splitter(device)
+    graph = Splitter(device)
     given = [graph.input(x.like) for x in inputs]
-    graph.values |= {x: _Complex(new) if _is_complex(x) else new for x, new in zip(inputs, given)}
+    graph.values |= {x: Complex(new) if _is_complex(x) else new for x, new in zip(inputs, given)}
     results = graph.replayed(nodes, lambda: list(map(graph.whole, outputs)))
     needed = graph.needed_for(results)
     graph.close()
@@ -64,10 +64,13 @@ def _of_parts(like: Spec) -> Spec:
     return like.with_dtype(np.finfo(like.dtype).dtype)
 
 
-class _Splitter(Simplifier):
+class Splitter(Simplifier):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self.values: dict[Node, Any] = {}
+
+    def inner(self) -> "Splitter":
+        return Splitter(self.device)
 
     def replayed(self, nodes: list[Node], results: Callable[[], list[Node]]) -> list[Node]:
         def run() -> list[Node]:
@@ -83,10 +86,10 @@ class _Splitter(Simplifier):
             return scope.call(run, (), {}, self.device)
 
     def whole(self, x: Value) -> Value:
-        if type(x) is not Node or type(value := self.values[x]) is not _Complex:
+        if type(x) is not Node or type(value := self.values[x]) is not Complex:
             return self.values[x] if type(x) is Node else x
         if value.whole is None:
-            value.whole = self.new(_JOIN, value.parts or (), (), x.like)
+            value.whole = self.new(JOIN, value.parts or (), (), x.like)
         return value.whole
 
     def parts(self, x: Value) -> Parts:
@@ -102,10 +105,10 @@ class _Splitter(Simplifier):
     def _spread(self, nodes: Sequence[Node]) -> list[Node]:
         return [part for x in nodes for part in self.parts(x) if part is not None]
 
-    def _gather_up(self, nodes: Sequence[Node], spread: Sequence[Node]) -> None:
+    def gather_up(self, nodes: Sequence[Node], spread: Sequence[Node]) -> None:
         rest = iter(spread)
         for x in nodes:
-            self.values[x] = _Complex(None, (next(rest), next(rest))) if _is_complex(x) else next(rest)
+            self.values[x] = Complex(None, (next(rest), next(rest))) if _is_complex(x) else next(rest)
 
     def _visit(self, node: Node) -> None:
         if node.kind is Kind.LOOP:
@@ -117,7 +120,7 @@ class _Splitter(Simplifier):
                 return
             like = _of_parts(node.like)
             first, second = (x if type(x) is Node else op.full(x or 0, like) for x in found)
-            self._gather_up(
+            self.gather_up(
                 [node], [op.broadcast(op.cast(x, like.dtype), like.shape) for x in (first, second)]
             )
         else:
@@ -131,20 +134,20 @@ class _Splitter(Simplifier):
             news = self.primitive(node.operation, operands, node.statics)
         else:
             news = [node.redone(operands)]
-        self.values |= {old: _Complex(new) if _is_complex(old) else new for old, new in zip(olds, news)}
+        self.values |= {old: Complex(new) if _is_complex(old) else new for old, new in zip(olds, news)}
 
     def _loop(self, node: Node, body: Simplified) -> None:
-        turn = _Splitter(self.device)
+        turn = self.inner()
         turn.reads_past_writes = False
         likes = [
             like for x in body.inputs for like in ([_of_parts(x.like)] * 2 if _is_complex(x) else [x.like])
         ]
-        turn._gather_up(body.inputs, inputs := list(map(turn.input, likes)))
+        turn.gather_up(body.inputs, inputs := list(map(turn.input, likes)))
         outputs = turn.replayed(body.nodes, lambda: turn._spread(body.outputs))
         nodes = turn.needed_for(outputs)
         turn.close()
         new = Simplified(nodes, inputs, outputs, body.turns, body.most, signature(nodes, inputs, outputs))
-        self._gather_up(node.results or (), Graph.loop(self, tuple(self._spread(node.operands)), new))
+        self.gather_up(node.results or (), Graph.loop(self, tuple(self._spread(node.operands)), new))
 
 
 # Formulas. Each takes the node, and the parts of its operands.
@@ -222,6 +225,7 @@ _FORMULAS: dict[Operation | Kind, Callable[..., Any]] = {
     table.cast: _converted,
     table.equal: _are_equal,
     table.not_equal: _are_equal,
+    JOIN: lambda node, real, imaginary: (real[0], imaginary[0]),
     table.full: lambda node: (node.statics[0].real, node.statics[0].imag),
     table.empty: lambda node: (op.empty(_of_parts(node.like)), op.empty(_of_parts(node.like))),
 }

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from devicerules.core.primitive import Arguments, Formula, Level, Operation, Statics, Value
 from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.sizes.dimensions import Dimensions
 
 
 class RunningTape(Level, Protocol):
@@ -55,6 +56,8 @@ class Context(threading.local):
     """While a `differentiable` function runs: see `frontend/program.py`."""
     recorder: Formula | None = None
     """Under `julia.live()`: runs and records a tape's operations in its place."""
+    dimensions: Dimensions | None = None
+    """While a function is exported."""
     debugging = False
     fusing = True
     """Whether eager mode may use the compiler's kernels."""

@@ -8,6 +8,7 @@ import numpy as np
 from devicerules.core.context import context
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Differentiated, Kind, Traced, Value, spec_of, table
+from devicerules_gpu.sizes.size import Size
 
 
 def folded(node: Node, reads_users: bool = True) -> Value | None:
@@ -52,6 +53,8 @@ def _outer_sources(node: Node) -> Sequence[Node] | None:
 
 def _sources(node: Node) -> Sequence[Node] | None:
     """What it is computed from. None if it must not be computed ahead of its time."""
+    if Size in map(type, (*node.shape, *node.operands, *node.statics)):
+        return None
     if node.kind is not Kind.LOOP:
         return None if node.operation is table.callback else node.parents
     part = _part(node.statics[0], node.place)

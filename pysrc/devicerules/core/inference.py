@@ -11,6 +11,7 @@ from devicerules_gpu import shapes
 from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.indexing import shape_after
 from devicerules_gpu.shapes import DType, Shape
+from devicerules_gpu.sizes.size import Size
 
 _BOOL = np.dtype(bool)
 
@@ -63,7 +64,9 @@ def _converted(how: str | None, dtype: DType) -> DType:
 def signature(operation: Operation, operands: Sequence[Value]) -> tuple[DType, ...]:
     """The dtypes that an elementwise operation computes in, and last that of its result."""
     kinds: list[Any] = [x.like.dtype if type(x) not in NUMBERS else type(x) for x in operands]
-    return _signature(operation, *[_BOOL if kind is bool else kind for kind in kinds])
+    return _signature(
+        operation, *[_BOOL if kind is bool else int if kind is Size else kind for kind in kinds]
+    )
 
 
 @lru_cache(maxsize=4096, typed=True)

@@ -14,6 +14,7 @@ from devicerules.core.tracer import Tracer, View, read
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.ir.layout import Layout
 from devicerules_gpu.shapes import Shape, inverse
+from devicerules_gpu.sizes.size import estimate
 
 Order = tuple[int, ...]
 """An array's axes, from the one that moves slowest in memory to the fastest."""
@@ -36,12 +37,13 @@ def may_be_permuted(x: Any) -> bool:
 def order_of(x: Any) -> Order:
     """The order of a copy of `x`."""
     strides = layout_of(x).strides
-    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
+    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(estimate(strides[axis]))))
 
 
 def in_order(x: Any, order: Order) -> Any:
     """A new array, `x`, as one of this order."""
-    if len(order) < 2 or [k for k in order if x.shape[k] > 1] == [k for k, n in enumerate(x.shape) if n > 1]:
+    long = [k for k, n in enumerate(x.shape) if estimate(n) > 1]
+    if len(order) < 2 or [k for k in order if k in long] == long:
         return x
     if not isinstance(x, Tracer):
         is_numpy = isinstance(x, np.ndarray)
@@ -68,7 +70,9 @@ def following(result: Any, operands: Iterable[Any]) -> Any:
 def _common_order(rank: int, layouts: tuple[tuple[Shape, tuple[int, ...]], ...]) -> Order:
     """NumPy's own iterator decides, for stand-ins with these strides whose memory it never reads."""
     stand_ins = [
-        np.lib.stride_tricks.as_strided(np.empty(1, bool), [min(n, 2) or 1 for n in shape], strides)
+        np.lib.stride_tricks.as_strided(
+            np.empty(1, bool), [min(estimate(n), 2) or 1 for n in shape], [*map(estimate, strides)]
+        )
         for shape, strides in [*layouts, ((1,) * rank, (0,) * rank)]
     ]
     return order_of(np.nditer([*stand_ins, None]).operands[-1])

@@ -14,6 +14,7 @@ from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.errors import ArgumentTypeError, DeviceError, NoRuleError, TracerError
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Shape
+from devicerules_gpu.sizes.size import Size
 
 Value = Any
 """A device's array, a Python number, or a `Traced` that stands for an array. Values never change."""
@@ -28,7 +29,7 @@ Saved = tuple[Value, ...]
 """What a pullback needs besides the cotangent."""
 
 Formula = Callable[..., Value]
-NUMBERS = (bool, int, float, complex)
+NUMBERS = (bool, int, float, complex, Size)
 
 
 class Vocabulary:

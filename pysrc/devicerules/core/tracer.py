@@ -38,6 +38,7 @@ from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError
 from devicerules_gpu.indexing import WHOLE, Index, Step
 from devicerules_gpu.ir.layout import Layout
 from devicerules_gpu.shapes import Shape, inverse
+from devicerules_gpu.sizes.size import estimate
 
 PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 """What a `Number` stands for, by the kind of its dtype."""
@@ -370,7 +371,7 @@ def select(x: Tracer, index: Index, is_use: bool = True) -> Value:
         return op.getindex(value, index)
     if store.private and len(steps) > 1:
         return op.getcopy(value, index)
-    if len(steps) > 1 and prod(index.viewed(value.shape)) < prod(value.shape):
+    if len(steps) > 1 and estimate(prod(index.viewed(value.shape))) < estimate(prod(value.shape)):
         value = op.getindex(value, index)
     else:
         value = _follow(value, steps)

@@ -25,7 +25,8 @@ def fitted(
     """As many windows as fit. With `ceil`, the last may hang over, if it starts before the end."""
     padded, extent = before + length + after, (taps - 1) * dilation + 1
     number = (padded - extent + ceil * (stride - 1)) // stride + 1
-    number -= ceil and (number - 1) * stride >= before + length
+    if ceil:
+        number = min(number, (before + length - 1) // stride + 1)
     require(
         number > 0 and length > 0,
         f"a window of {extent} does not fit an axis of length {length}, or {padded} with its padding.",

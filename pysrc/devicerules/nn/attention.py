@@ -12,6 +12,7 @@ from devicerules.numpy._composing import common, composition, constant, require,
 from devicerules.random import bernoulli, fold_in
 from devicerules_gpu import shapes
 from devicerules_gpu.dtypes import is_floating
+from devicerules_gpu.sizes.size import Size, estimate
 
 _MOST_SCORES = 1 << 21  # beyond this, queries go in blocks, whose scores the backward pass computes again
 _FEWEST_ROWS = 128  # of a block; shorter products are slow
@@ -45,8 +46,8 @@ def scaled_dot_product_attention(
     q = q * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
     extras = {} if attn_mask is None else {"mask": _mask(traced(attn_mask), whole, q.dtype)}
     extras |= _dropout(dropout_p, dropout_key)
-    rows = max(_FEWEST_ROWS, _MOST_SCORES // max(prod(batch) * k.shape[-2], 1))
-    if rows >= q.shape[-2]:
+    rows = max(_FEWEST_ROWS, _MOST_SCORES // max(estimate(prod(batch) * k.shape[-2]), 1))
+    if type(q.shape[-2]) is Size or rows >= q.shape[-2]:
         return _attended(_Block(0, bool(is_causal), batch), q, k, v, **extras).astype(dtype, copy=False)
     blocks = []
     for start in range(0, q.shape[-2], rows):

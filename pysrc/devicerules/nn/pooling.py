@@ -59,14 +59,15 @@ def avg_pool2d(
     total = _without_taps(op.sumpool(widened(read(x)), static(windows)))
     if divisor_override is not None:
         return (total / int(divisor_override)).astype(x.dtype)
-    rows, columns = (_counted(w, count_include_pad) for w in windows)
-    if len({*rows}) == len({*columns}) == 1:
-        return (total / (rows[0] * columns[0])).astype(x.dtype)
-    return (total / xp.array([[m * n for n in columns] for m in rows], total.dtype)).astype(x.dtype)
+    rows, columns = (_counted(w, count_include_pad, ceil_mode) for w in windows)
+    counts = xp.reshape(rows, (-1, 1)) * columns if xp.ndim(rows) else rows * columns
+    return (total / (counts if type(counts) is int else counts.astype(total.dtype))).astype(x.dtype)
 
 
-def _counted(w: Window, with_padding: bool) -> list[int]:
+def _counted(w: Window, with_padding: bool, may_overhang: bool) -> Any:
     """How many taps of each window count. What hangs over the padding never does."""
     margin = w.before if with_padding else 0
-    starts = [p * w.stride - w.before for p in range(w.number)]
-    return [min(start + w.taps, w.length + margin) - max(start, -margin) for start in starts]
+    if margin == w.before and not may_overhang:
+        return w.taps
+    starts = xp.arange(w.number) * w.stride - w.before
+    return xp.minimum(starts + w.taps, w.length + margin) - xp.maximum(starts, -margin)

@@ -1,6 +1,5 @@
 """Reductions over segments that an index defines, such as the edges into each node of a graph."""
 
-import operator
 from math import inf
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, BadIndexError
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import DType
+from devicerules_gpu.sizes.size import as_length
 from devicerules_gpu.updates import POSITION, identity
 
 
@@ -72,7 +72,7 @@ def _segments(name: str, src: Any, index: Any, size: int, axis: int) -> _Segment
             f"{name}: size must be an integer, not {size!r}.",
             "Pass the number of segments, such as size=int(index.max()) + 1, found outside any transform.",
         )
-    axis, size = axis_of(name, axis, len(source.shape)), operator.index(size)
+    axis, size = axis_of(name, axis, len(source.shape)), as_length(size)
     if where.shape != (source.shape[axis],) and not (
         len(where.shape) == len(source.shape) and shapes.fits(where.shape, source.shape)
     ):

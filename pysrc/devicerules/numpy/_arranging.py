@@ -10,6 +10,7 @@ from devicerules.core.tracer import is_array
 from devicerules.numpy._composing import common, composition, cut, on_host, one_of, require, traced, xp
 from devicerules.numpy._operands import axes_of, axis_of, shape_of, unsupported
 from devicerules_gpu import shapes
+from devicerules_gpu.sizes.size import Size
 
 __all__ = """append apply_along_axis ascontiguousarray block column_stack delete diagflat dsplit dstack hsplit
 insert meshgrid pad resize roll rollaxis rot90 vsplit""".split()
@@ -97,7 +98,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     (count,) = shapes.broadcast("shift and axis", [(len(steps),), (len(axes),)])
     for j in range(count):
         step, k = steps[j % len(steps)], axis_of("roll", axes[j % len(axes)], x.ndim)
-        if x.size and isinstance(step, (int, np.integer)):
+        if x.size and isinstance(step, (int, np.integer)) and Size not in (type(step), type(x.shape[k])):
             split = -int(step) % x.shape[k]
             x = xp.concatenate([cut(x, k, split, None), cut(x, k, split)], k)
         elif x.size:
@@ -208,13 +209,16 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **kwargs: Any) -> An
         given = {axis_of("pad", axis, x.ndim): np.broadcast_to(w, 2) for axis, w in pad_width.items()}
         pad_width = [given.get(axis, (0, 0)) for axis in range(x.ndim)]
     widths = on_host(pad_width, "pad_width")
-    require(widths.dtype.kind in "iu" and (widths >= 0).all(), f"the widths {pad_width} are not counts.")
+    are_counts = all(isinstance(n, int) and type(n) is not bool and n >= 0 for n in widths.ravel().tolist())
+    require(are_counts, f"the widths {pad_width} are not counts.")
     for axis, (width, setting) in enumerate(
         zip(_per_side(widths.tolist(), x.ndim), _per_side(option, x.ndim))
     ):
         if not any(width):
             continue
-        require(x.shape[axis] or mode in ("constant", "empty"), f"mode {mode!r} cannot extend an empty axis.")
+        require(
+            mode in ("constant", "empty") or x.shape[axis] > 0, f"mode {mode!r} cannot extend an empty axis."
+        )
         if mode in ("edge", "wrap", "reflect", "symmetric"):
             x = xp.take(x, _sources(mode, x.shape[axis], *width), axis)
         else:
@@ -226,11 +230,11 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **kwargs: Any) -> An
 def _sources(mode: str, length: int, before: int, after: int) -> Any:
     """The element that each place of a padded axis copies."""
     places = xp.arange(-before, length + after)
-    if mode == "edge" or length == 1:
+    if mode == "edge":
         return xp.clip(places, 0, length - 1)
     if mode == "wrap":
         return places % length
-    period = 2 * length - 2 * (mode == "reflect")
+    period = max(2 * length - 2 * (mode == "reflect"), 1)
     places = places % period
     return xp.where(places < length, places, period - (mode == "symmetric") - places)
 

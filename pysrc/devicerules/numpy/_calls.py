@@ -197,7 +197,7 @@ def viewing(function: Function) -> Function:
         x, rest = arguments[0] if arguments else None, arguments[1:]
         if type(x) is not Tracer or options or not _COUNTS.issuperset(map(type, rest)):
             return function(*arguments, **options)
-        if not (shape := x._like.shape) or (x._store and x._store.layout):
+        if not (shape := x._like.shape) or context.dimensions or (x._store and x._store.layout):
             return function(*arguments)
         if found := known.get(key := (shape, repr(rest))):
             view = View(x, *found[:2])

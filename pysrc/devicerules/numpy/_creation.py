@@ -10,6 +10,7 @@ from devicerules.core.context import context
 from devicerules.core.primitive import NUMBERS, Value, mixed_devices, spec_of
 from devicerules.core.tracer import Tracer, concrete, is_array, is_immutable, like_of, read, wrap, wrap_array
 from devicerules.numpy._operands import (
+    INTP,
     array_of,
     as_array,
     dtype_for,
@@ -27,6 +28,7 @@ from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index
+from devicerules_gpu.sizes.size import Size, as_length, greater
 
 __all__ = """arange array asanyarray asarray asfortranarray astype copy diag empty empty_like eye full
 full_like identity ones ones_like tri tril triu zeros zeros_like""".split()
@@ -59,7 +61,7 @@ def _has_order(x: Any, order: str) -> bool:
 
 def _spec(name: str, shape: Any, dtype: Any, device: Device) -> Spec:
     lengths = shape_of(shape)
-    if min(lengths, default=0) < 0:
+    if any(n < 0 for n in lengths):
         raise ArgumentError(f"{name}: the shape {lengths} has a negative length.")
     return spec(lengths, dtype_for(dtype, device), device)
 
@@ -227,6 +229,11 @@ def arange(
     step, target = 1 if step is None else step, _device(like, device)
     if step == 0:
         raise ArgumentError("arange: the step is zero.")
+    if Size in (type(start), type(stop)) and all(
+        isinstance(x, (int, np.integer)) for x in (start, stop, step)
+    ):
+        value = op.positions(spec((greater(-((start - stop) // step), 0),), INTP, target)) * int(step)
+        return wrap(op.cast(value + op.cast(start, INTP), dtype_for(dtype or INTP, target)))
     exact = np.result_type(start, stop, step, int)
     length = max(int(np.ceil((stop - start) / step)), 0)
     value = op.positions(spec((length,), target.nearest(exact), target))
@@ -245,7 +252,7 @@ def eye(
     like: Any = None,
 ) -> Any:
     wanted = _spec("eye", (N, N if M is None else M), dtype, _device(like, device))
-    return wrap(op.cast(op.offsets(wanted) == operator.index(k), wanted.dtype))
+    return wrap(op.cast(op.offsets(wanted) == as_length(k), wanted.dtype))
 
 
 def identity(n: int, dtype: Any = None, *, like: Any = None) -> Any:

@@ -26,6 +26,7 @@ from devicerules.numpy._views import (
 from devicerules.rules.vocabulary import op
 from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError
+from devicerules_gpu.sizes.size import as_length
 
 __all__ = """array_split concat concatenate hstack repeat split stack tile unstack vstack""".split()
 
@@ -121,6 +122,6 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     before, length, after = shape(a)[:axis], shape(a)[axis], shape(a)[axis + 1 :]
     if not isinstance(repeats, (int, np.integer)):
         return take(a, np.repeat(np.arange(length), np.asarray(repeats)).tolist(), axis)
-    repeats = int(repeats)
+    repeats = as_length(repeats)
     spread = broadcast_to(expand_dims(a, axis + 1), (*before, length, repeats, *after))
     return reshape(copy(spread, "C"), (*before, length * repeats, *after))

@@ -18,8 +18,10 @@ from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.errors import ArgumentError, BadIndexError, DeviceError
 from devicerules_gpu.indexing import Index, Step, basic, out_of_range, resolve, shape_after
 from devicerules_gpu.shapes import Shape
+from devicerules_gpu.sizes.size import INTEGERS, Size
+from devicerules_gpu.sizes.spans import span
 
-_BASIC = (int, slice, type(None), type(...))
+_BASIC = (*INTEGERS, slice, type(None), type(...))
 
 
 class Selection(NamedTuple):
@@ -35,7 +37,7 @@ def selection(like: Spec, key: Any) -> Selection:
     items = [_item(item, like.device) for item in (key if type(key) is tuple else (key,))]
     if all(type(item) in _BASIC for item in items):
         resolved = resolve(like.shape, tuple(items))
-        scalar = len(items) == len(like.shape) and all(type(item) is int for item in items)
+        scalar = len(items) == len(like.shape) and all(type(item) in INTEGERS for item in items)
         return Selection(Index((_simplest(like.shape, resolved),)), scalar=scalar)
     return _advanced(like, items)
 
@@ -50,7 +52,7 @@ def _item(item: Any, device: Device) -> Any:
     elif is_array(item) and not isinstance(item, np.generic):
         value = read(item)
     elif isinstance(item, (list, tuple, range, bool, np.bool_)):
-        if isinstance(item, (list, tuple)) and any(isinstance(x, Tracer) for x in item):
+        if isinstance(item, (list, tuple)) and any(isinstance(x, (Tracer, Size)) for x in item):
             value = operands("indexing", [item], device).values[0]
         else:
             host = np.asarray(item)
@@ -80,7 +82,7 @@ def _dtype(item: Any) -> np.dtype[Any]:
 
 def _simplest(lengths: Shape, key: tuple[Any, ...]) -> Step:
     """A key that only adds axes is a reshape, whose gradient needs no buffer."""
-    if [item for item in key if item is not None] == list(map(range, lengths[: len(key) - key.count(None)])):
+    if [item for item in key if item is not None] == list(map(span, lengths[: len(key) - key.count(None)])):
         return ("reshape", shape_after(lengths, ("slice", key)))
     return ("slice", key)
 
@@ -101,13 +103,13 @@ def _advanced(like: Spec, items: list[Any]) -> Selection:
     advanced: list[int] = []  # beside arrays, NumPy counts integers as advanced too
     source = target = first = 0
     for place, item in enumerate(items):
-        if type(item) is int or type(item) not in _BASIC:
+        if type(item) in INTEGERS or type(item) not in _BASIC:
             first = first if advanced else target
             advanced.append(place)
         if type(item) in _BASIC:
             plain.append(item)
             source += spare if item is ... else width(item)
-            target += spare if item is ... else type(item) is not int
+            target += spare if item is ... else type(item) not in INTEGERS
             continue
         lengths = like.shape[source : source + width(item)]
         for array in _integer_arrays(item, lengths, source, like.device):
@@ -117,7 +119,7 @@ def _advanced(like: Spec, items: list[Any]) -> Selection:
         source += len(lengths)
     key = resolve(like.shape, tuple(plain))
     rank = len(shape_after(like.shape, ("slice", key)))
-    steps: list[Step] = [] if key == tuple(map(range, like.shape[: len(key)])) else [("slice", key)]
+    steps: list[Step] = [] if key == tuple(map(span, like.shape[: len(key)])) else [("slice", key)]
     if list(arrays) != list(range(len(arrays))):
         steps.append(("transpose", (*arrays, *(axis for axis in range(rank) if axis not in arrays))))
     try:
@@ -149,7 +151,8 @@ def _integer_arrays(item: Any, lengths: Shape, axis: int, device: Device) -> lis
         )
     if type(item) is not _Listed:
         return [item if dtype.kind == "i" and dtype.itemsize >= 4 else op.cast(item, INTP)]
-    if (bad := item.host[(item.host >= lengths[0]) | (item.host < -lengths[0])]).size:
+    is_flexible = type(lengths[0]) is Size  # then the exported function checks
+    if not is_flexible and (bad := item.host[(item.host >= lengths[0]) | (item.host < -lengths[0])]).size:
         raise out_of_range(bad[0], axis, lengths[0])
     return [upload(item.host, device)]
 

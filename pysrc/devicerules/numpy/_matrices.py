@@ -163,7 +163,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> Any:
 @composition
 def det(a: Any) -> Any:
     x = matrices(a, square=True)
-    if x.shape[-1] < 2:
+    if x.shape[-1] in (0, 1):
         return xp.sum(x, (-2, -1)) if x.shape[-1] else xp.ones(x.shape[:-2], x.dtype)
     if not x.size or not has_order(read(x), 3):
         return _apply(op.det, (1, 1), x)[..., 0, 0]

@@ -10,6 +10,7 @@ from devicerules.numpy._indexing import deliver
 from devicerules.numpy._matrices import inv, matrices, solve
 from devicerules.numpy._searching import is_readable
 from devicerules_gpu.errors import LinAlgError
+from devicerules_gpu.sizes.size import estimate
 
 _PADE = [comb(13, k) / perm(26, k) for k in range(14)]
 _MOST_SQUARINGS = 24
@@ -72,7 +73,8 @@ def _chain(name: str, arrays: list[Any]) -> Any:
     if len(factors) == 2:
         return xp.dot(*factors)
     require(all(x.ndim == 2 for x in factors[1:-1]), "needs matrices between its two ends.")
-    lengths = [prod(factors[0].shape[:-1]), *(len(x) for x in factors[1:]), prod(factors[-1].shape[1:])]
+    given = [prod(factors[0].shape[:-1]), *(len(x) for x in factors[1:]), prod(factors[-1].shape[1:])]
+    lengths = list(map(estimate, given))
 
     @functools.cache
     def best(first: int, stop: int) -> tuple[int, int]:

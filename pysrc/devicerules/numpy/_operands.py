@@ -20,6 +20,8 @@ from devicerules_gpu.dtypes import is_floating, is_inexact, is_numeric
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, AxisError, NoRuleError
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import DType, Shape
+from devicerules_gpu.sizes.size import Size, as_length, as_number
+from devicerules_gpu.sizes.spans import span
 
 BOOL, INTP = np.dtype(bool), np.dtype(np.int64)
 
@@ -39,6 +41,8 @@ def operands(name: str, arguments: Sequence[Any], device: Device | None = None) 
     kinds: list[Kind] = []
     kind: Kind
     for x in arguments:
+        if type(x) is Size:
+            x = as_number(x)
         if type(x) in NUMBERS:
             value, kind = x, BOOL if type(x) is bool else type(x)
         elif not isinstance(x, Tracer) and isinstance(x, np.generic) and is_numeric(x.dtype):
@@ -56,8 +60,8 @@ def operands(name: str, arguments: Sequence[Any], device: Device | None = None) 
 
 
 def _first_array(x: Any) -> Any:
-    if isinstance(x, Tracer):
-        return x
+    if isinstance(x, (Tracer, Size)):
+        return as_number(x)
     if isinstance(x, (list, tuple)):
         return next((found for item in x if (found := _first_array(item)) is not None), None)
     return x if type(x) not in NUMBERS and is_array(x) and not isinstance(x, np.generic) else None
@@ -77,6 +81,8 @@ def upload(host: np.ndarray, device: Device) -> Value:
 
 def from_nested(name: str, nested: Any, device: Device, dtype: Any = None) -> Value:
     """The array for nested lists of numbers, arrays and tracers."""
+    if type(nested) is Size:
+        return op.cast(nested, INTP if dtype is None else dtype)
     if _first_array(nested) is not None:
         rows = operands(name, nested, device)
         dtype = promoted(rows, weak=False) if dtype is None else dtype
@@ -100,7 +106,7 @@ def joined(parts: Sequence[Value], axis: int) -> Value:
 @functools.lru_cache(maxsize=64)
 def _places(before: Shape, lengths: Shape) -> tuple[Index, ...]:
     spans = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-    return tuple([Index((("slice", (*map(range, before), range(*span))),)) for span in spans])
+    return tuple([Index((("slice", (*map(span, before), span(*ends))),)) for ends in spans])
 
 
 def positions_along(lengths: Shape, axis: int, device: Device) -> Value:
@@ -208,7 +214,7 @@ def axes_of(name: str, axis: Any, rank: int) -> tuple[int, ...]:
 
 def shape_of(shape: Any) -> Shape:
     is_sequence = isinstance(shape, (tuple, list, range)) or (is_array(shape) and shape.shape)
-    return tuple(map(operator.index, shape)) if is_sequence else (operator.index(shape),)
+    return tuple(map(as_length, shape)) if is_sequence else (as_length(shape),)
 
 
 def is_integer(x: Any) -> bool:

@@ -29,6 +29,7 @@ from devicerules.rules.vocabulary import op, widened
 from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.shapes import Axes
+from devicerules_gpu.sizes.size import Size, is_within
 
 __all__ = """all amax amin any argmax argmin argsort count_nonzero cumsum max mean min prod ptp sort std sum
 var""".split()
@@ -116,7 +117,8 @@ def _extreme(name: str, a: Any, axis: Any, out: Any, keepdims: bool, initial: An
     if where is not True and initial is None:
         raise ArgumentError(f"{name}: where= needs initial=, for when nothing is selected.")
     x = _among(name, a, where, initial)
-    if builtins.all(x.shape[k] for k in axes_of(name, axis, len(x.shape))):
+    lengths = [x.shape[k] for k in axes_of(name, axis, len(x.shape))]
+    if builtins.all(is_within(0, n) if initial is None else n for n in lengths):
         return _finish(reduced(name, getattr(op, name), x, axis, keepdims), f"{name}imum", initial, out)
     if initial is None:
         raise ArgumentError(f"{name}: an empty axis of shape {x.shape} has no {name}imum.", "Pass initial=.")
@@ -163,7 +165,8 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 def _count(x: Value, axis: Any, keepdims: bool, where: Any) -> Value:
     """How many elements each result of a reduction takes in."""
     if where is True:
-        return math.prod(x.shape[k] for k in axes_of("mean", axis, len(x.shape)))
+        count = math.prod(x.shape[k] for k in axes_of("mean", axis, len(x.shape)))
+        return op.cast(count, spec_of(op.real(x)).dtype) if type(count) is Size else count
     ones = wrap(op.full(1, spec_of(op.real(x))))
     return read(sum(ones, axis, keepdims=keepdims, where=where))
 
@@ -255,7 +258,7 @@ def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) 
 def _position(name: str, a: Any, axis: int | None, out: Any, keepdims: bool) -> Any:
     whole = array_of(name, a)
     x, k = along(name, wrap(whole), axis)
-    if not x.shape[k]:
+    if not is_within(0, x.shape[k]):
         raise ArgumentError(f"{name}: axis {k} of shape {x.shape} is empty.")
     found = getattr(op, name)(x, k)
     if axis is None or not whole.shape:

@@ -26,8 +26,8 @@ def linspace(
     step = (last - first) / max(intervals, 1)
     counts = xp.arange(num, like=first).reshape(num, *[1] * first.ndim)
     samples = counts.astype(first.real.dtype) * step + first
-    if endpoint and num > 1:
-        samples = xp.where(counts == intervals, last, samples)
+    if endpoint and num != 1:
+        samples = xp.where(counts == max(intervals, 1), last, samples)
     if dtype is not None:
         samples = xp.astype(xp.floor(samples) if xp.empty(0, dtype).dtype.kind in "iu" else samples, dtype)
     samples = xp.moveaxis(samples, 0, axis)

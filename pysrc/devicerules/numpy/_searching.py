@@ -21,6 +21,7 @@ from devicerules.numpy._composing import (
 from devicerules.numpy._keys import may_count, require_counting
 from devicerules.numpy._operands import axis_of, shape_of, unsupported
 from devicerules_gpu.errors import ArgumentTypeError
+from devicerules_gpu.sizes.size import is_within
 
 __all__ = """diag_indices_from tril_indices_from triu_indices_from
 argpartition argwhere bincount compress diag_indices digitize extract flatnonzero histogram
@@ -63,6 +64,9 @@ def lexsort(keys: Any, axis: int = -1) -> Any:
     return order
 
 
+_LONGEST = (1 << 30) - 1  # of a table whose length is flexible
+
+
 @composition
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     one_of("side", side, "left", "right")
@@ -70,7 +74,9 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     require(table.ndim == 1, f"needs a vector to search, not shape {table.shape}.")
     table = table if sorter is None else table[sorter]
     found = xp.zeros(wanted.shape, int)
-    for bit in reversed(range(len(table).bit_length())):  # every search halves its range at once
+    longest = len(table) if type(len(table)) is int else _LONGEST
+    require(is_within(len(table), longest + 1), f"cannot search {len(table)} elements.")
+    for bit in reversed(range(longest.bit_length())):  # every search halves its range at once
         further = xp.minimum(found + (1 << bit), len(table))
         entry = table[further - 1]
         if side == "left":  # NaN sorts last

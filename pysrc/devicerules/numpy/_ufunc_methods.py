@@ -52,7 +52,7 @@ def _accumulated(name: str, array: Any, axis: int, dtype: Any) -> Any:
     if name == "multiply" and is_inexact(x.dtype) and x.size:  # doubling would overflow in a stretch
         return Tracer(op.cumprod(read(x), axis))
     reach = 1
-    while reach < x.shape[axis]:
+    while reach < int(x.shape[axis]):
         x = xp.concatenate(
             [cut(x, axis, reach), combine(cut(x, axis, -reach), cut(x, axis, reach, None))], axis
         )
@@ -72,7 +72,7 @@ def _reduced(name: str, array: Any, axis: Any, dtype: Any, keepdims: bool, initi
         first = np.array(neutral).astype(x.dtype).item() if initial is None else initial
         x = xp.concatenate([xp.full((*x.shape[:-1], 1), first, x.dtype), x], -1)
     require(x.shape[-1], f"an empty axis has no {name}.", "Pass initial=.")
-    while name in _ASSOCIATIVE and (half := x.shape[-1] // 2):
+    while name in _ASSOCIATIVE and (half := int(x.shape[-1]) // 2):
         x = xp.concatenate([combine(x[..., :half], x[..., half : 2 * half]), x[..., 2 * half :]], -1)
     result = functools.reduce(combine, xp.unstack(x, axis=-1))
     return result.reshape(kept) if keepdims else result

@@ -27,6 +27,7 @@ from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index, Step, resolve, shape_after
 from devicerules_gpu.ir.layout import Layout
+from devicerules_gpu.sizes.size import Size, divides
 
 __all__ = """atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_to diagonal expand_dims flip fliplr
 flipud matrix_transpose moveaxis ndim permute_dims ravel reshape shape size squeeze swapaxes
@@ -92,9 +93,13 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
     if order != "C" and is_fortran("reshape", a, order):
         return transpose(reshape(transpose(a), wanted[::-1], copy=copy))
     count, known = prod(a.shape), prod(n for n in wanted if n != -1)
-    if wanted.count(-1) == 1 and known and count % known == 0:
+    if (
+        wanted.count(-1) == 1
+        and known
+        and (divides(known, count) or (type(count), type(known)) == (Size, int))
+    ):
         wanted = tuple([count // known if n == -1 else n for n in wanted])
-    if prod(wanted) != count or min(wanted, default=0) < 0:
+    if prod(wanted) != count or any(n < 0 for n in wanted):
         raise ArgumentError(f"reshape: an array of shape {a.shape} cannot take the shape {wanted}.")
     if copy or not _reshapes_in_place(a, wanted):
         if copy is False:
@@ -170,6 +175,8 @@ def expand_dims(a: Any, axis: Any) -> Any:
 
 def squeeze(a: Any, axis: Any = None) -> Any:
     lengths = shape(a)
+    for n in [n for n in lengths if type(n) is Size and axis is None]:
+        raise n.dimensions.refusal(f"squeeze drops an axis of length {n} only when that is 1", "Pass axis=.")
     axes = [k for k in axes_of("squeeze", axis, len(lengths)) if axis is not None or lengths[k] == 1]
     if any(lengths[k] != 1 for k in axes):
         raise ArgumentError(f"squeeze: axis {axis} of shape {lengths} does not have length 1.")
@@ -195,7 +202,7 @@ def atleast_3d(*arys: Any) -> Any:
 
 def broadcast_to(array: Any, shape: Any) -> Any:
     array, wanted = viewable("broadcast_to", array), shape_of(shape)
-    if not shapes.fits(array.shape, wanted) or min(wanted, default=0) < 0:
+    if not shapes.fits(array.shape, wanted) or any(n < 0 for n in wanted):
         raise ArgumentError(f"broadcast_to: shape {array.shape} does not broadcast to {wanted}.")
     return view(reshape(array, shapes.padded(array.shape, len(wanted))), ("broadcast", wanted))
 

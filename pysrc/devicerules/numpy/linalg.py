@@ -34,6 +34,7 @@ from devicerules.numpy._vectors import vecdot
 from devicerules.numpy._views import matrix_transpose
 from devicerules.rules.vocabulary import op, widened
 from devicerules_gpu.errors import ArgumentError
+from devicerules_gpu.sizes.size import Size
 
 LinAlgError = np.linalg.LinAlgError
 
@@ -96,8 +97,9 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 def _vector_norm(size: Value, ord: float, axes: tuple[int, ...], keepdims: bool) -> Value:
     if ord == -inf:
         return read(xp.min(wrap(size), axes, keepdims=keepdims))
-    if ord == inf and spec_of(size).size:
-        return reduced("norm", op.max, size, axes, keepdims)
+    if ord == inf and (count := spec_of(size).size):
+        largest = reduced("norm", op.max, size, axes, keepdims)
+        return op.where(largest < 0, 0, largest) if type(count) is Size else largest  # of no elements
     if ord in (0, 1, inf):
         return reduced(
             "norm", op.sum, size if ord else op.cast(size != 0, spec_of(size).dtype), axes, keepdims

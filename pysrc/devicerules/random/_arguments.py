@@ -45,7 +45,7 @@ def keyed(name: str, key: Any, *arguments: Any) -> tuple[Value, list[Value], Dev
 def shape_for(name: str, shape: Any, **operand_shapes: Shape) -> Shape:
     """The result's shape, to which the operands must broadcast."""
     lengths = shape_of(shape)
-    if min(lengths, default=0) < 0:
+    if any(n < 0 for n in lengths):
         raise ArgumentError(f"{name}: the shape {lengths} has a negative length.")
     for argument, given in operand_shapes.items():
         if not shapes.fits(given, lengths):

@@ -36,7 +36,7 @@ def key_words(key: Value, shape: Shape) -> Words:
 
 def counters(key: Value, shape: Shape) -> Words:
     like = spec(shape, WORD, spec_of(key).device)
-    if prod(shape) <= np.iinfo(WORD).max:
+    if type(size := prod(shape)) is int and size <= np.iinfo(WORD).max:
         return op.full(0, like.with_shape((1,) * len(shape))), op.positions(like)
     return words_of(op.positions(like.with_dtype(BLOCK)))
 

@@ -12,11 +12,12 @@ from devicerules.rules.vocabulary import op
 from devicerules_gpu import shapes
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Axes
+from devicerules_gpu.sizes.size import estimate
 from devicerules_gpu.updates import POSITION
 
 
 def product(x: Value, axes: Axes) -> Value:
-    if spec_of(x).size < 2 or not has_order(x, 3):
+    if estimate(spec_of(x).size) < 2 or not has_order(x, 3):
         return op.prod(x, axes)
     shape, merged = shapes.reduced(x.shape, axes), axes or tuple(range(len(x.shape)))
     kept = [axis for axis in range(len(x.shape)) if axis not in merged]

@@ -25,9 +25,11 @@ from devicerules_gpu.devices.base import SPECIAL, Spec, spec
 from devicerules_gpu.dtypes import SINGLE, is_floating, is_half, wide
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Axes, DType, Shape
+from devicerules_gpu.sizes.size import Size, estimate
+from devicerules_gpu.sizes.spans import span
 from devicerules_gpu.updates import POSITION
 
-__all__ = ["Cleared", "Fill", "Placed", "aligned", "needs_single", "op", "widened"]
+__all__ = ["EXTENT", "Cleared", "Fill", "Placed", "aligned", "needs_single", "op", "widened"]
 
 for _operation in map(op.rules.__getitem__, SPECIAL):
     _operation.value, _operation.fallback = None, _operation.value
@@ -77,6 +79,8 @@ def _source(name: str, *statics: str) -> Operation:
     def make(*arguments: Value) -> Value:
         *numbers, like = arguments
         if context.graph is not None:
+            if name == "full" and type(numbers[0]) is Size:
+                return op.broadcast(cast(numbers[0], like.dtype), like.shape)
             return context.graph.source(operation, like, *numbers)
         return getattr(like.device, name)(like.shape, like.dtype, *numbers)
 
@@ -86,6 +90,8 @@ def _source(name: str, *statics: str) -> Operation:
 
 
 op.define(_source("full", "number"), _source("empty"), _source("positions"), _source("input"))
+EXTENT = _source("extent", "length")
+"""A flexible length, as an int64."""
 
 
 # Operations whose statics are Python's functions
@@ -137,6 +143,8 @@ def is_complex(x: Value) -> bool:
 
 
 def cast(x: Value, dtype: DType) -> Value:
+    if type(x) is Size:
+        return cast(EXTENT(x, spec((), np.dtype(np.int64), context.device or context.home)), dtype)
     if type(x) in NUMBERS:
         return dtype.type(x).item()
     present = dtype_of(x)
@@ -180,7 +188,7 @@ def adjoint(a: Value) -> Value:
 
 def lastwrites(index: Index, like: Spec) -> Value:
     """Which of the writes to `index` are the last to their element. It costs what the index costs."""
-    if not index.arrays or prod(points := index.points) <= 1:
+    if not index.arrays or estimate(prod(points := index.points)) <= 1:
         return True
     viewed, at = index.viewed(like.shape), Index((), index.arrays)
     position = op.positions(spec(points, POSITION, like.device)) + 1
@@ -191,8 +199,9 @@ def lastwrites(index: Index, like: Spec) -> Value:
 
 def previous(x: Value, axis: int) -> Value:
     """Each element's predecessor along an axis, and 1 for the first."""
-    before, length = tuple(map(range, x.shape[:axis])), x.shape[axis]
-    earlier, later = (Index((("slice", (*before, span)),)) for span in (range(length - 1), range(1, length)))
+    earlier, later = (
+        Index.basic(x.shape, (*[slice(None)] * axis, part)) for part in (slice(-1), slice(1, None))
+    )
     return op.setindex(op.full(1, spec_of(x)), op.getindex(x, earlier), later)
 
 
@@ -213,19 +222,19 @@ def offsets(a: Value | Spec) -> Value:
     return column - row
 
 
-def _rows(a: Value, span: range) -> Index:
-    return Index((("slice", (*map(range, a.shape[:-2]), span)),))
+def _rows(a: Value, *bounds: int) -> Index:
+    return Index((("slice", (*map(span, a.shape[:-2]), span(*bounds))),))
 
 
 def stacked(upper: Value, lower: Value) -> Value:
     split = upper.shape[-2]
-    places = (_rows(upper, range(split)), _rows(upper, range(split, split + lower.shape[-2])))
+    places = (_rows(upper, split), _rows(upper, split, split + lower.shape[-2]))
     return op.concatenate(upper, lower, len(upper.shape) - 2, places)
 
 
 op.offsets, op.stacked = offsets, stacked
-op.upperblock = lambda a: op.getindex(a, _rows(a, range(a.shape[-2] - a.shape[-1])))
-op.lowerblock = lambda a: op.getindex(a, _rows(a, range(a.shape[-2] - a.shape[-1], a.shape[-2])))
+op.upperblock = lambda a: op.getindex(a, _rows(a, a.shape[-2] - a.shape[-1]))
+op.lowerblock = lambda a: op.getindex(a, _rows(a, a.shape[-2] - a.shape[-1], a.shape[-2]))
 op.columnsums = lambda a: op.sum(a, (len(a.shape) - 2,))
 op.entrysum = lambda a: op.sum(a, (len(a.shape) - 2, len(a.shape) - 1))
 

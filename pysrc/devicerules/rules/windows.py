@@ -9,6 +9,8 @@ from devicerules_gpu import shapes
 from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Shape
+from devicerules_gpu.sizes.size import greater, lesser
+from devicerules_gpu.sizes.spans import counted, span
 from devicerules_gpu.updates import POSITION, identity
 from devicerules_gpu.windows import Window, Windows, named
 
@@ -62,20 +64,20 @@ op.tapaxes = lambda windows: tuple(range(len(windows)))
 def shifted(x: Value, shifts: Sequence[int], lengths: Sequence[int], padding: float) -> Value:
     """`x` moved along its last axes, and padded or cut to these lengths."""
     lead, old = x.shape[: -len(lengths)], x.shape[-len(lengths) :]
-    kept = [range(max(-s, 0), max(min(m, n - s), -s, 0)) for s, m, n in zip(shifts, old, lengths)]
+    kept = [span(max(-s, 0), greater(lesser(m, n - s), max(-s, 0))) for s, m, n in zip(shifts, old, lengths)]
     like = spec_of(x).with_shape((*lead, *lengths))
     if not all(kept):
         return op.full(padding, like)
-    if kept != list(map(range, old)):
+    if kept != list(map(span, old)):
         x = op.getindex(x, _sliced(lead, *kept))
     if x.shape == like.shape:
         return x
-    moved = [range(span.start + s, span.stop + s) for span, s in zip(kept, shifts)]
+    moved = [span(part.start + s, part.stop + s) for part, s in zip(kept, shifts)]
     return op.set_in_place(op.full(padding, like), x, _sliced(lead, *moved))
 
 
 def _sliced(whole: Shape, *key: int | range) -> Index:
-    return Index((("slice", (*map(range, whole), *key)),))
+    return Index((("slice", (*map(span, whole), *key)),))
 
 
 def _tiling(lead: Shape, sliding: Windows, at: int) -> tuple[Shape, tuple[int, ...]]:
@@ -86,7 +88,7 @@ def _tiling(lead: Shape, sliding: Windows, at: int) -> tuple[Shape, tuple[int, .
 
 
 def _tap(shape: Shape, w: Window, k: int, axis: int) -> Index:
-    return _sliced(shape[:axis], range(k * w.dilation, w.span, w.stride)[: w.number])
+    return _sliced(shape[:axis], counted(k * w.dilation, w.number, w.stride))
 
 
 def _every_tap(like: Spec, w: Window, axis: int) -> Index:

@@ -13,6 +13,7 @@ from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, TracerError
+from devicerules_gpu.sizes.size import Size
 
 
 class Result:
@@ -29,7 +30,7 @@ def is_tracer(x: Any) -> bool:
 
 
 def scalar_spec(number: Any, device: Device) -> Spec:
-    return spec((), device.nearest(np.result_type(number)), device)
+    return spec((), device.nearest(np.result_type(int if type(number) is Size else number)), device)
 
 
 def scalar(number: Any, like: Spec) -> Value:

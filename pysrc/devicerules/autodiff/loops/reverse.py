@@ -14,6 +14,7 @@ from devicerules.core.graph import nesting
 from devicerules.core.primitive import Value, spec_of
 from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.sizes.size import estimate
 
 _FEW_BYTES, _MOST_STACKED = 1 << 6, 1 << 30
 
@@ -58,11 +59,13 @@ def _taken(backward: Backward, slot: int, like: Spec) -> Sum:
 def _memory(
     body: Body, active: Sequence[int], values: Sequence[Value], is_checkpointed: bool
 ) -> Stacks | Snapshots:
-    if body.most is None or (is_checkpointed and body.most > 1):
+    if body.most is None or (is_checkpointed and estimate(body.most) > 1):
         return Snapshots(body, values)
     owed = undoing.owed(body, values)
     stacks = Stacks(body, active, values, owed)
-    if stacks.bytes_a_turn > _FEW_BYTES and (possible := undoing.possible(body, active, values)):
-        stacks = min(stacks, Stacks(body, active, values, owed | possible), key=lambda x: x.bytes_a_turn)
-    is_affordable = body.most == 1 or stacks.bytes_a_turn * body.most <= _MOST_STACKED
+    if estimate(stacks.bytes_a_turn) > _FEW_BYTES and (possible := undoing.possible(body, active, values)):
+        stacks = min(
+            stacks, Stacks(body, active, values, owed | possible), key=lambda x: estimate(x.bytes_a_turn)
+        )
+    is_affordable = body.most == 1 or estimate(stacks.bytes_a_turn * body.most) <= _MOST_STACKED
     return stacks if owed or is_affordable else Snapshots(body, values)

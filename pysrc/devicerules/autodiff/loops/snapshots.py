@@ -14,6 +14,7 @@ from devicerules.core.bodies import COUNT, Body, as_count, count_of, row
 from devicerules.core.graph import nesting
 from devicerules.core.primitive import Value, spec_of
 from devicerules.rules.vocabulary import op
+from devicerules_gpu.sizes.size import estimate
 
 _FEWEST, _USUAL, _USUAL_BYTES = 16, 128, 1 << 28  # for a loop without a bound
 
@@ -23,8 +24,8 @@ class Snapshots:
         self._body, self._values, self._order = body, values, max(map(nesting, values))
         self._kept = [k for k in range(1, len(body.outputs)) if not body.only_writes(k)]
         size = sum(like.size * like.dtype.itemsize for like in [spec_of(values[k]) for k in self._kept])
-        affordable = max(_USUAL_BYTES // max(size * examples_in(values), 1), _FEWEST)
-        self._room = min(_USUAL if body.most is None else isqrt(2 * body.most) + 2, affordable)
+        affordable = max(_USUAL_BYTES // max(estimate(size * examples_in(values)), 1), _FEWEST)
+        self._room = min(_USUAL if body.most is None else isqrt(2 * estimate(body.most)) + 2, affordable)
 
     def run(self) -> list[Value]:
         results = list(op.loop(*self._values, self._body))

@@ -8,6 +8,7 @@ from devicerules.core.bodies import Body, count_of, row, versions
 from devicerules.core.graph import Node, nesting
 from devicerules.core.primitive import Kind, Value, spec_of, table
 from devicerules.rules.vocabulary import op
+from devicerules_gpu.sizes.size import estimate
 
 _CHEAP = frozenset({Kind.ELEMENTWISE, Kind.VIEW, Kind.COPY, Kind.GATHER, Kind.SOURCE})
 _MOST_STEPS = 24  # of a computation that is repeated
@@ -88,7 +89,9 @@ class _Unwinding(Body):
         for chain in saved.chains.values() if x in saved.repeatable else ():
             if any(x is version for version in chain):
                 return self._undone_to(x, chain)
-        is_rearranged = x.kind in (Kind.VIEW, Kind.COPY) and x.like.size >= x.operands[0].like.size
+        is_rearranged = x.kind in (Kind.VIEW, Kind.COPY) and estimate(x.like.size) >= estimate(
+            x.operands[0].like.size
+        )
         if x in saved.repeatable or (is_rearranged and x.operands[0] not in saved.repeatable):
             return x.redone(list(map(self.lifted, x.operands)))
         return self._popped(x)

@@ -19,8 +19,9 @@ from devicerules.numpy._operands import upload
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.dtypes import is_numeric
 from devicerules_gpu.errors import users_line
+from devicerules_gpu.sizes.size import Size
 
-_TRACED = (Tracer, Shapeless)
+_TRACED = (Tracer, Shapeless, Size)
 
 
 def tracers_in(x: Any) -> list[Any]:

@@ -19,12 +19,15 @@ from devicerules.numpy._composing import xp
 from devicerules.transforms.control.checks import raise_if
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.errors import ArgumentTypeError
+from devicerules_gpu.sizes.size import INTEGERS, Size, as_number, greater, lesser
 
 Function = Callable[..., Any]
 
 
 def number(x: Any, kind: type) -> Any:
     """`float(x)` and its kin, with the derivative kept."""
+    if type(x) is Size:
+        return x if kind is int else Number(read(xp.asarray(x, kind)))
     if not isinstance(x, Tracer):
         return kind(x)
     if x._like.shape or (x._like.dtype.kind == "c" and type(x) is Number and kind is not complex):
@@ -52,7 +55,7 @@ def tolist(x: Any) -> Any:
 
 def _converting(kind: type) -> Function:
     def convert(*arguments: Any, **options: Any) -> Any:
-        is_traced = len(arguments) == 1 and not options and isinstance(arguments[0], Tracer)
+        is_traced = len(arguments) == 1 and not options and isinstance(arguments[0], (Tracer, Size))
         return number(arguments[0], kind) if is_traced else kind(*arguments, **options)
 
     return convert
@@ -70,6 +73,8 @@ def _bool(x: Any = False) -> Any:
 
 
 def _type(x: Any, /, *rest: Any, **options: Any) -> Any:
+    if type(x) is Size:
+        return int
     if not isinstance(x, Tracer):
         return np.ndarray if isinstance(x, Shapeless) else type(x, *rest, **options)
     if type(x) is Number:
@@ -89,18 +94,20 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
 
 def _extreme(function: Function, is_better: Function) -> Function:
     """As Python's, it gives the first of equal ones, and the derivative goes to that alone."""
+    is_greatest = function is max
 
     def extreme(*arguments: Any, **options: Any) -> Any:
         if options or not (context.graph or context.mapping) or not arguments:
             return function(*arguments, **options)
         if len(arguments) == 1 and _is_vector(x := arguments[0]):
-            best = xp.argmax if function is max else xp.argmin
-            worst = -math.inf if function is max else math.inf
+            best, worst = (xp.argmax, -math.inf) if is_greatest else (xp.argmin, math.inf)
             return x[
                 xp.where(x[0] != x[0], 0, best(xp.where(x != x, worst, x) if x.dtype.kind == "f" else x))
             ]
         items = list(arguments[0]) if len(arguments) == 1 else arguments
-        return functools.reduce(better, items) if items else function(items)
+        if Size in (kinds := set(map(type, items))) and kinds <= set(INTEGERS):
+            return functools.reduce(greater if is_greatest else lesser, items)
+        return functools.reduce(better, map(as_number, items)) if items else function(items)
 
     def better(x: Any, y: Any) -> Any:
         if type(condition := truth(is_better(y, x))) is bool:
@@ -111,7 +118,7 @@ def _extreme(function: Function, is_better: Function) -> Function:
 
 
 def _is_vector(x: Any) -> bool:
-    return isinstance(x, Tracer) and len(x._like.shape) == 1 and x._like.size > 0
+    return isinstance(x, Tracer) and len(x._like.shape) == 1 and x._like.size != 0
 
 
 def _quantifier(function: Function, reduce: Function) -> Function:
@@ -136,7 +143,7 @@ def _checked(function: Function, formula: Function, kind: type) -> Function:
     """Where Python raises for a domain or a range, so does this, if the data is at hand or a `try` waits."""
 
     def twin(*arguments: Any, **options: Any) -> Any:
-        if not any(isinstance(x, Tracer) for x in arguments):
+        if not any(isinstance(x, (Tracer, Size)) for x in arguments):
             return function(*arguments, **options)
         given = [number(x, kind) for x in arguments]
         if not any(isinstance(x, Tracer) for x in given):

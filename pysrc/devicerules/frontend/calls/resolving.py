@@ -31,6 +31,7 @@ Function = Callable[..., Any]
 
 _NOT_PLAIN = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _TWINS = {id(function): twin for function, twin in python.TWINS.items()}
+_REPLACED = frozenset(map(id, [len, min, max]))
 _TAKING_FUNCTIONS = frozenset(
     map(id, [map, filter, sorted, min, max, functools.reduce, itertools.starmap, itertools.accumulate])
 ) | frozenset(map(id, [np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromfunction]))
@@ -43,6 +44,8 @@ _TRANSFORMS = frozenset(
 def resolve(function: Any) -> Any:
     if context.device is None:
         return function
+    if context.dimensions and id(original := getattr(function, "__wrapped__", None)) in _REPLACED:
+        function = original  # see `exporting/builtins.py`
     kind = type(function)
     if id(function) in _TAKING_FUNCTIONS:
         return _following_arguments(_known(function) or function)

@@ -28,13 +28,14 @@ from devicerules.transforms.control import branches
 from devicerules.transforms.control.checks import raise_if
 from devicerules.transforms.control.tracing import known
 from devicerules_gpu.errors import Error, TracerError, in_library
+from devicerules_gpu.sizes.size import as_number
 
 Side = Callable[[], Any]
 
 
 def truth(test: Any, reads_users: bool = False) -> bool | Value:
     """A bool if it is known."""
-    if not isinstance(test, Tracer):
+    if not isinstance(test := as_number(test), Tracer):
         return bool(test)
     condition = branches.truth("A condition", test)
     if type(condition) is not bool and type(node := detached(condition)) is Node:

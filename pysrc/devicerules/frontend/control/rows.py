@@ -19,6 +19,7 @@ from devicerules.frontend.control.subscripts import item_of
 from devicerules.numpy._operands import is_integer
 from devicerules.rules.vocabulary import op
 from devicerules.transforms.control.tracing import known
+from devicerules_gpu.sizes.size import Size, as_number
 
 Integer = Any
 """A Python integer, or a traced one."""
@@ -42,11 +43,13 @@ def rows_of(items: Any) -> Rows | None:
     if type(items) in (list, tuple):
         return Rows(len(items), lambda k: item_of(items, k))
     if (isinstance(items, Tracer) or type(items) is np.ndarray or is_array(items)) and items.shape:
-        return Rows(items.shape[0], lambda k: item_of(items, k))
+        count = items.shape[0]
+        return Rows(as_number(count), lambda k: item_of(items, k), math.inf if type(count) is Size else None)
     return None
 
 
 def _integer(x: Any) -> Integer:
+    x = as_number(x)
     if not isinstance(x, Tracer) or not is_integer(x):
         return x.__index__()
     data = value = op.cast(read(x), COUNT)
@@ -127,7 +130,7 @@ def _count(start: Any = 0, step: Any = 1) -> Rows | None:
 
 
 def _plain_range(*bounds: Any) -> Any:
-    if not 1 <= len(bounds) <= 3 or not any(isinstance(x, Tracer) for x in bounds):
+    if not 1 <= len(bounds) <= 3 or not any(isinstance(x, (Tracer, Size)) for x in bounds):
         return range(*bounds)
     return _range(*bounds)
 

@@ -13,6 +13,7 @@ from devicerules.core.tracer import Number, Shapeless, Tracer, borrow, is_immuta
 from devicerules.frontend.control.variables import refuse_in_a_body
 from devicerules.numpy._operands import is_integer
 from devicerules_gpu.devices import CPU, device_of_type
+from devicerules_gpu.sizes.size import Size
 
 
 def _is_traced(key: Any) -> bool:
@@ -20,7 +21,7 @@ def _is_traced(key: Any) -> bool:
         return any(map(_is_traced, key))
     if type(key) is slice:
         return _is_traced((key.start, key.stop))
-    return isinstance(key, (Tracer, Shapeless))
+    return isinstance(key, (Tracer, Shapeless, Size))
 
 
 def _is_unknown(x: Tracer) -> bool:

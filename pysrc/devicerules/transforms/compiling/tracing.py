@@ -57,13 +57,15 @@ def dict_keys(structure: trees.Structure) -> Any:
 
 
 class Trace:
+    _graph = CapturingGraph
+
     def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any) -> None:
         leaves, structure = trees.flatten((args, kwargs))
         self.device = _common_device(leaves)
         keys = [k for _, x, items in trees.containers((args, kwargs)) if isinstance(x, dict) for k in items]
         self.has_only_text_keys = all(type(key) is str for key in keys)
         self._watch = Watch([f, *keys, *[leaf for leaf in leaves if not varies(leaf)]])
-        graph = CapturingGraph(self.device, self._watch.captured, self._watch.read)
+        graph = self._graph(self.device, self._watch.captured, self._watch.read)
         arguments = [self._enter(graph, leaf) for leaf in leaves]
         self._outputs: list[Node] = []
         try:

@@ -13,6 +13,7 @@ from devicerules.transforms.control import carries
 from devicerules.transforms.control.tracing import known, require_functions, traced
 from devicerules_gpu.devices import Device
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
+from devicerules_gpu.sizes.size import as_number
 
 _DISAGREEMENT = "cond: one branch returns {}, but the other {}."
 
@@ -39,7 +40,7 @@ def cond(pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], *
 
 def truth(what: str, pred: Any) -> bool | Value:
     """A bool if it is known."""
-    if not carries.is_numeric(pred):
+    if not carries.is_numeric(pred := as_number(pred)):
         raise ArgumentTypeError(f"{what} must be a scalar, but it is a {type(pred).__name__}.")
     if not isinstance(pred, Tracer) and scope.is_scalar(pred):
         return bool(pred)

@@ -16,6 +16,7 @@ from devicerules.transforms.control.branches import truth
 from devicerules.transforms.control.tracing import known, require_functions
 from devicerules.transforms.control.turns import Carry, counted
 from devicerules_gpu.errors import ArgumentTypeError
+from devicerules_gpu.sizes.size import INTEGERS, Size, as_length, estimate, greater
 
 
 def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
@@ -40,11 +41,13 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
     def unroll() -> None:
         carry.run(body(i, carry.tree()) for i in range(first, stop))
 
-    if type(count) is not int:
+    if type(count) is Size:
+        count = greater(count, 0)
+    if type(count) not in INTEGERS:
         most = None if (greatest := linear(count).greatest()) == inf else int(greatest)
         if most is None or most > 0:
             carry.trace([body], op.maximum(count, 0), most, False, turn)
-    elif count > 0:
+    elif estimate(count) > 0:
         counted(
             "fori_loop", lambda: carry.trace([body], count_of(count, carry.device), count, True, turn), unroll
         )
@@ -53,7 +56,7 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
 
 def _bound(name: str, bound: Any) -> int | Value:
     if not isinstance(bound, Tracer) and isinstance(bound, (int, np.integer)):
-        return int(bound)
+        return as_length(bound)
     if not is_array(bound) or like_of(bound).shape or like_of(bound).dtype.kind not in "iu":
         found = f"an array ({like_of(bound)})" if is_array(bound) else f"a {type(bound).__name__}"
         raise ArgumentTypeError(

@@ -1,6 +1,5 @@
 """`scan`."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from devicerules.transforms.control.turns import Carry, counted
 from devicerules_gpu.dtypes import kind_of_number
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 from devicerules_gpu.indexing import Index
+from devicerules_gpu.sizes.size import as_length
 
 _UNEVEN = "scan: one turn collects {}, but another {}."
 
@@ -135,7 +135,7 @@ def _length(leaves: Sequence[Any], length: Any) -> int:
         )
     if length is not None and not hasattr(length, "__index__"):
         raise ArgumentTypeError(f"scan: length must be an integer, not {length!r}.")
-    lengths = [like_of(x).shape[0] for x in leaves] + ([] if length is None else [operator.index(length)])
+    lengths = [like_of(x).shape[0] for x in leaves] + ([] if length is None else [as_length(length)])
     if len(set(lengths)) != 1 or lengths[0] < 0:
         raise ArgumentError(
             f"scan: xs and length must give one number of turns, but they give {lengths or 'none'}.",

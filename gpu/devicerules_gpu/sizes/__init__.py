@@ -1,0 +1,1 @@
+"""Lengths that are known only when an exported function runs."""
