@@ -24,6 +24,7 @@ from devicerules_gpu.errors import DeviceError, Error, Line, TracerError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span
 from devicerules_gpu.shapes import Array, DType, Shape, inverse
 from devicerules_gpu.updates import COMBINERS, POSITION
+from devicerules_gpu.devices.mlx_recording import is_exported
 
 if tuple(map(int, re.findall(r"\d+", mx.__version__))) < (0, 32, 5):  # 0.32.0 gets some writes wrong
     raise ImportError(f"MLX {mx.__version__} is too old")
@@ -114,7 +115,7 @@ class Mlx(Guarded, MlxFunctions, MlxConvolutions, MlxTransforms):
 
     def full(self, shape: Shape, dtype: DType, number: complex) -> Array:
         host = np.array(number, dtype)
-        if self.misspells(number, dtype):  # a view is no constant to mx.compile
+        if self.misspells(number, dtype) and not is_exported():  # a view is no constant to mx.compile
             scalar = self.upload(host.reshape(1).view(np.uint8)).view(_TO_MLX[dtype]).reshape(())
         else:
             scalar = self.upload(host)
@@ -128,7 +129,7 @@ class Mlx(Guarded, MlxFunctions, MlxConvolutions, MlxTransforms):
         return mx.arange(prod(shape)).astype(_TO_MLX[dtype]).reshape(shape)
 
     def copy(self, x: Array) -> Array:
-        return mx.contiguous(x)
+        return copy.copy(x) if is_exported() else mx.contiguous(x)
 
     def writable(self, x: Array) -> Array:
         return self.snapshot(x)
@@ -257,7 +258,7 @@ def _as_strided(shape: Shape, offset: int) -> tuple[Step, Step]:
 
 
 def _outnumber(arrays: tuple[Array, ...], x: Array) -> bool:
-    return 0 < 2 * x.size <= prod(Index((), arrays).selected(x.shape))
+    return 0 < 2 * x.size <= prod(Index((), arrays).selected(x.shape)) and not is_exported()
 
 
 @cache

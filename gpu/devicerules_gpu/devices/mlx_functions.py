@@ -11,6 +11,7 @@ import numpy as np
 from devicerules_gpu.devices.mended import Mended
 from devicerules_gpu.dtypes import is_half
 from devicerules_gpu.shapes import Array, Axes, reduced
+from devicerules_gpu.devices.mlx_recording import is_exported
 
 _BLOCK = 1 << 10
 _LONG = 1 << 14  # terms; adding more than these one by one would lose half the digits of a float32
@@ -88,7 +89,7 @@ class MlxFunctions(Mended):
     def reduce(self, name: str, x: Array, axes: Axes) -> Array:
         if x.size == 0 and name in ("max", "min"):
             return mx.zeros(reduced(x.shape, axes), x.dtype)
-        if name == "sum" and x.size > _LONG and mx.issubdtype(x.dtype, mx.inexact):
+        if name == "sum" and x.size > _LONG and mx.issubdtype(x.dtype, mx.inexact) and not is_exported():
             return _long_sum(x, axes)
         return super().reduce(name, x, axes)
 
@@ -96,7 +97,7 @@ class MlxFunctions(Mended):
         if is_half(self.spec(x).dtype):
             return self.accumulating(lambda x: self.mean(x, axes), x)
         terms = _terms(x, axes)
-        return self.sum(x, axes) / float(terms) if terms > _LONG else super().mean(x, axes)
+        return self.sum(x, axes) / float(terms) if terms > _LONG or is_exported() else super().mean(x, axes)
 
     def position_of(self, extreme: str, x: Array, axis: int) -> Array:
         return getattr(mx, extreme)(x, axis, keepdims=True, stream=_stream_for(x)).astype(mx.int64)

@@ -37,6 +37,7 @@ class _HostCall(NamedTuple):
 
 class _Thread(threading.local):
     recording: "Recording | None" = None
+    is_exported = False
 
 
 _thread = _Thread()
@@ -44,6 +45,20 @@ _thread = _Thread()
 
 def running() -> "Recording | None":
     return _thread.recording
+
+
+def is_exported() -> bool:
+    """Whether the graph is for another runtime. Then it must hold no tricks, and be alike at all sizes."""
+    return _thread.is_exported
+
+
+@contextmanager
+def exported() -> Iterator[None]:
+    _thread.is_exported = True
+    try:
+        yield
+    finally:
+        _thread.is_exported = False
 
 
 class Recording:

@@ -3,7 +3,8 @@
 import importlib
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,7 @@ from devicerules.exporting.tracing import traced
 from devicerules.transforms.modules.finding import ModuleInTraceError, is_among, is_module_or_optimiser
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, MissingPackageError, TracerError
 from devicerules_gpu.extras import install_command
+from devicerules_gpu.sizes.dimensions import Cases
 
 _SUFFIXES = {".onnx": "onnx", ".mlpackage": "coreml", ".c": "c"}
 _FORMATS = (*_SUFFIXES.values(), "swift")
@@ -49,7 +51,7 @@ def export(
     files.require_room(target, format_name)
     signature, module = Signature(f, example_args, dynamic), _module(format_name)
     model, options = _model(f, signature), {"precision": precision} if precision else {}
-    with model.dimensions.estimating():
+    with model.dimensions.estimating(), _quietly():
         files.publish(
             target, lambda staged: module.write(model, staged, **options), merges=format_name == "swift"
         )
@@ -73,27 +75,35 @@ def _format_of(path: Path, given: str | None) -> str:
     return found
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """coremltools lists what it cannot do on this machine, and warns of each integer that it folds."""
+    logger = logging.getLogger("coremltools")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def _module(format_name: str) -> ModuleType:
     if package := _PACKAGES.get(format_name):
-        logger = logging.getLogger(package)
-        level = logger.level
-        logger.setLevel(logging.ERROR)  # coremltools lists what it cannot do on this machine
         try:
-            importlib.import_module(package)
+            with _quietly():
+                importlib.import_module(package)
         except ImportError as error:
             raise MissingPackageError(
                 f"export: this format needs {package}, which did not import: {error}.",
                 install_command(format_name),
             ) from error
-        finally:
-            logger.setLevel(level)
     return importlib.import_module(f"{__package__}.formats.{format_name}")
 
 
 def _model(f: Callable[..., Any], signature: Signature) -> Model:
     if not is_among([f, *[leaf.value for leaf in signature.leaves]], is_module_or_optimiser):
         try:
-            return traced(f, signature)
+            return traced(f, signature, Cases())
         except ModuleInTraceError:
             pass
     from devicerules.exporting.mlx.importing import imported

@@ -8,7 +8,7 @@ import numpy as np
 
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Kind
-from devicerules_gpu.errors import Line, NoRuleError
+from devicerules_gpu.errors import ArgumentError, Line, NoRuleError
 from devicerules_gpu.sizes.dimensions import Dimensions
 
 
@@ -49,4 +49,11 @@ def inexpressible(format_name: str, what: str, line: Line | None, fix: str = "")
         f"export: {format_name} cannot express {what}.",
         fix or "Compute that outside the exported function, and pass its result as an argument.",
         line,
+    )
+
+
+def has_state(deed: str) -> ArgumentError:
+    return ArgumentError(
+        f"export: the function {deed}, which an exported one could not do again.",
+        "Pass what changes as an argument, and return its new value. Draw random numbers with dr.random.",
     )

@@ -21,7 +21,7 @@ from devicerules.core.tracer import (
 )
 from devicerules.exporting.builtins import FLEXIBLE_BUILTINS
 from devicerules.exporting.graphs import Flexible, within
-from devicerules.exporting.model import Model, Port
+from devicerules.exporting.model import Model, Port, has_state
 from devicerules.exporting.signature import Leaf, Signature, joined
 from devicerules.rules.vocabulary import op
 from devicerules.transforms import boundary
@@ -36,8 +36,8 @@ def new_dimensions(example: dict[str, int], cases: Cases) -> Dimensions:
     return Dimensions(example, cases, lambda size: Number(op.cast(size, COUNT)))
 
 
-def traced(f: Callable[..., Any], signature: Signature) -> Model:
-    cases, has_changed = Cases(), False
+def traced(f: Callable[..., Any], signature: Signature, cases: Cases) -> Model:
+    has_changed = False
     while True:
         dimensions = new_dimensions(signature.example, cases)
         try:
@@ -62,7 +62,7 @@ def traced(f: Callable[..., Any], signature: Signature) -> Model:
         if not (obstacle := trace.effects.obstacle):
             return trace.model()
         if has_changed or trace.effects.recurs:  # or else it may only have filled a cache
-            raise _has_state(obstacle)
+            raise has_state(obstacle)
         has_changed = True
 
 
@@ -80,13 +80,6 @@ def _advise(error: Exception, dimensions: Dimensions) -> None:
             f"export: the lengths named {', '.join(dimensions.example)} are flexible, so their values are not "
             "known, and none equals a fixed length or one of another name."
         )
-
-
-def _has_state(deed: str) -> Error:
-    return ArgumentError(
-        f"export: the function {deed}, which an exported one could not do again.",
-        "Pass what changes as an argument, and return its new value. Draw random numbers with dr.random.",
-    )
 
 
 class _Graph(Flexible, CapturingGraph):
@@ -128,7 +121,7 @@ class _Trace(Trace):
     ) -> None:
         """The result comes first, and then the new value of each argument that has changed."""
         if self.effects.traced:
-            raise _has_state(f"changes `{self.effects.traced[0].path}`")
+            raise has_state(f"changes `{self.effects.traced[0].path}`")
         self._add("output", result)
         leaves: list[Leaf] = self._signature.leaves
         for leaf, x in zip(leaves, arguments):

@@ -29,6 +29,7 @@ from devicerules_gpu.sizes.polynomials import Polynomial
 from devicerules_gpu.sizes.size import Length, Size
 from devicerules_gpu.updates import POSITION
 from devicerules_gpu.windows import Windows
+from devicerules_gpu.sizes.spans import count_of
 
 
 def _table(same: str, renamed: str) -> dict[str, str]:
@@ -57,6 +58,7 @@ _RESERVED = frozenset(
 _PASSES = """const_elimination dead_code_elimination const_deduplication fuse_transpose_matmul
 fuse_matmul_weight_bias dedup_op_and_var_names add_fp16_cast update_output_dtypes const_elimination
 cast_optimization dead_code_elimination""".split()
+_GROWING = ("add", "maximum", "minimum", "where")
 _MOST_AXES, _LONGEST = 5, 1 << 24
 _TARGET = ct.target.iOS17
 
@@ -120,14 +122,13 @@ def write(model: Model, path: Path, precision: str | None = None) -> None:
 
 
 def _refuse_unsigned(model: Model) -> None:
+    """An int32 stands for a long unsigned integer only where it cannot wrap around, as in a count of steps."""
     for node in all_nodes(model.nodes):
-        if any(x.like.dtype.kind == "u" and x.like.dtype.itemsize >= 4 for x in (node, *node.parents)):
-            if node.operation is not table.input:
-                raise inexpressible(
-                    DIALECT.name,
-                    f"{node.operation.name} of long unsigned integers, such as dr.random uses",
-                    node.line,
-                )
+        given = [x for x in node.parents if x.like.dtype.kind == "u" and x.like.dtype.itemsize >= 4]
+        may_wrap = node.kind is Kind.ELEMENTWISE and node.like.dtype.kind == "u" and node.operation.name not in _GROWING
+        if (given and may_wrap) or any(x.operation is table.cast for x in given):
+            what = "arithmetic on uint32 or uint64, such as dr.random needs"
+            raise inexpressible(DIALECT.name, what, node.line)
 
 
 def _refuse_shapes(model: Model) -> None:
@@ -253,7 +254,8 @@ class _CoreMl(Translator):
         return self._emit("reshape", x=x, shape=self.lengths(wanted))
 
     def broadcast(self, x: Tensor, given: Shape, wanted: Shape) -> Tensor:
-        return self._emit("tile", x=x, reps=self.lengths([1 if m == n else n for m, n in zip(given, wanted)]))
+        reps = self.lengths([1 if m == n else n for m, n in zip(given, wanted)])
+        return self._known_to_be(self._emit("tile", x=x, reps=reps), wanted)
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
         return self._emit("transpose", x=x, perm=list(order))
@@ -263,7 +265,13 @@ class _CoreMl(Translator):
         begin = self.lengths([y.start for y in spans])
         end = self.lengths([0 if is_open else y.stop for y, is_open in zip(spans, to_the_end)])
         strides = [y.step for y in spans]
-        return self._emit("slice_by_index", x=x, begin=begin, end=end, stride=strides, end_mask=to_the_end)
+        x = self._emit("slice_by_index", x=x, begin=begin, end=end, stride=strides, end_mask=to_the_end)
+        return self._known_to_be(x, tuple(map(count_of, spans)))
+
+    def _known_to_be(self, x: Tensor, shape: Shape) -> Tensor:
+        """Beside a flexible length, the builder forgets the fixed ones, and would then not squeeze a 1."""
+        is_lost = any(type(n) is int and not isinstance(m, int) for m, n in zip(x.shape, shape))
+        return self.reshape(x, shape, shape) if is_lost else x
 
     def flip(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         return self._emit("reverse", x=x, axes=list(axes))

@@ -53,6 +53,7 @@ class ModuleTrace(Trace):
     """The state's arrays stay where they are, and for the time being stand for placeholders."""
 
     device = DEVICE
+    _recorder: Any = Recording
 
     def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any, holders: Iterable[Thing]) -> None:
         """`holders` had arrays that an earlier trace missed."""
@@ -67,7 +68,7 @@ class ModuleTrace(Trace):
         self.captured = list({id(x): x for x in found if _is_mlx(x)}.values())
         self.places = [k for k, x in enumerate(leaves) if _is_mlx(x)]
         self._state = _State()
-        self.recording = Recording(
+        self.recording = self._recorder(
             lambda placeholders: self._run(f, structure, leaves, placeholders),
             [*[leaves[k] for k in self.places], *self.captured],
         )
@@ -82,6 +83,7 @@ class ModuleTrace(Trace):
         for x, placeholder in zip(self.captured, inputs[len(self.places) :]):
             self._state.keep(x)
             x[...] = placeholder
+        inputs = list(map(copy.copy, handles))  # an assignment may have added a reshape
         try:
             self._watch = Watch(self._roots, self._state)
             del self._watch.generators["mx.random"]  # the recording carries its state
