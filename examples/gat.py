@@ -48,13 +48,17 @@ def random_graph(rng: np.random.Generator, dropout: float) -> tuple[np.ndarray, 
     return labels, x, source, target, keep
 
 
-def main(steps: int, device: str, version: int) -> float:
-    """Train, and return the accuracy on a new graph."""
-    rng, params = np.random.default_rng(0), []
+def trained(rng: np.random.Generator, steps: int, device: str, version: int) -> list[Any]:
+    params = []
     for inputs, width in ((FEATURES, WIDTH), (HEADS * WIDTH, CLASSES)):
         params += [common.weight(rng, *shape) for shape in [(inputs, HEADS * width)] * 2 + [(HEADS, width)]]
     batch = partial(random_graph, rng, dropout=0.2)
-    params, _ = common.train(partial(loss, version), params, batch, steps, device, rate=0.01)
+    return common.train(partial(loss, version), params, batch, steps, device, rate=0.01)[0]
+
+
+def main(steps: int, device: str, version: int) -> float:
+    """Train, and return the accuracy on a new graph."""
+    params = trained(rng := np.random.default_rng(0), steps, device, version)
     labels, *graph = random_graph(rng, dropout=0)
     logits = dr.compile(predict)(version, params, *dr.to_device(graph, device))
     return float(np.mean(dr.to_device(logits, "cpu").argmax(axis=1) == labels))

@@ -12,6 +12,7 @@ import contrastive
 import detr
 import devicerules as dr
 import gat
+from exporting.runtimes import CoreMl, assert_same, require
 from support import host, moved, normal
 
 
@@ -126,3 +127,24 @@ def test_the_rates_of_an_ode_are_recovered(tmp_path):
 
     np.testing.assert_allclose(predators.main(picture=tmp_path / "fit.png"), predators.RATES, rtol=0.05)
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_exported_network_at_three_edge_counts(tmp_path):
+    require("onnx"), require("coreml")
+    import export_gat
+
+    classify, run = export_gat.main(10, "cpu", tmp_path), CoreMl(tmp_path / "gat.mlpackage")
+    for edges in export_gat.EDGES:
+        assert_same(run, classify, *export_gat.graph(edges), tolerance=1e-3)
+
+
+def test_tsne_in_swift_at_two_sizes(tsne, tmp_path):
+    require("swift")
+    from scipy.spatial import KDTree
+
+    import export_tsne
+
+    embeddings, labels = export_tsne.main(400, tmp_path), tsne.load_digits().target
+    assert list(map(len, embeddings)) == [900, 1797]
+    for y in embeddings:
+        assert np.mean(labels[KDTree(y).query(y, 2)[1][:, 1]] == labels[: len(y)]) > 0.97

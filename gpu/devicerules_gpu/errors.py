@@ -2,6 +2,9 @@
 
 import linecache
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -43,12 +46,31 @@ def users_line() -> Line:
     return Line(frame.f_code.co_filename, frame.f_lineno)
 
 
+class _Thread(threading.local):
+    errors: "list[Error] | None" = None
+
+
+_thread = _Thread()
+
+
+@contextmanager
+def noting_errors() -> "Iterator[list[Error]]":
+    """Those that this thread makes meanwhile, also the ones that are caught."""
+    before, _thread.errors = _thread.errors, []
+    try:
+        yield _thread.errors
+    finally:
+        _thread.errors = before
+
+
 class Error(Exception):
     """Every error of devicerules. Each also derives from the built-in type that NumPy would raise."""
 
     def __init__(self, problem: str, fix: str = "", line: Line | None = None) -> None:
         self._parts = (problem, fix, line or users_line())
         self.args = (f"{problem}\n  at {self._parts[2]}" + (f"\n  {fix}" if fix else ""),)
+        if _thread.errors is not None:
+            _thread.errors.append(self)
 
     def __str__(self) -> str:
         return self.args[0]

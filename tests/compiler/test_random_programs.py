@@ -1,6 +1,7 @@
 """Compiled results against NumPy's, on random programs and awkward arrays."""
 
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import devicerules as dr
 import devicerules.numpy as xp
 from devicerules.core.context import context
 from devicerules_gpu.targets.cpu import jit
+from exporting.runtimes import exported
 
 DTYPES = [np.float32, np.float64, np.float32, np.float64, np.int32, np.int64, np.uint8, np.bool_]
 LENGTHS = [1, 2, 3, 4, 5, 7, 16, 17, 33, 0]
@@ -150,3 +152,21 @@ def test_gradients_with_kernels_and_without(program):
     for found in (gradient(*inputs), dr.compile(gradient)(*inputs)):
         for ours, theirs in zip(found, expected):
             np.testing.assert_allclose(ours, theirs, rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize("format_name", ["onnx", "c"])
+@settings(max_examples=20 * SCALE)
+@given(program=programs())
+def test_exported(format_name, tmp_path_factory, program):
+    inputs, lines, wanted = program
+    steps = "".join(f"; a.append({line})" for line in lines)
+    exec(f"def f(xp, *a): a = list(a){steps}; return [a[k] for k in {wanted}]", scope := dict(globals()))
+    inputs = [np.array(x, order="C") for x in inputs]
+    try:
+        run = exported(format_name, tmp_path_factory.mktemp("exported"), partial(scope["f"], xp), *inputs)
+    except dr.Error as error:
+        assert format_name == "onnx" and "cannot express" in str(error) and np.uint8 in [x.dtype for x in inputs]
+        return
+    for found, expected in zip(run(*inputs), scope["f"](np, *inputs)):
+        assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(found, expected, rtol=1e-5)

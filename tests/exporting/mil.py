@@ -119,28 +119,28 @@ def _run(block, values):
         if operation.op_type == "const":
             results = [operation.outputs[0].val]
         elif operation.op_type == "while_loop":
-            results = _repeated(*operation.blocks, [values[x.name] for x in operation.loop_vars], values)
+            results = _repeated(*operation.blocks, [values[x] for x in operation.loop_vars], values)
         else:
             given = {
-                name: [values[y.name] for y in x] if isinstance(x, (list, tuple)) else values[x.name]
+                name: [values[y] for y in x] if isinstance(x, (list, tuple)) else values[x]
                 for name, x in operation.inputs.items()
             }
             results = [OPERATIONS[operation.op_type](**given)]
         for x, result in zip(operation.outputs, results):
             is_text = x.dtype is types.str
-            values[x.name] = result = (
+            values[x] = result = (
                 result if is_text else np.asarray(result).astype(types.nptype_from_builtin(x.dtype))
             )
             assert is_text or (result.ndim == len(x.shape) <= 5), operation
             assert is_text or all(m == n for m, n in zip(x.shape, result.shape) if isinstance(m, int)), (
                 operation
             )
-    return [values[x.name] for x in block.outputs]
+    return [values[x] for x in block.outputs]
 
 
 def _repeated(condition, body, carries, values):
     def run(block):
-        return _run(block, values | {x.name: carry for x, carry in zip(block.inputs, carries)})
+        return _run(block, values | dict(zip(block.inputs, carries)))
 
     while run(condition)[0]:
         carries = run(body)
@@ -169,4 +169,4 @@ class Interpreted:
             ):
                 raise RuntimeError(f"{described.name}: shape {shape} is not within {ranges}")
         with np.errstate(all="ignore"):
-            return dict(zip([x.name for x in self._spec.description.output], _run(self._main, dict(inputs))))
+            return dict(zip([x.name for x in self._spec.description.output], _run(self._main, {x: inputs[name] for name, x in self._main.inputs.items()})))

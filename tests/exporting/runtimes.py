@@ -9,10 +9,10 @@ import sys
 
 import ml_dtypes
 import numpy as np
-import optree
 import pytest
 
 import devicerules as dr
+from devicerules.core import trees
 
 SUFFIXES = {"onnx": ".onnx", "coreml": ".mlpackage", "c": ".c"}
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
@@ -32,9 +32,7 @@ def require(format_name):
 
 def flat(tree):
     """Its arrays and floats, as NumPy's. A complex one gets a last axis for its parts."""
-    with optree.dict_insertion_ordered(True, namespace="tests"):
-        leaves = optree.tree_leaves(dr.to_device(tree, "cpu"), namespace="tests")
-    arrays = [np.asarray(x) for x in leaves]
+    arrays = [np.asarray(x) for x in trees.flatten(dr.to_device(tree, "cpu"))[0]]
     return [np.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x for x in arrays]
 
 
@@ -122,10 +120,10 @@ class Header:
 
 
 class C(Header):
-    def __init__(self, path, flags=("-O1", *STRICT)):
+    def __init__(self, path, command=("cc", "-O1", "-DONE_WIDTH", *STRICT)):
         super().__init__(path)
         shared = path.with_suffix(".so")
-        subprocess.run(["cc", *flags, "-shared", "-fPIC", path, "-o", shared, "-lm"], check=True)
+        subprocess.run([*command, "-shared", "-fPIC", path, "-o", shared, "-lm"], check=True)
         self._library = ctypes.CDLL(str(shared))
 
     def _checked(self, name, *arguments):

@@ -11,6 +11,7 @@ import numpy as np
 
 from devicerules_gpu.sizes.dimensions import Dimensions
 from devicerules_gpu.sizes.polynomials import Polynomial
+from devicerules_gpu.errors import TracerError
 
 Length = Any
 """An `int` or a `Size`."""
@@ -170,7 +171,7 @@ class Size:
 
     def __hash__(self) -> int:
         if _is_users(sys._getframe(1)):  # it would miss the key that equals it
-            raise TypeError(f"The length of a flexible axis ({self}) cannot be a key or a set's member.")
+            raise TracerError(f"export: a flexible length ({self}) cannot be a key or in a set.", _FIX)
         return hash(self.polynomial)
 
     # No one value

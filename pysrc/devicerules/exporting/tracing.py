@@ -8,7 +8,7 @@ import numpy as np
 from devicerules.core import objects, scope, trees
 from devicerules.core.bodies import COUNT
 from devicerules.core.context import context
-from devicerules.core.graph import Graph
+from devicerules.core.graph import Graph, Node
 from devicerules.core.tracer import (
     Number,
     Store,
@@ -27,9 +27,10 @@ from devicerules.rules.vocabulary import op
 from devicerules.transforms import boundary
 from devicerules.transforms.compiling.captures import CapturingGraph
 from devicerules.transforms.compiling.tracing import Trace, varies
-from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, Error
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, Error, in_library, noting_errors
 from devicerules_gpu.sizes.dimensions import Cases, Dimensions, UnsettledError
 from devicerules_gpu.sizes.size import Size, sized
+from devicerules_gpu.indexing import Index
 
 
 def new_dimensions(example: dict[str, int], cases: Cases) -> Dimensions:
@@ -70,8 +71,14 @@ def _attempt(f: Callable[..., Any], signature: Signature, dimensions: Dimensions
     with within(dimensions):
         if not signature.example:
             return _Trace(f, signature, dimensions)
-        with FLEXIBLE_BUILTINS:
-            return _Trace(f, signature, dimensions)
+        with FLEXIBLE_BUILTINS, noting_errors() as errors:
+            trace = _Trace(f, signature, dimensions)
+    for error in errors:
+        if error.__traceback__ and not in_library(error.__traceback__.tb_frame):
+            problem, _, line = error._parts
+            fix = "At other sizes it might not be raised. Avoid it, or leave that axis out of `dynamic`."
+            raise dimensions.refusal(f"the function catches an error ({problem.rstrip('.')})", fix, line)
+    return trace
 
 
 def _advise(error: Exception, dimensions: Dimensions) -> None:
@@ -83,7 +90,10 @@ def _advise(error: Exception, dimensions: Dimensions) -> None:
 
 
 class _Graph(Flexible, CapturingGraph):
-    pass
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.conditions: list[Node] = []
+        """Under which the function raises. See `transforms/control/checks.py`."""
 
 
 class _Trace(Trace):
@@ -135,6 +145,16 @@ class _Trace(Trace):
             self._add(joined(f"new_{self._signature.parameters[place]}", [*keys, key]), value)
         if not self._outputs:
             raise ArgumentError("export: the function returns no array, and changes no argument.")
+        self._enforce(context.graph.conditions)  # type: ignore[union-attr]
+
+    def _enforce(self, conditions: list[Node]) -> None:
+        """No format can raise, but each refuses a bad index. A result must need that, or it would not run."""
+        place = next((k for k, x in enumerate(self._outputs) if x.like.size), 0)
+        for condition in conditions:
+            failed = op.cast(op.any(condition, None), COUNT)
+            zero = op.getindex(op.positions(failed.like.with_shape((1,))), Index((), (failed,)))
+            last = self._outputs[place]
+            self._outputs[place] = op.where(zero == 0, last, op.full(0, last.like.scalar))
 
     def _add(self, name: str, tree: Any) -> None:
         leaves, structure = objects.flatten(tree, is_array)

@@ -48,6 +48,7 @@ from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 from devicerules_gpu.indexing import WHOLE, Index, basic
 from devicerules_gpu.shapes import Shape
+from devicerules_gpu.sizes.size import INTEGERS
 
 __all__ = ["copyto", "nonzero"]
 
@@ -92,7 +93,7 @@ def _sliced(x: Tracer, key: Any) -> Any:
     if None in axes:
         return _sliced(x, key)[axes]
     key, lengths, alike = resolved(x._like.shape, key)
-    if not all(type(n) is int for n in lengths):
+    if not all(type(n) in INTEGERS for n in lengths):
         return Padded(lengths, lambda: getitem(x, key), lambda new: setitem(x, key, new), (x, given))
     index = selection(x._like, key).at
     window = Window(x, lambda whole: peek(whole, index), lambda new: (new, index))
@@ -106,7 +107,7 @@ def _set_sliced(x: Tracer, key: Any, value: Any) -> None:
         return
     rest, axes = new_axes(x._like.shape, key)
     positions, lengths, _ = resolved(x._like.shape, rest)
-    if None in axes or not all(type(n) is int for n in lengths):
+    if None in axes or not all(type(n) in INTEGERS for n in lengths):
         _sliced(x, key)[...] = value
     else:
         update(x, table.setindex, positions, value)
@@ -232,7 +233,7 @@ def _masked(x: Any, key: Any) -> _Masked | None:
 
 
 def _is_position(item: Any) -> bool:
-    return type(item) is int or (isinstance(item, Tracer) and is_immutable(item) and is_integer(item))
+    return type(item) in INTEGERS or (isinstance(item, Tracer) and is_immutable(item) and is_integer(item))
 
 
 def _set_where(x: Any, key: Any, value: Any) -> bool:

@@ -20,6 +20,7 @@ from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.dtypes import is_floating
 from devicerules_gpu.indexing import OVERFLOW
+from devicerules_gpu.sizes.size import as_number
 
 _LIMIT = 0.9999 * 2.0**63
 _KEEPING_BOOLS = frozenset({*COMPARISONS.values(), "bitwise_and", "bitwise_or", "bitwise_xor"})
@@ -31,6 +32,7 @@ def is_number(x: Any) -> bool:
 
 def operate(name: str, *numbers: Any) -> Number:
     """The operator that stands for the ufunc `name`."""
+    numbers = tuple(map(as_number, numbers)) if context.dimensions else numbers
     if name not in _KEEPING_BOOLS:
         numbers = tuple(map(_counted, numbers))
     if name == "power" and _may_be_negative_integer(numbers[1]):

@@ -13,6 +13,8 @@ from devicerules.numpy._varying import Length, Varying, along, most
 from devicerules.rules.vocabulary import op
 from devicerules_gpu.indexing import Key
 from devicerules_gpu.shapes import Shape
+from devicerules_gpu.sizes.size import INTEGERS, as_number
+from devicerules_gpu.sizes.spans import count_of, counted, sliced
 
 
 class Slices(NamedTuple):
@@ -46,8 +48,8 @@ def resolved(shape: Shape, key: tuple[Any, ...]) -> Slices:
     parts = [_part(items[k], shape[k]) for k in axes]
     alike: list[int | range | None] = [0] * len(shape)
     for axis, (k, (start, step, length)) in enumerate(zip(axes, parts)):
-        alike[k] = range(0, step * most(length), step)
-        if all(type(part.start) is int and part.step > 0 for part in parts):
+        alike[k] = counted(0, most(length), step)
+        if all(type(part.start) in INTEGERS and part.step > 0 for part in parts):
             items[k] = slice(start, start + step * most(length), step)
         else:
             items[k] = start + step * along(axis, len(axes), most(length))
@@ -71,8 +73,8 @@ class _End(NamedTuple):
 
 def _part(item: slice, size: int) -> _Part:
     if not has_traced_bounds(item):
-        span = range(size)[item]
-        return _Part(span.start, span.step, len(span))
+        span = sliced(size, item)
+        return _Part(span.start, span.step, count_of(span))
     step = 1 if item.step is None else item.step.__index__()
     given = _end(0 if item.start is None else item.start), _end(size if item.stop is None else item.stop)
     width = given[1].form.plus(given[0].form, -1)
@@ -85,14 +87,15 @@ def _part(item: slice, size: int) -> _Part:
         return _Part(
             xp.where((first < 0) & (stop >= 0), size, first), step, len(range(0, width.number, step))
         )
+    if type(size) is not int:
+        return _of_flexible_axis(given, step, size)
     # Clamping only shortens it, unless a stop below the start counts from the end.
     longest = size if given[1].form.span()[0] < 0 > width.span()[0] else width.greatest()
     start, stop = (_clamped(end, size) for end in given)
     width = stop.form.plus(start.form, -1)
     if step > 0 and not width.terms:
         return _Part(start.value, step, len(range(0, width.number, step)))
-    if step != 1:
-        raise UnrollError("A slice whose length varies can have no step.", "To reverse it, use xp.flip.")
+    _require_no_step(step)
     least, greatest = (int(max(min(n, size, longest), 0)) for n in width.span())
     # Clamping makes new nodes each time, so then two slices are alike only if their bounds are.
     key = width if _is_exact(given, size) else (given[0].form, given[1].form, size)
@@ -109,7 +112,25 @@ def _part(item: slice, size: int) -> _Part:
     return _Part(start.value - size, 1, length if greatest else 0)  # the padding wraps around
 
 
+def _require_no_step(step: int) -> None:
+    if step != 1:
+        raise UnrollError("A slice whose length varies can have no step.", "To reverse it, use xp.flip.")
+
+
+def _of_flexible_axis(given: tuple[_End, _End], step: int, size: Any) -> _Part:
+    """Under `export`, nothing bounds the axis. So the slice keeps its place, with all the rest as padding."""
+    _require_no_step(step)
+    start, stop = (_within(end.value, size) for end in given)
+    key = given[0].form, given[1].form, size
+    return _Part(0, 1, Varying(key, Number(read(xp.maximum(stop - start, 0))), 0, size, first=start))
+
+
+def _within(bound: Any, size: Any) -> Any:
+    return Number(read(xp.minimum(xp.maximum(xp.where(bound < 0, bound + size, bound), 0), size)))
+
+
 def _end(bound: Any) -> _End:
+    bound = as_number(bound)
     if not isinstance(bound, Tracer) or not is_integer(bound):
         return _End(number := bound.__index__(), Linear(number))
     value = op.cast(read(bound), COUNT)
@@ -130,4 +151,4 @@ def _clamped(end: _End, size: int) -> _End:
         return end
     if -size <= low and high < 0:
         return _end(end.value + size)
-    return _end(xp.minimum(xp.maximum(xp.where(end.value < 0, end.value + size, end.value), 0), size))
+    return _end(_within(end.value, size))

@@ -10,14 +10,18 @@
 #pragma STDC FP_CONTRACT OFF
 #pragma clang diagnostic ignored "-Wunused-function"
 #pragma clang diagnostic ignored "-Wtautological-compare"
+#pragma clang diagnostic ignored "-Wpass-failed"
 #define INDEPENDENT
+#define LANES _Pragma("clang loop vectorize(assume_safety) vectorize_width(16) interleave_count(1) unroll(disable)")
 #elif defined(__GNUC__)
 #pragma GCC optimize("fp-contract=off", "no-trapping-math")
 #pragma GCC diagnostic ignored "-Wtautological-compare"
 #pragma GCC diagnostic ignored "-Wtype-limits"
 #define INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
+#define LANES INDEPENDENT
 #else
 #define INDEPENDENT
+#define LANES
 #endif
 
 #ifdef __GNUC__
@@ -28,6 +32,40 @@
 #define KERNEL static
 #define HELPER static inline
 #define PREFETCH(address) ((void)0)
+#endif
+
+/* On x86, a long kernel is compiled for three widths of vector, and each call picks the widest that there is. */
+#if defined(__GNUC__) && defined(__x86_64__) && !defined(__AVX2__) && !defined(_WIN32) && !defined(ONE_WIDTH)
+#define THREE_WIDTHS
+#define WIDE __attribute__((target("avx2,fma")))
+#ifdef __clang__
+#define WIDEST __attribute__((target("avx512f,avx512vl,avx512dq,avx512bw,fma"), min_vector_width(512)))
+#else
+#define WIDEST __attribute__((target("avx512f,avx512vl,avx512dq,avx512bw,fma,prefer-vector-width=512")))
+#endif
+#define HAS_WIDE (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+#define HAS_WIDEST (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw"))
+#define AT_BEST(name, arguments) (HAS_WIDEST ? name##_widest arguments : HAS_WIDE ? name##_wide arguments : name arguments)
+#define LONG_KERNEL(name, parameters, arguments)                              \
+  KERNEL WIDEST int name##_widest parameters { return name##_body arguments; } \
+  KERNEL WIDE int name##_wide parameters { return name##_body arguments; }     \
+  KERNEL int name parameters { return name##_body arguments; }
+#else
+#define AT_BEST(name, arguments) name arguments
+#define LONG_KERNEL(name, parameters, arguments) KERNEL int name parameters { return name##_body arguments; }
+#endif
+
+#if !defined(__GNUC__)
+#define VECTOR(type, bytes) type
+#else
+#define VECTOR(type, bytes) type __attribute__((vector_size(bytes)))
+#endif
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
 #endif
 
 typedef int8_t i8;

@@ -1,25 +1,17 @@
 /* The product of two matrices of $T with any strides. A tile of the result stays in registers. */
 
-#if !defined(__GNUC__)
-typedef $T lanes_$T;
-#elif defined(__AVX512F__)
-typedef $T lanes_$T __attribute__((vector_size(64)));
-#elif defined(__AVX__)
-typedef $T lanes_$T __attribute__((vector_size(32)));
-#else
-typedef $T lanes_$T __attribute__((vector_size(16)));
-#endif
-
 #if defined(__GNUC__) && !defined(__clang__)
 __attribute__((optimize("fp-contract=fast")))
 #endif
-KERNEL void product_$T(i64 rows, i64 depth, i64 columns, const $T *a, i64 a_first, i64 a_down, i64 a_across,
-                        const $T *b, i64 b_first, i64 b_down, i64 b_across, $T *c, i64 c_first) {
+KERNEL $target void $name(
+    i64 rows, i64 depth, i64 columns, const $T *a, i64 a_first, i64 a_down, i64 a_across,
+    const $T *b, i64 b_first, i64 b_down, i64 b_across, $T *c, i64 c_first) {
 #ifdef __clang__
 #pragma STDC FP_CONTRACT ON
 #endif
-  enum { HEIGHT = 6, WIDTH = 2 * sizeof(lanes_$T) / sizeof($T), DEPTH = 128 };
-  lanes_$T panel[DEPTH][2];
+  typedef VECTOR($T, $bytes) Lanes;
+  enum { HEIGHT = 6, WIDTH = 2 * sizeof(Lanes) / sizeof($T), DEPTH = 128 };
+  Lanes panel[DEPTH][2];
   for (i64 k = 0; k < rows * columns && depth == 0; ++k) c[c_first + k] = 0;
   for (i64 top = 0; top < depth; top += DEPTH) {
     const i64 terms = lesser(DEPTH, depth - top);
@@ -37,10 +29,10 @@ KERNEL void product_$T(i64 rows, i64 depth, i64 columns, const $T *a, i64 a_firs
       }
       for (i64 first = 0; first < rows; first += HEIGHT) {
         const $T *row[HEIGHT];
-        lanes_$T tile[HEIGHT][2];
+        Lanes tile[HEIGHT][2];
         for (int i = 0; i < HEIGHT; ++i) row[i] = a + (a_first + lesser(first + i, rows - 1) * a_down + top * a_across);
 #define EACH_ROW(DO) DO(0) DO(1) DO(2) DO(3) DO(4) DO(5)
-#define START(i) lanes_$T low##i = {0}, high##i = {0};
+#define START(i) Lanes low##i = {0}, high##i = {0};
 #define ADD(i) low##i += row[i][k * a_across] * panel[k][0], high##i += row[i][k * a_across] * panel[k][1];
 #define KEEP(i) tile[i][0] = low##i, tile[i][1] = high##i;
         EACH_ROW(START)
@@ -48,7 +40,7 @@ KERNEL void product_$T(i64 rows, i64 depth, i64 columns, const $T *a, i64 a_firs
         EACH_ROW(KEEP)
         for (i64 i = 0; i < lesser(HEIGHT, rows - first); ++i) {
           $T *to = c + (c_first + (first + i) * columns + left), line[WIDTH];
-          lanes_$T old[2];
+          Lanes old[2];
           if (width == WIDTH) {
             if (top) memcpy(old, to, sizeof old), tile[i][0] += old[0], tile[i][1] += old[1];
             memcpy(to, tile[i], sizeof line);

@@ -19,19 +19,22 @@ from devicerules_gpu.sizes.size import Length, Size
 from devicerules_gpu.targets.c import scalars
 from devicerules_gpu.updates import COMBINERS, identity
 
-_LANES = 16
+_LANES = 16  # as in the prelude
 _AHEAD = 6  # turns of a loop
 
 
 class Rendered(NamedTuple):
-    definition: str
-    """All that follows the function's name."""
+    parameters: str
+    names: str
+    """The same list, without the types."""
+    body: str
     buffers: list[Buffer]
     sizes: list[Size]
 
 
 def render(launch: Launch) -> Rendered:
     renderer = _Renderer(launch)
+    renderer.leave_if_idle()
     renderer.nest(0)
     written = {launch.arguments[write.address.pointer] for write in launch.kernel.writes}
     parameters = [
@@ -39,8 +42,9 @@ def render(launch: Launch) -> Rendered:
         for x, name in renderer.buffers.items()
     ]
     parameters += [f"i64 {name}" for name in renderer.sizes.values()]
-    lines = [f"({', '.join(parameters)}) {{", *renderer.lines, "  return 0;", "}"]
-    return Rendered("\n".join(lines), list(renderer.buffers), list(renderer.sizes))
+    names = ", ".join([*renderer.buffers.values(), *renderer.sizes.values()])
+    body = "\n".join(["{", *renderer.lines, "  return 0;", "}"])
+    return Rendered(f"({', '.join(parameters)})", f"({names})", body, [*renderer.buffers], [*renderer.sizes])
 
 
 class _Renderer:
@@ -90,6 +94,12 @@ class _Renderer:
         return self._text(self._value(number))
 
     # Loops
+
+    def leave_if_idle(self) -> None:
+        """Otherwise an index that is computed ahead of an empty loop might be taken for a bad one."""
+        if all(self._write_depth(write) == self.inner for write in self.kernel.writes):
+            for extent in [x for x in self.kernel.extents if type(self._value(x)) is Size]:
+                self._line(f"if ({self._number(extent)} == 0) return 0;")
 
     def nest(self, axis: int) -> None:
         """Emit what is inside the first `axis` loops."""
@@ -149,7 +159,7 @@ class _Renderer:
             self._line(f"const i64 start = {start}, stop = greater(start, {stop});")
             self._line(f"const i64 middle = stop - (stop - start) % {lanes};")
             blocks = f"for (i64 block = start; block < middle; block += {lanes})"
-            with self._block(f"{blocks} INDEPENDENT for (i64 l = 0; l < {lanes}; ++l)"):
+            with self._block(f"{blocks} LANES for (i64 l = 0; l < {lanes}; ++l)"):
                 self._line(f"const i64 {counter} = block + l;")
                 self._line(f"(void){counter};")
                 self._body("l")

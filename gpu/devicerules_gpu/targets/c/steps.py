@@ -1,6 +1,7 @@
 """A program's steps as C statements, with the kernels that they call and a workspace of any size."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -10,13 +11,14 @@ from devicerules_gpu.ir.merging import merged
 from devicerules_gpu.ir.program import Contraction, Product, Program, Repeat, Step
 from devicerules_gpu.sizes.polynomials import Polynomial
 from devicerules_gpu.sizes.size import Length, Size, estimate
-from devicerules_gpu.targets.c.render import render
+from devicerules_gpu.targets.c.render import Rendered, render
 from devicerules_gpu.targets.c.scalars import stored_type, type_of
 from devicerules_gpu.targets.cpu.parallel import launches
 
 Statement = list[Any]
 """Text, buffers and lengths, to be joined."""
 
+_LONG = 1 << 12  # turns of a kernel
 _FORMS = {
     "add": "({} + {})",
     "multiply": "{} * {}",
@@ -37,7 +39,7 @@ class Steps:
     ) -> None:
         """`given` has the pointers to what lies outside the workspace, and `fail` is for a bad index."""
         self._e, self._dimensions, self._fail = program.expressions, list(dimensions), fail
-        self._kernels: dict[str, str] = {}
+        self._kernels: dict[tuple[str, str, str, bool], str] = {}
         self._products: dict[str, None] = {}
         self.polynomials: dict[Polynomial, None] = {}
         """All that have been spelled."""
@@ -57,9 +59,8 @@ class Steps:
         self.lines = ["".join(map(self._text, line)) for group in groups for line in group]
 
     def definitions(self) -> str:
-        products = [Template(_file("product.c")).substitute(T=kind) for kind in self._products]
-        kernels = [f"KERNEL int {name}{text}\n" for text, name in self._kernels.items()]
-        return "\n".join([_file("prelude.h"), *products, *kernels])
+        kernels = [_kernel(name, *parts) for parts, name in self._kernels.items()]
+        return "\n".join([_file("prelude.h"), *map(_products, self._products), *kernels])
 
     def spelled(self, n: Length | Polynomial) -> str:
         if type(n) is int:
@@ -91,9 +92,7 @@ class Steps:
         for step in steps:
             if isinstance(step, Loop):
                 for launch, _, _ in launches(step, self._e, threads=1):
-                    definition, buffers, sizes = render(launch)
-                    name = self._kernels.setdefault(definition, f"kernel_{len(self._kernels)}")
-                    found.append([f"if ({name}(", *_listed([*buffers, *sizes]), f")) {self._fail}"])
+                    found.append(self._call(render(launch), estimate(prod(launch.extents)) >= _LONG))
             elif isinstance(step, Contraction):
                 found += self._statements(step.as_product(self._e))
             elif isinstance(step, Product):
@@ -104,16 +103,37 @@ class Steps:
                 found += [["  ", *line] for line in self._statements(step.steps)] + [["}"]]
         return found
 
+    def _call(self, kernel: Rendered, is_long: bool) -> Statement:
+        name = self._kernels.setdefault((*kernel[:3], is_long), f"kernel_{len(self._kernels)}")
+        arguments = ["(", *_listed([*kernel.buffers, *kernel.sizes]), ")"]
+        call = [f"AT_BEST({name}, ", *arguments, ")"] if is_long else [name, *arguments]
+        return ["if (", *call, f") {self._fail}"]
+
     def _product(self, step: Product) -> list[Statement]:
         *batch, rows, columns = step.result.layout.shape
         self._products[kind := type_of(step.result.buffer.dtype)] = None
-        call: Statement = [f"product_{kind}(", *_listed([rows, step.a.layout.shape[-1], columns])]
+        call: Statement = [f"AT_BEST(product_{kind}, (", *_listed([rows, step.a.layout.shape[-1], columns])]
         for buffer, (shape, strides, offset) in step:
             call += [", ", buffer, ", ", offset]
             call += [x for k in range(len(batch)) if shape[k] != 1 for x in (f" + b{k} * ", strides[k])]
             call += [] if buffer is step.result.buffer else [", ", *_listed(strides[-2:])]
         loops = [x for k, n in enumerate(batch) for x in (f"for (i64 b{k} = 0; b{k} < ", n, f"; ++b{k}) ")]
-        return [[*loops, *call, ");"]]
+        return [[*loops, *call, "));"]]
+
+
+def _kernel(name: str, parameters: str, names: str, body: str, is_long: bool) -> str:
+    if not is_long:
+        return f"KERNEL int {name}{parameters} {body}\n"
+    return f"HELPER int {name}_body{parameters} {body}\nLONG_KERNEL({name}, {parameters}, {names})\n"
+
+
+def _products(kind: str) -> str:
+    versions = [("", "", "VECTOR_BYTES"), ("_wide", "WIDE", 32), ("_widest", "WIDEST", 64)]
+    usual, *wider = (
+        Template(_file("product.c")).substitute(T=kind, name=f"product_{kind}{suffix}", target=target, bytes=size)
+        for suffix, target, size in versions
+    )
+    return "\n".join([usual, "#ifdef THREE_WIDTHS", *wider, "#endif\n"])
 
 
 def _listed(parts: Sequence[Any]) -> Statement:

@@ -16,6 +16,7 @@ from devicerules_gpu.devices.base import Spec
 from devicerules_gpu.dtypes import wide
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.shapes import Shape
+from devicerules_gpu.sizes.size import estimate
 
 
 class Sum(NamedTuple):
@@ -95,7 +96,7 @@ class Turn:
 
 def examples_in(values: Sequence[Value]) -> int:
     """How many examples the `vmap`s outside the tape may make of each array."""
-    return max(spec_of(innermost(x)).size // max(spec_of(x).size, 1) for x in values)
+    return max(estimate(spec_of(innermost(x)).size) // max(estimate(spec_of(x).size), 1) for x in values)
 
 
 def summing(like: Spec) -> Spec:

@@ -219,6 +219,7 @@ _OF_ANY: Formulas = {
     "negative": lambda x: x * (op.full(0, x.like.scalar) - 1),
     "not_equal": lambda x, y: op.logical_not(x == y),
     "logical_not": lambda x: x == 0,
+    **dict.fromkeys(["real", "conj"], lambda x: x),
     "imag": lambda x: op.full(0, x.like),
 }
 

@@ -80,7 +80,7 @@ def _computing(operation: Operation, dtype: DType) -> DType:
 
 def _has(node: Node) -> bool:
     if node.kind is Kind.ELEMENTWISE and node.operation is not table.cast:
-        return node.operation.name in _operators(node.parents[-1].like.dtype) or node.operation is table.where
+        return node.operation.name in _operators(node.parents[-1].like.dtype)
     return is_structure(node) or node.kind is Kind.REDUCTION or node.operation in _OTHERS
 
 
@@ -126,7 +126,7 @@ def _refuse_unsigned(model: Model) -> None:
     for node in all_nodes(model.nodes):
         given = [x for x in node.parents if x.like.dtype.kind == "u" and x.like.dtype.itemsize >= 4]
         may_wrap = node.kind is Kind.ELEMENTWISE and node.like.dtype.kind == "u" and node.operation.name not in _GROWING
-        if (given and may_wrap) or any(x.operation is table.cast for x in given):
+        if (given and may_wrap) or any(x.operation is table.cast and x.parents[0].like.dtype.kind not in "ub" for x in given):
             what = "arithmetic on uint32 or uint64, such as dr.random needs"
             raise inexpressible(DIALECT.name, what, node.line)
 
@@ -302,7 +302,7 @@ class _CoreMl(Translator):
                 following = self._emit("add", x=counter, y=self.number(1, COUNT))
                 return [
                     following,
-                    *[self._emit("identity", x=x) for x in self.turn(body, counter, *given, *constants)],
+                    *[_unknown(self._emit("identity", x=x)) for x in self.turn(body, counter, *given, *constants)],
                 ]
 
         def goes_on(counter: Tensor, limit: Tensor, *rest: Tensor) -> Tensor:

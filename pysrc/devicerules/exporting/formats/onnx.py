@@ -72,7 +72,9 @@ def _computing(operation: Operation, dtype: DType) -> DType:
 def _has(node: Node) -> bool:
     if node.operation in (GREATEST, LEAST, table.argsort):
         return node.operands[0].like.dtype != _UNSIGNED
-    return is_structure(node) or node.kind in (Kind.ELEMENTWISE, Kind.REDUCTION) or node.operation in _OTHERS
+    if node.kind is Kind.ELEMENTWISE and node.operation is not table.cast:
+        return node.operation.name in _operators(node.parents[-1].like.dtype)
+    return is_structure(node) or node.kind is Kind.REDUCTION or node.operation in _OTHERS
 
 
 DIALECT = Dialect(

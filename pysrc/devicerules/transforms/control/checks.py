@@ -6,7 +6,7 @@ from typing import Any
 from devicerules.core.bodies import Body, count_of
 from devicerules.core.context import context
 from devicerules.core.graph import Node
-from devicerules.core.primitive import Traced, Value, spec_of
+from devicerules.core.primitive import Traced, Value, innermost, spec_of
 from devicerules.core.tracer import Tracer
 from devicerules.rules.vocabulary import op
 from devicerules.transforms.transfer import host_callback
@@ -21,6 +21,8 @@ def raise_if(condition: Value, error: Exception) -> None:
 
     if isinstance(context.graph, Body):
         context.graph.checks.append((op.max(condition, None) if condition.shape else condition, error))
+    elif (exported := getattr(context.graph, "conditions", None)) is not None:
+        exported.append(context.graph.lifted(innermost(condition)))  # type: ignore[union-attr]
     elif isinstance(condition, Traced):
         host_callback(check, Tracer(condition))
     else:

@@ -25,7 +25,7 @@ public enum CallError: Error, Equatable {
     case badShape(String)
     /// The function does not take flexible lengths of this size.
     case badSize(String)
-    /// An index was out of range.
+    /// An index was out of range, or the function raised an error.
     case badIndex
 }
 

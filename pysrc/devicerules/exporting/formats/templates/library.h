@@ -15,7 +15,7 @@ extern "C" {
 enum {
   ${NAME}_OK = 0,
   ${NAME}_BAD_SIZE = 1,      /* negative, too large, or against a requirement */
-  ${NAME}_BAD_INDEX = 2,     /* an index was out of range */
+  ${NAME}_BAD_INDEX = 2,     /* an index was out of range, or the function raised */
   ${NAME}_BAD_WORKSPACE = 3, /* null, or too small */
   ${NAME}_BAD_POINTER = 4    /* null, for an array that has elements */
 };
