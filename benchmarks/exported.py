@@ -47,12 +47,16 @@ def compare(name: str, commands: list[str], folder: Path) -> None:
     step, arguments = DeviceRules(compiled=False, gpu=False).step(loss), (params, *data)
     dr.export(step, *arguments, path=folder / "step.c", dynamic=FLEXIBLE[name][1])
     compiled = dr.compile(step)
-    calls = {command: built(folder / "step.c", command, arguments, compiled(*arguments)) for command in commands}
-    in_turns(f"{name}, any number of {FLEXIBLE[name][0]}", {"dr.compile": lambda: compiled(*arguments)} | calls)
+    calls = {
+        command: built(folder / "step.c", command, arguments, compiled(*arguments)) for command in commands
+    }
+    in_turns(
+        f"{name}, any number of {FLEXIBLE[name][0]}", {"dr.compile": lambda: compiled(*arguments)} | calls
+    )
 
 
 if __name__ == "__main__":
     os.environ["DEVICERULES_NUM_THREADS"] = "1"
     with tempfile.TemporaryDirectory() as scratch:
         for workload in FLEXIBLE:
-            compare(workload, sys.argv[1:] or ["cc -O2 -march=native", "cc -O2"], Path(scratch))
+            compare(workload, sys.argv[1:] or ["cc -O2"], Path(scratch))

@@ -11,8 +11,9 @@ samples = importlib.import_module("exporting.samples")
 
 INTRODUCTION = """# What each format supports
 
-Every function of the library is made of these primitives, and so is every derivative. [Export](export.md) raises at one
-that its format lacks. `python ci/export_page.py` writes this page from the samples that the tests run.
+Every function of the library is made of these primitives, and so is every derivative. [Export](export.md)
+raises at one that its format lacks. `python ci/export_page.py` writes this page from the samples that the
+tests run. Core ML has the bitwise operations on booleans only.
 """
 
 

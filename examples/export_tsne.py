@@ -1,4 +1,4 @@
-"""Exports one step of t-SNE as a Swift package. A Swift program then embeds 900 digits with it, and all 1,797.
+"""Exports one step of t-SNE as a Swift package. With it, a Swift program embeds 900 digits and all 1,797.
 
 The program is in `swift/`. See tsne.py for the data.
 """

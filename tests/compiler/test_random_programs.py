@@ -165,7 +165,9 @@ def test_exported(format_name, tmp_path_factory, program):
     try:
         run = exported(format_name, tmp_path_factory.mktemp("exported"), partial(scope["f"], xp), *inputs)
     except dr.Error as error:
-        assert format_name == "onnx" and "cannot express" in str(error) and np.uint8 in [x.dtype for x in inputs]
+        assert (
+            format_name == "onnx" and "cannot express" in str(error) and np.uint8 in [x.dtype for x in inputs]
+        )
         return
     for found, expected in zip(run(*inputs), scope["f"](np, *inputs)):
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)

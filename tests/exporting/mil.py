@@ -1,4 +1,4 @@
-"""Runs a saved ML Program in NumPy, by the documented meaning of each operation. Only macOS can run Core ML."""
+"""Runs a saved ML Program in NumPy, by the documented meaning of each operation. Core ML needs macOS."""
 
 import coremltools as ct
 import numpy as np
@@ -82,8 +82,9 @@ def _reduction(function):
     return lambda x, axes, keep_dims: function(x, axis=tuple(axes), keepdims=bool(keep_dims))
 
 
-_ALIKE = """add abs maximum minimum equal not_equal less less_equal greater greater_equal sqrt exp exp2 sin cos
-tan sinh cosh tanh floor ceil sign logical_and logical_or logical_xor logical_not asin acos atan pow""".split()
+_ALIKE = """add abs maximum minimum equal not_equal less less_equal greater greater_equal sqrt exp exp2 sin
+cos tan sinh cosh tanh floor ceil sign logical_and logical_or logical_xor logical_not asin acos atan
+pow""".split()
 _RENAMED = {"sub": np.subtract, "mul": np.multiply, "real_div": np.divide, "floor_div": np.floor_divide}
 OPERATIONS = {
     **{name: _of(getattr(np, name)) for name in _ALIKE},
@@ -169,4 +170,9 @@ class Interpreted:
             ):
                 raise RuntimeError(f"{described.name}: shape {shape} is not within {ranges}")
         with np.errstate(all="ignore"):
-            return dict(zip([x.name for x in self._spec.description.output], _run(self._main, {x: inputs[name] for name, x in self._main.inputs.items()})))
+            return dict(
+                zip(
+                    [x.name for x in self._spec.description.output],
+                    _run(self._main, {x: inputs[name] for name, x in self._main.inputs.items()}),
+                )
+            )

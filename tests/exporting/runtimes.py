@@ -153,7 +153,7 @@ class C(Header):
 
 
 def assert_same(run, f, *arguments, tolerance=None):
-    """The exported function gives what `f` gives alone, with the new values of the arguments that it writes."""
+    """The exported function gives what `f` gives alone, and the new values of written arguments."""
     inputs, copies = (
         inputs_of(arguments),
         dr.tree_map(lambda x: x.copy() if hasattr(x, "copy") else x, arguments),

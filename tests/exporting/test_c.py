@@ -1,17 +1,15 @@
 """The exported C as a C program meets it: under the sanitizers, with other compilers, and with bad input."""
 
-import os
 import re
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 
 import devicerules as dr
 import devicerules.numpy as xp
-from exporting.runtimes import STRICT, C, RunError, assert_same, flat, require
+from exporting.runtimes import STRICT, C, RunError, assert_same, require
 from support import normal
 
 COMPILERS = [x for x in ("cc", "clang") if shutil.which(x)]
@@ -53,7 +51,7 @@ static int run(int64_t n, int64_t m, int64_t last, int show) {
   uint16_t *half = n ? malloc(6 * n) : NULL;
   for (int k = 0; k < 3 * n; ++k) x[k] = (float)(k * 37 % 101 - 50) / 32;
   for (int k = 0; k < m; ++k) index[k] = k == m - 1 ? last : k * 7 % n;
-#define CALL(n, x, workspace, bytes) my_model_call(n, m, x, index, &value, gradient, wrapped, half, workspace, bytes)
+#define CALL(n, x, memory, size) my_model_call(n, m, x, index, &value, gradient, wrapped, half, memory, size)
   assert(CALL(n, x, workspace, bytes - 1) == MY_MODEL_BAD_WORKSPACE);
   assert(CALL(n, x, NULL, bytes) == MY_MODEL_BAD_WORKSPACE);
   assert(CALL(-1, x, workspace, bytes) == MY_MODEL_BAD_SIZE);
@@ -84,7 +82,12 @@ def source(tmp_path_factory):
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_it_runs_clean_under_the_sanitizers(source, compiler, tmp_path):
     (tmp_path / "main.c").write_text(DRIVER)
-    flags = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all", *STRICT, "-DONE_WIDTH"]
+    flags = [
+        "-fsanitize=address,undefined,float-cast-overflow",
+        "-fno-sanitize-recover=all",
+        *STRICT,
+        "-DONE_WIDTH",
+    ]
     build = [compiler, *flags, "-I", source.parent, source, "main.c", "-o", "main", "-lm"]
     subprocess.run(build, cwd=tmp_path, check=True)
     printed = subprocess.run([tmp_path / "main"], check=True, stdout=subprocess.PIPE, text=True).stdout
@@ -95,7 +98,9 @@ def test_it_runs_clean_under_the_sanitizers(source, compiler, tmp_path):
 
 def test_it_has_no_state_and_needs_only_the_c_library(source, tmp_path):
     subprocess.run(["cc", "-c", "-DONE_WIDTH", source, "-o", tmp_path / "model.o"], check=True)
-    listing = subprocess.run(["nm", tmp_path / "model.o"], check=True, stdout=subprocess.PIPE, text=True).stdout
+    listing = subprocess.run(
+        ["nm", tmp_path / "model.o"], check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
     symbols = [(kind, name.lstrip("_")) for kind, name in re.findall(r"(\w) (\S+)$", listing, re.MULTILINE)]
     assert not [name for kind, name in symbols if kind in "bBdDC"]
     assert {name for kind, name in symbols if kind == "T"} == {
@@ -109,7 +114,12 @@ def test_it_has_no_state_and_needs_only_the_c_library(source, tmp_path):
 def test_optimised_for_this_processor(compiler, dtype, tmp_path):
     def f(a, b):
         y = xp.exp(a) * 1.1 + 0.3
-        return a @ b, (b.T @ a.T)[None] @ xp.stack([a, a]), xp.sum(y == y.max(1, keepdims=True)), xp.log(y).sum(0)
+        return (
+            a @ b,
+            (b.T @ a.T)[None] @ xp.stack([a, a]),
+            xp.sum(y == y.max(1, keepdims=True)),
+            xp.log(y).sum(0),
+        )
 
     path, dynamic = tmp_path / "f.c", ({0: "rows", 1: "depth"}, {0: "depth", 1: "columns"})
     dr.export(f, normal(2, 2, dtype=dtype), normal(2, 2, dtype=dtype), path=path, dynamic=dynamic)

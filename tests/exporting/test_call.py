@@ -36,12 +36,39 @@ def test_trees_numbers_and_writes(format_name, tmp_path):
         layer = params["layers"][0]
         x *= rate
         params["scale"] = params["scale"] + 1
-        return Result(xp.sum(x @ layer.w @ captured + layer.b) * times, 3), {"same": rest[0], "fixed": captured}
+        return Result(xp.sum(x @ layer.w @ captured + layer.b) * times, 3), {
+            "same": rest[0],
+            "fixed": captured,
+        }
 
-    arguments = ({"layers": [Layer(normal(2, 2), normal(2))], "scale": np.array(2.0)}, X, 0.5, 3, X.copy(), X.copy())
-    run = exported(format_name, tmp_path, f, *arguments, dynamic=[None, {0: "n"}, None, None, None, {-1: "m"}])
-    assert run.inputs == ["params_layers_0_w", "params_layers_0_b", "params_scale", "x", "rate", "unused", "rest_0"]
-    assert run.outputs == ["output_0_0", "output_0_1", "output_1_same", "output_1_fixed", "new_x", "new_params_scale"]
+    arguments = (
+        {"layers": [Layer(normal(2, 2), normal(2))], "scale": np.array(2.0)},
+        X,
+        0.5,
+        3,
+        X.copy(),
+        X.copy(),
+    )
+    run = exported(
+        format_name, tmp_path, f, *arguments, dynamic=[None, {0: "n"}, None, None, None, {-1: "m"}]
+    )
+    assert run.inputs == [
+        "params_layers_0_w",
+        "params_layers_0_b",
+        "params_scale",
+        "x",
+        "rate",
+        "unused",
+        "rest_0",
+    ]
+    assert run.outputs == [
+        "output_0_0",
+        "output_0_1",
+        "output_1_same",
+        "output_1_fixed",
+        "new_x",
+        "new_params_scale",
+    ]
     assert_same(run, f, arguments[0], normal(5, 2), 2.5, 3, X, normal(3, 7))
     assert arguments[0]["scale"] == 2 and np.array_equal(X, normal(3, 2))
 
@@ -114,7 +141,9 @@ def test_what_a_format_lacks_is_named_and_nothing_is_damaged(name, f, operation,
     options = {"path": tmp_path / name, "format": "swift" if name == "F" else None}
     for _ in range(2):
         before = contents(tmp_path)
-        with pytest.raises(dr.Error, match=rf"express {operation}\.\s+at .*test_call.py:{f.__code__.co_firstlineno}:"):
+        with pytest.raises(
+            dr.Error, match=rf"express {operation}\.\s+at .*test_call.py:{f.__code__.co_firstlineno}:"
+        ):
             dr.export(f, X, **options)
         assert contents(tmp_path) == before
         dr.export(xp.sin, X, **options)

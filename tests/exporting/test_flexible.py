@@ -69,11 +69,35 @@ def gradient_of(f):
 
 AT_ANY_SIZE = {
     "arithmetic": lambda x: (x * len(x), x / max(x.shape[0], 1) ** 0.5, x.size, len(x) // 2, np.sqrt(len(x))),
-    "comparisons": lambda x: (xp.where(len(x) > 4, x, 0), dr.cond(len(x) % 2, xp.sin, xp.cos, x), len(x) >= 0),
-    "slices": lambda x: (x[1:] - x[:-1], x[:5], x[-3:], x[::-2], x[2:-2:3], x[: len(x) // 2], x[len(x) // 2 :]),
+    "comparisons": lambda x: (
+        xp.where(len(x) > 4, x, 0),
+        dr.cond(len(x) % 2, xp.sin, xp.cos, x),
+        len(x) >= 0,
+    ),
+    "slices": lambda x: (
+        x[1:] - x[:-1],
+        x[:5],
+        x[-3:],
+        x[::-2],
+        x[2:-2:3],
+        x[: len(x) // 2],
+        x[len(x) // 2 :],
+    ),
     "shapes": lambda x: (x.reshape(-1), xp.concatenate([x, x]).T.reshape(2, -1), xp.tile(x, (2, 1)), x[None]),
-    "new arrays": lambda x: (xp.eye(len(x)), xp.arange(1, len(x), 2), xp.linspace(0, 1, len(x)), xp.tril(x @ x.T)),
-    "reductions": lambda x: (x.sum(0), x.prod(), x.max(0, initial=-9), (x > 0).all(0), xp.cumsum(x, 0), x.T @ x),
+    "new arrays": lambda x: (
+        xp.eye(len(x)),
+        xp.arange(1, len(x), 2),
+        xp.linspace(0, 1, len(x)),
+        xp.tril(x @ x.T),
+    ),
+    "reductions": lambda x: (
+        x.sum(0),
+        x.prod(),
+        x.max(0, initial=-9),
+        (x > 0).all(0),
+        xp.cumsum(x, 0),
+        x.T @ x,
+    ),
     "sorting": lambda x: (xp.sort(x, 0), xp.argsort(xp.round(x), 0), xp.searchsorted(xp.sort(x[:, 0]), x)),
     "systems": lambda x: (xp.linalg.solve(a := x @ x.T + xp.eye(len(x)), x), xp.linalg.cholesky(a)),
     "written": written,
@@ -182,11 +206,17 @@ def test_what_cannot_stay_flexible_names_its_line(f, tmp_path):
 def segments(x, edges):
     scores, count = x[edges[0]] * x[edges[1]], len(x)
     reduced = [dr.scatter(scores, edges[1], size=count, reduce=how) for how in ("sum", "mean", "prod", "min")]
-    return *reduced, dr.segment_softmax(scores, edges[1], size=count), *dr.scatter_max(scores, edges[1], size=count)
+    return (
+        *reduced,
+        dr.segment_softmax(scores, edges[1], size=count),
+        *dr.scatter_max(scores, edges[1], size=count),
+    )
 
 
 @each_format
-@pytest.mark.parametrize("f", [segments, dr.grad(lambda x, edges: sum(xp.sum(y**2) for y in segments(x, edges)[:-1]))])
+@pytest.mark.parametrize(
+    "f", [segments, dr.grad(lambda x, edges: sum(xp.sum(y**2) for y in segments(x, edges)[:-1]))]
+)
 def test_segments_that_are_empty_and_graphs_without_edges(format_name, f, tmp_path):
     def graph(nodes, edges):
         return normal(nodes, 2), np.random.default_rng(edges).integers(nodes, size=(2, edges))
@@ -230,7 +260,9 @@ def test_images_of_any_size(format_name, tmp_path):
         return [dr.nn.avg_pool2d(dr.nn.conv_transpose2d(x, second, stride=2), 3, 2, 1, ceil_mode=True)]
 
     for g in (f, gradient_of(f)):
-        run = exported(format_name, tmp_path, g, normal(1, 2, 8, 8, dtype="f"), dynamic=({0: "n", 2: "h", 3: "w"},))
+        run = exported(
+            format_name, tmp_path, g, normal(1, 2, 8, 8, dtype="f"), dynamic=({0: "n", 2: "h", 3: "w"},)
+        )
         for shape in [(1, 2, 8, 8), (3, 2, 13, 6)]:
             assert_same(run, g, normal(*shape, dtype="f"))
 

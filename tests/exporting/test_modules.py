@@ -37,7 +37,9 @@ class Attention(nn.Module):
         h, count = self.project(x), x.shape[0]
         scores = nn.leaky_relu(self.score(h[edges[0]] + h[edges[1]]))
         alpha = dr.segment_softmax(scores, edges[1], size=count)
-        return dr.scatter(alpha * h[edges[0]], edges[1], size=count), dr.scatter_max(scores, edges[1], size=count)
+        return dr.scatter(alpha * h[edges[0]], edges[1], size=count), dr.scatter_max(
+            scores, edges[1], size=count
+        )
 
 
 def written(x):
@@ -49,10 +51,18 @@ def written(x):
 
 
 LAYERS = {
-    "mlp": (lambda: nn.Sequential(nn.Linear(6, 8), nn.GELU(), nn.LayerNorm(8), nn.SiLU(), nn.Softmax()), (None, 6)),
-    "norms": (lambda: nn.Sequential(nn.BatchNorm(6), nn.Dropout(), nn.RMSNorm(6), nn.GroupNorm(2, 6)), (None, 4, 6)),
+    "mlp": (
+        lambda: nn.Sequential(nn.Linear(6, 8), nn.GELU(), nn.LayerNorm(8), nn.SiLU(), nn.Softmax()),
+        (None, 6),
+    ),
+    "norms": (
+        lambda: nn.Sequential(nn.BatchNorm(6), nn.Dropout(), nn.RMSNorm(6), nn.GroupNorm(2, 6)),
+        (None, 4, 6),
+    ),
     "images": (
-        lambda: nn.Sequential(nn.Conv2d(3, 4, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(3, 2), nn.ConvTranspose2d(4, 2, 3, 2)),
+        lambda: nn.Sequential(
+            nn.Conv2d(3, 4, 3, 2, 1), nn.ReLU(), nn.MaxPool2d(3, 2), nn.ConvTranspose2d(4, 2, 3, 2)
+        ),
         (None, 16, 16, 3),
     ),
     "any image": (lambda: nn.Sequential(nn.Conv2d(3, 4, 3, 2, 1), nn.MaxPool2d(3, 2)), (2, None, 9, 3)),
@@ -75,10 +85,19 @@ def test_stock_layers(tmp_path, name):
 
 FUNCTIONS = [
     lambda x: (x.mean(0), x.var(), x / x.shape[0] ** 0.5, x.sum() / (len(x) - 1), x.shape[0]),
-    lambda x: (mx.argmax(x, 0), mx.sort(x, 0), mx.take_along_axis(x, mx.argsort(x, 0), 0), x[mx.argmin(x, 0)]),
+    lambda x: (
+        mx.argmax(x, 0),
+        mx.sort(x, 0),
+        mx.take_along_axis(x, mx.argsort(x, 0), 0),
+        x[mx.argmin(x, 0)],
+    ),
     lambda x: (mx.cumsum(x, 0, reverse=True, inclusive=False), mx.tril(x), mx.pad(x, 1), mx.split(x, [1, 2])),
     lambda x: (x.reshape(-1), mx.concatenate([x, x]).T.reshape(2, -1), x @ x.T, mx.logsumexp(x, 1)),
-    lambda x: (dr.special.erf(x), dr.numpy.sum(x, 0), mx.put_along_axis(x, mx.argmax(x, 1)[:, None], x[:, :1], 1)),
+    lambda x: (
+        dr.special.erf(x),
+        dr.numpy.sum(x, 0),
+        mx.put_along_axis(x, mx.argmax(x, 1)[:, None], x[:, :1], 1),
+    ),
     written,
 ]
 
@@ -105,7 +124,9 @@ def test_a_transformer_of_any_batch_and_length(tmp_path):
 @pytest.mark.parametrize("format_name", ["onnx", "coreml", "c"])
 def test_graph_attention_with_any_number_of_nodes_and_edges(format_name, tmp_path):
     model = Attention()
-    run = exported(format_name, tmp_path, model, normal(6, 5), integers(6, 2, 6), dynamic=({0: "nodes"}, {1: "edges"}))
+    run = exported(
+        format_name, tmp_path, model, normal(6, 5), integers(6, 2, 6), dynamic=({0: "nodes"}, {1: "edges"})
+    )
     for nodes, edges in [(6, 6), (9, 2), (3, 40), (4, int(format_name == "coreml"))]:
         assert_runs(run, model, normal(nodes, 5), integers(nodes, 2, edges))
 
@@ -124,7 +145,16 @@ def test_a_whole_step_of_training(format_name, tmp_path):
 
     model = nn.Sequential(nn.Linear(4, 5, bias=False), nn.BatchNorm(5), nn.ReLU(), nn.Linear(5, 3))
     optimiser, before = optimizers.Adam(0.01), copy.deepcopy(model)
-    run = exported(format_name, tmp_path, step, model, optimiser, normal(6, 4), integers(3, 6), dynamic=(None, None, {0: "n"}, {0: "n"}))
+    run = exported(
+        format_name,
+        tmp_path,
+        step,
+        model,
+        optimiser,
+        normal(6, 4),
+        integers(3, 6),
+        dynamic=(None, None, {0: "n"}, {0: "n"}),
+    )
     assert mx.array_equal(model.layers[0].weight, before.layers[0].weight)
     carried = state()
     for n in (6, 11, 3):
@@ -168,7 +198,10 @@ def test_what_cannot_stay_flexible_names_its_line(tmp_path, f):
         (lambda: nn.Dropout(), "global generator"),
         (lambda: nn.BatchNorm(4), "running_mean|running_var"),
         (lambda: nn.Sequential(nn.Linear(4, 4), mx.checkpoint(mx.sin)), "CustomTransforms"),
-        (lambda: nn.Sequential(nn.Linear(4, 4), lambda x: dr.host_callback(np.sin, x, like=x)), "host_callback"),
+        (
+            lambda: nn.Sequential(nn.Linear(4, 4), lambda x: dr.host_callback(np.sin, x, like=x)),
+            "host_callback",
+        ),
     ],
 )
 def test_what_a_file_could_not_repeat_is_refused(tmp_path, model, message):

@@ -25,7 +25,9 @@ def documented(format_name, name):
 
 def test_no_primitive_lacks_a_sample():
     others = (Kind.SOURCE, Kind.OPAQUE, Kind.CONTROL, Kind.LOOP)
-    wanted = {name for name, x in op.rules.items() if x.is_built_in and x.kind not in others and x.original is x}
+    wanted = {
+        name for name, x in op.rules.items() if x.is_built_in and x.kind not in others and x.original is x
+    }
     assert wanted <= {name for name, _ in samples.GROUPS}
 
 
@@ -38,8 +40,8 @@ def test_samples(format_name, name, is_complex, tmp_path):
         assert_same(run, *samples.case(name, is_complex))
 
 
-UNARY = """exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh
-arccosh arctanh floor ceil trunc rint sign square isfinite erf erfc expit""".split()
+UNARY = """exp exp2 expm1 log log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh arcsin arccos arctan
+arcsinh arccosh arctanh floor ceil trunc rint sign square isfinite erf erfc expit""".split()
 BINARY = "arctan2 hypot logaddexp maximum minimum power".split()
 
 
@@ -47,7 +49,27 @@ BINARY = "arctan2 hypot logaddexp maximum minimum power".split()
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_each_element_keeps_its_digits_at_the_edges(format_name, dtype, tmp_path):
     is_single = dtype == np.float32 or format_name == "coreml"
-    sizes = [0, 1e-30, 1e-10, 1e-4, 0.1, 0.49, 0.5, 0.999, 1, 1.001, 1.5, 2.5, 8, 30, 80, 1e3, 1e30, np.inf, np.nan]
+    sizes = [
+        0,
+        1e-30,
+        1e-10,
+        1e-4,
+        0.1,
+        0.49,
+        0.5,
+        0.999,
+        1,
+        1.001,
+        1.5,
+        2.5,
+        8,
+        30,
+        80,
+        1e3,
+        1e30,
+        np.inf,
+        np.nan,
+    ]
     x = np.array([*sizes, *-np.array(sizes[1:])], np.float32).astype(dtype)
 
     def f(x, library=xp, special=dr.special):
@@ -73,10 +95,38 @@ def test_every_dtype(format_name, dtype, tmp_path):
         z = x.copy()
         z[k] = y[::-1]
         xp.add.at(z, k, y)
-        moved = [z, x[k], x.T, xp.broadcast_to(x[:1], (2, 4)), xp.where(x < y, x, y), xp.sort(x, 0), xp.max(y, 0)]
-        computed = [x + y, x * y, x == y, xp.maximum(x, y), abs(x), x.astype(np.float32), xp.argmax(x, 1), xp.matmul(x, y.T)]
+        moved = [
+            z,
+            x[k],
+            x.T,
+            xp.broadcast_to(x[:1], (2, 4)),
+            xp.where(x < y, x, y),
+            xp.sort(x, 0),
+            xp.max(y, 0),
+        ]
+        computed = [
+            x + y,
+            x * y,
+            x == y,
+            xp.maximum(x, y),
+            abs(x),
+            x.astype(np.float32),
+            xp.argmax(x, 1),
+            xp.matmul(x, y.T),
+        ]
         if x.dtype.kind in "iu":
-            computed += [x - y, -x, x // y, x % y, xp.fmod(x, y), x**3, x ** abs(y % 5), xp.sign(x), ~x, xp.sum(x)]
+            computed += [
+                x - y,
+                -x,
+                x // y,
+                x % y,
+                xp.fmod(x, y),
+                x**3,
+                x ** abs(y % 5),
+                xp.sign(x),
+                ~x,
+                xp.sum(x),
+            ]
         return moved + computed
 
     given = np.array([[100, -3, 0, 7], [-128, 5, 2, -1], [3, 3, 90, 0]])

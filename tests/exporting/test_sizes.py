@@ -13,8 +13,10 @@ SMALL = st.integers(-6, 6)
 STEPS = [operator.add, operator.sub, operator.mul, greater, lesser]
 FORMULAS = st.recursive(
     st.sampled_from(["m", "n"]) | SMALL,
-    lambda inner: st.tuples(st.sampled_from(STEPS), inner, inner)
-    | st.tuples(st.sampled_from([operator.floordiv, operator.mod]), inner, SMALL.filter(bool)),
+    lambda inner: (
+        st.tuples(st.sampled_from(STEPS), inner, inner)
+        | st.tuples(st.sampled_from([operator.floordiv, operator.mod]), inner, SMALL.filter(bool))
+    ),
     max_leaves=6,
 )
 POINTS = [{"m": m, "n": n} for m in (0, 1, 2, 5, 13) for n in (0, 1, 3, 4, 29)]

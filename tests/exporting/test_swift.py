@@ -4,7 +4,6 @@ import json
 import subprocess
 
 import numpy as np
-import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
@@ -16,7 +15,8 @@ from support import normal
 MANIFEST = """// swift-tools-version:5.9
 import PackageDescription
 let names = ["Edges", "Primitives", "odd-name"]
-let products = zip(["Edges", "Primitives", "odd_name"], names).map { Target.Dependency.product(name: $0, package: $1) }
+let modules = ["Edges", "Primitives", "odd_name"]
+let products = zip(modules, names).map { Target.Dependency.product(name: $0, package: $1) }
 let package = Package(
     name: "App", dependencies: names.map { .package(path: "../" + $0) },
     targets: [.executableTarget(name: "App", dependencies: products)]
@@ -43,7 +43,8 @@ print([
     failure { try Edges.call(x: Tensor([], shape: [0, 2]), index: Tensor([], shape: [0]), scale: 1) },
 ])
 print(try odd_name.call(
-    default: Tensor([1], shape: []), self_: Tensor([true], shape: [1]), var_: Tensor([2], shape: [1]), bytes: 4
+    default: Tensor([1], shape: []), self_: Tensor([true], shape: [1]),
+    var_: Tensor([2], shape: [1]), bytes: 4
 ).values)
 for child in Mirror(reflecting: try Primitives.call()).children {
     print(Mirror(reflecting: child.value).children.first!.value)
@@ -71,14 +72,27 @@ def test_packages_build_and_run(tmp_path):
         return default + self + var + bytes
 
     dynamic = ({0: "nodes"}, {0: "edges"}, None)
-    dr.export(edges, normal(2, 2, dtype="f"), np.arange(2), 1.0, path=tmp_path / "Edges", format="swift", dynamic=dynamic)
+    dr.export(
+        edges,
+        normal(2, 2, dtype="f"),
+        np.arange(2),
+        1.0,
+        path=tmp_path / "Edges",
+        format="swift",
+        dynamic=dynamic,
+    )
     dr.export(primitives, path=tmp_path / "Primitives", format="swift")
     given = np.array(1, np.uint8), np.array([True]), np.ones(1, np.float32), np.float32(1)
     dr.export(odd, *given, path=tmp_path / "odd-name", format="swift")
     (tmp_path / "App/Sources/App").mkdir(parents=True)
     (tmp_path / "App/Package.swift").write_text(MANIFEST)
     (tmp_path / "App/Sources/App/main.swift").write_text(MAIN)
-    done = subprocess.run(["swift", "run", "-Xswiftc", "-warnings-as-errors"], cwd=tmp_path / "App", capture_output=True, text=True)
+    done = subprocess.run(
+        ["swift", "run", "-Xswiftc", "-warnings-as-errors"],
+        cwd=tmp_path / "App",
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 0, done.stderr + done.stdout
     found, without_edges, failures, total, *values = map(json.loads, done.stdout.splitlines())
     assert found == [[0.5, 1, 0, 0, 2.5, 3], [3, 2], [1, 1, 3, 3, 0, 0], [0, 0, 3, 4, 5, 6]]

@@ -12,7 +12,11 @@ from support import run_python
         (["mlx"], "dr.to_device(1.0, 'mlx')", ['pip install ".[mlx]"']),
         (["dask", "distributed"], "dr.distributed.value_and_grad(max, [1])", ['pip install ".[dask]"']),
         (["onnx"], "dr.export(abs, 1.0, path='f.onnx')", ['pip install ".[onnx]"']),
-        (["coremltools"], "dr.export(abs, 1.0, path='f.mlpackage')", ["pip install coremltools", '".[coreml]"']),
+        (
+            ["coremltools"],
+            "dr.export(abs, 1.0, path='f.mlpackage')",
+            ["pip install coremltools", '".[coreml]"'],
+        ),
     ],
 )
 def test_a_missing_extra(modules, use, commands):

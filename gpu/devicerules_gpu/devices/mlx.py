@@ -17,6 +17,7 @@ from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.devices.guarded import Guarded, per_row
 from devicerules_gpu.devices.mlx_convolutions import MlxConvolutions
 from devicerules_gpu.devices.mlx_functions import MlxFunctions
+from devicerules_gpu.devices.mlx_recording import is_exported
 from devicerules_gpu.devices.mlx_transforms import MlxTransforms
 from devicerules_gpu.devices.replacing import Replaced
 from devicerules_gpu.dtypes import BFLOAT16, SINGLE, is_floating, is_half, is_inexact
@@ -24,7 +25,6 @@ from devicerules_gpu.errors import DeviceError, Error, Line, TracerError
 from devicerules_gpu.indexing import Index, Key, Step, as_slices, diagonal_span
 from devicerules_gpu.shapes import Array, DType, Shape, inverse
 from devicerules_gpu.updates import COMBINERS, POSITION
-from devicerules_gpu.devices.mlx_recording import is_exported
 
 if tuple(map(int, re.findall(r"\d+", mx.__version__))) < (0, 32, 5):  # 0.32.0 gets some writes wrong
     raise ImportError(f"MLX {mx.__version__} is too old")

@@ -9,9 +9,9 @@ import mlx.core as mx
 import numpy as np
 
 from devicerules_gpu.devices.mended import Mended
+from devicerules_gpu.devices.mlx_recording import is_exported
 from devicerules_gpu.dtypes import is_half
 from devicerules_gpu.shapes import Array, Axes, reduced
-from devicerules_gpu.devices.mlx_recording import is_exported
 
 _BLOCK = 1 << 10
 _LONG = 1 << 14  # terms; adding more than these one by one would lose half the digits of a float32

@@ -5,13 +5,13 @@ import operator
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
 
+from devicerules_gpu.errors import TracerError
 from devicerules_gpu.sizes.dimensions import Dimensions
 from devicerules_gpu.sizes.polynomials import Polynomial
-from devicerules_gpu.errors import TracerError
 
 Length = Any
 """An `int` or a `Size`."""
@@ -64,7 +64,7 @@ def _remainder(x: Polynomial, y: Polynomial) -> Polynomial | None:
 
 
 def _power(x: Polynomial, y: Polynomial) -> Polynomial | None:
-    return None if y.number not in range(9) else math.prod([x] * (y.number or 0), start=Polynomial.of(1))  # type: ignore[type-var, return-value]
+    return None if y.number not in range(9) else math.prod([x] * (y.number or 0), start=Polynomial.of(1))
 
 
 def _ordering(operate: Callable[[Any, Any], Any], sign: int, gap: int) -> Callable[..., Any]:
@@ -133,7 +133,7 @@ class Size:
     __round__ = __floor__ = __ceil__ = __trunc__ = __copy__ = __pos__
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        name = {np.add: "add", np.subtract: "sub", np.multiply: "mul"}.get(ufunc)
+        name = {"add": "add", "subtract": "sub", "multiply": "mul"}.get(ufunc.__name__)
         if name and method == "__call__" and not options and all(map(_polynomial, inputs)):
             return getattr(operator, name)(*[x if type(x) is Size else int(x) for x in inputs])
         return getattr(ufunc, method)(*map(as_number, inputs), **options)
@@ -191,6 +191,10 @@ INTEGERS = (int, Size)
 
 def sized(polynomial: Polynomial, dimensions: Dimensions) -> Length:
     return Size(polynomial, dimensions) if (number := polynomial.number) is None else number
+
+
+def is_flexible(x: object) -> TypeGuard[Size]:
+    return type(x) is Size
 
 
 def as_number(x: Any) -> Any:

@@ -47,7 +47,8 @@ def sliced(length: Length, item: slice) -> Any:
     step = range(0, 1, 1 if item.step is None else item.step).step
     start, stop = (x if x is None else as_length(x) for x in (item.start, item.stop))
     if step < 0:
-        mirrored = sliced(length, slice(*[x if x is None else -1 - x for x in (start, stop)], -step))
+        start, stop = (x if x is None else -1 - x for x in (start, stop))
+        mirrored = sliced(length, slice(start, stop, -step))
         return counted(length - 1 - mirrored.start, count_of(mirrored), step)
     # A bound that overshoots only empties the slice, unless it is clamped here.
     start = 0 if start is None else start if start >= 0 else greater(length + start, 0)

@@ -16,7 +16,7 @@ from devicerules.rules.vocabulary import op
 from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.dtypes import is_floating, is_half
 from devicerules_gpu.indexing import Index
-from devicerules_gpu.sizes.size import Size, estimate
+from devicerules_gpu.sizes.size import estimate, is_flexible
 from devicerules_gpu.updates import POSITION
 
 MOST_ELEMENTS = 1 << 23
@@ -76,7 +76,7 @@ class Linearised:
                     x.value if batch.holds(x) else op.copy(batch.stacked(x)) for x in row(Batched(k, batch))
                 ]
 
-        if (type(size) is Size and self._may_batch) or 0 < size <= self._at_once:
+        if (is_flexible(size) and self._may_batch) or 0 < size <= self._at_once:
             matrices = rows(0, size)
         else:
             matrices = [op.full(0, x.with_shape((size, *x.shape))) for x in self._inputs]

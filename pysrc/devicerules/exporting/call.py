@@ -25,8 +25,8 @@ _PACKAGES = {"onnx": "onnx", "coreml": "coremltools"}
 
 
 def export(
-    f: Callable[..., Any], *example_args: Any, path: str | os.PathLike[str], dynamic: Sequence[Any] | None = None,
-    format: str | None = None, precision: str | None = None,
+    f: Callable[..., Any], *example_args: Any, path: str | os.PathLike[str],
+    dynamic: Sequence[Any] | None = None, format: str | None = None, precision: str | None = None,
 ) -> None:  # fmt: skip
     """Write `f` for another runtime: ONNX (.onnx), Core ML (.mlpackage), C (.c), or Swift (format="swift").
 
@@ -46,7 +46,7 @@ def export(
     if precision not in (None, *["float32", "float16"] * (format_name == "coreml")):
         raise ArgumentError(
             f"export: precision={precision!r} is not possible.",
-            'Only Core ML takes one, "float32" or "float16". The other formats keep the dtypes of the example.',
+            'Only Core ML takes one, "float32" or "float16". The others keep the dtypes of the example.',
         )
     files.require_room(target, format_name)
     signature, module = Signature(f, example_args, dynamic), _module(format_name)
@@ -61,12 +61,10 @@ def _format_of(path: Path, given: str | None) -> str:
     implied = _SUFFIXES.get(path.suffix.lower())
     if given is not None and given not in _FORMATS:
         raise ArgumentError(f"export: format must be one of {', '.join(map(repr, _FORMATS))}, not {given!r}.")
-    if (
-        (found := given or implied) is None
-        or implied not in (None, found)
-        or (found == "coreml" and path.suffix != ".mlpackage")
-        or (found == "c" and path.suffix == ".h")
-    ):
+    found = given or implied
+    # Core ML insists on its suffix, and C's header must have a name of its own.
+    is_unfit = path.suffix != ".mlpackage" if found == "coreml" else found == "c" and path.suffix == ".h"
+    if found is None or implied not in (None, found) or is_unfit:
         raise ArgumentError(
             f"export: the name {path.name!r} "
             + (f"does not suit format={given!r}." if given else "tells no format."),

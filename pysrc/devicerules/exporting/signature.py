@@ -66,7 +66,7 @@ class Signature:
             dimension = found[axis % len(x.shape)] = self._dimensions[text]
             if self.example.setdefault(dimension, x.shape[axis]) != x.shape[axis]:
                 raise ArgumentError(
-                    f"export: {text!r} is {x.shape[axis]} in `{name}`, but {self.example[dimension]} elsewhere.",
+                    f"export: {text!r} is {self.example[dimension]} long, but {x.shape[axis]} in `{name}`.",
                     "Axes of one name have one length. Give this one another name.",
                 )
         return found

@@ -28,9 +28,9 @@ from devicerules.transforms import boundary
 from devicerules.transforms.compiling.captures import CapturingGraph
 from devicerules.transforms.compiling.tracing import Trace, varies
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, Error, in_library, noting_errors
+from devicerules_gpu.indexing import Index
 from devicerules_gpu.sizes.dimensions import Cases, Dimensions, UnsettledError
 from devicerules_gpu.sizes.size import Size, sized
-from devicerules_gpu.indexing import Index
 
 
 def new_dimensions(example: dict[str, int], cases: Cases) -> Dimensions:
@@ -84,8 +84,8 @@ def _attempt(f: Callable[..., Any], signature: Signature, dimensions: Dimensions
 def _advise(error: Exception, dimensions: Dimensions) -> None:
     if dimensions.example and isinstance(error, Error) and not dimensions.refusals:
         error.add_note(
-            f"export: the lengths named {', '.join(dimensions.example)} are flexible, so their values are not "
-            "known, and none equals a fixed length or one of another name."
+            f"export: the lengths named {', '.join(dimensions.example)} are flexible, so their values are "
+            "not known, and none equals a fixed length or one of another name."
         )
 
 

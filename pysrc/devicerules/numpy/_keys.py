@@ -18,7 +18,7 @@ from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.errors import ArgumentError, BadIndexError, DeviceError
 from devicerules_gpu.indexing import Index, Step, basic, out_of_range, resolve, shape_after
 from devicerules_gpu.shapes import Shape
-from devicerules_gpu.sizes.size import INTEGERS, Size
+from devicerules_gpu.sizes.size import INTEGERS, Size, is_flexible
 from devicerules_gpu.sizes.spans import span
 
 _BASIC = (*INTEGERS, slice, type(None), type(...))
@@ -151,8 +151,8 @@ def _integer_arrays(item: Any, lengths: Shape, axis: int, device: Device) -> lis
         )
     if type(item) is not _Listed:
         return [item if dtype.kind == "i" and dtype.itemsize >= 4 else op.cast(item, INTP)]
-    is_flexible = type(lengths[0]) is Size  # then the exported function checks
-    if not is_flexible and (bad := item.host[(item.host >= lengths[0]) | (item.host < -lengths[0])]).size:
+    is_fixed = not is_flexible(lengths[0])  # or else the exported function checks
+    if is_fixed and (bad := item.host[(item.host >= lengths[0]) | (item.host < -lengths[0])]).size:
         raise out_of_range(bad[0], axis, lengths[0])
     return [upload(item.host, device)]
 

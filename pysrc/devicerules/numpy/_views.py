@@ -27,7 +27,7 @@ from devicerules_gpu import shapes
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index, Step, resolve, shape_after
 from devicerules_gpu.ir.layout import Layout
-from devicerules_gpu.sizes.size import Size, divides
+from devicerules_gpu.sizes.size import Size, divides, is_flexible
 
 __all__ = """atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_to diagonal expand_dims flip fliplr
 flipud matrix_transpose moveaxis ndim permute_dims ravel reshape shape size squeeze swapaxes
@@ -175,7 +175,7 @@ def expand_dims(a: Any, axis: Any) -> Any:
 
 def squeeze(a: Any, axis: Any = None) -> Any:
     lengths = shape(a)
-    for n in [n for n in lengths if type(n) is Size and axis is None]:
+    for n in filter(is_flexible, lengths if axis is None else ()):
         raise n.dimensions.refusal(f"squeeze drops an axis of length {n} only when that is 1", "Pass axis=.")
     axes = [k for k in axes_of("squeeze", axis, len(lengths)) if axis is not None or lengths[k] == 1]
     if any(lengths[k] != 1 for k in axes):

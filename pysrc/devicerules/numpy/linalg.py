@@ -34,7 +34,7 @@ from devicerules.numpy._vectors import vecdot
 from devicerules.numpy._views import matrix_transpose
 from devicerules.rules.vocabulary import op, widened
 from devicerules_gpu.errors import ArgumentError
-from devicerules_gpu.sizes.size import Size
+from devicerules_gpu.sizes.size import is_flexible
 
 LinAlgError = np.linalg.LinAlgError
 
@@ -99,7 +99,7 @@ def _vector_norm(size: Value, ord: float, axes: tuple[int, ...], keepdims: bool)
         return read(xp.min(wrap(size), axes, keepdims=keepdims))
     if ord == inf and (count := spec_of(size).size):
         largest = reduced("norm", op.max, size, axes, keepdims)
-        return op.where(largest < 0, 0, largest) if type(count) is Size else largest  # of no elements
+        return op.where(largest < 0, 0, largest) if is_flexible(count) else largest  # of no elements
     if ord in (0, 1, inf):
         return reduced(
             "norm", op.sum, size if ord else op.cast(size != 0, spec_of(size).dtype), axes, keepdims

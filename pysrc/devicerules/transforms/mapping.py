@@ -129,7 +129,12 @@ def _entered(entrance: Entrance, batch: Batch, leaf: Any, axis: Axis) -> Any:
         return x if x is leaf else orders.laid_like(x, leaf)
     x = entrance.enter_part(leaf, lambda value: Batched(_moved(value, axis), batch))
     first = (slice(None),) * axis + (0,)
-    if type(batch.size) is not int or not batch.size or not x._like.shape or not isinstance(leaf, (np.ndarray, Tracer)):
+    if (
+        type(batch.size) is not int
+        or not batch.size
+        or not x._like.shape
+        or not isinstance(leaf, (np.ndarray, Tracer))
+    ):
         return x
     if isinstance(leaf, np.ndarray):
         return orders.laid_like(x, leaf[first])

@@ -37,7 +37,7 @@ def to_store(value: str, dtype: DType) -> str:
     return f"to_{dtype.name}({value})" if is_half(dtype) else f"(u8)({value})" if dtype == BOOL else value
 
 
-def literal(value: complex, dtype: DType) -> str:
+def literal(value: object, dtype: DType) -> str:
     return literals(np.array([value], dtype).astype(wide(dtype)))[0]
 
 

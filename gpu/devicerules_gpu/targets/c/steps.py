@@ -32,7 +32,7 @@ def _file(name: str) -> str:
 
 
 class Steps:
-    """The statements read the dimensions from `n`, and where each slot of the workspace starts from `slot`."""
+    """The statements find the dimensions in `n`, and the start of each slot of the workspace in `slot`."""
 
     def __init__(
         self, program: Program, given: Mapping[Buffer, str], dimensions: Sequence[str], fail: str
@@ -65,15 +65,17 @@ class Steps:
     def spelled(self, n: Length | Polynomial) -> str:
         if type(n) is int:
             return str(n)
-        self.polynomials[polynomial := n.polynomial if type(n) is Size else n] = None
+        polynomial: Polynomial = n.polynomial if type(n) is Size else n
+        self.polynomials[polynomial] = None
         return polynomial.folded(self._leaf, lambda name, x, y: _FORMS[name].format(x, y))
 
     def magnitude(self, x: Polynomial) -> str:
         """A double that bounds each step of computing it."""
-        return x.folded(
-            lambda leaf: f"(f64){self._leaf(leaf)}" if isinstance(leaf, str) else f"{abs(leaf)}.0",
-            lambda name, x, y: _FORMS[name].format(x, y) if name in ("add", "multiply") else x,
-        )
+
+        def apply(name: str, first: str, second: str) -> str:
+            return _FORMS[name].format(first, second) if name in ("add", "multiply") else first
+
+        return x.folded(lambda n: f"(f64){self._leaf(n)}" if isinstance(n, str) else f"{abs(n)}.0", apply)
 
     def _leaf(self, leaf: int | str) -> str:
         return f"n[{self._dimensions.index(leaf)}]" if isinstance(leaf, str) else str(leaf)
@@ -130,7 +132,9 @@ def _kernel(name: str, parameters: str, names: str, body: str, is_long: bool) ->
 def _products(kind: str) -> str:
     versions = [("", "", "VECTOR_BYTES"), ("_wide", "WIDE", 32), ("_widest", "WIDEST", 64)]
     usual, *wider = (
-        Template(_file("product.c")).substitute(T=kind, name=f"product_{kind}{suffix}", target=target, bytes=size)
+        Template(_file("product.c")).substitute(
+            T=kind, name=f"product_{kind}{suffix}", target=target, bytes=size
+        )
         for suffix, target, size in versions
     )
     return "\n".join([usual, "#ifdef THREE_WIDTHS", *wider, "#endif\n"])

@@ -61,7 +61,8 @@ def _argsort(x: Value, axis: int) -> Value:
     length, places = x.shape[axis], [positions_along(x.shape, k, CPU) for k in range(len(x.shape))]
     own = positions_along((length,), 0, CPU)
     body = Body(as_count(count_of(length, CPU) > 1), None)
-    block, reach = body.carry(count_of(2, CPU)), body.carry(count_of(2, CPU))
+    block: Value = body.carry(count_of(2, CPU))
+    reach: Value = body.carry(count_of(2, CPU))
     keys, order = body.carry(x), body.carry(op.broadcast(places[axis], x.shape))
     with body.recording():
         half, within = QUOTIENT(reach, count_of(2, CPU)), own - QUOTIENT(own, reach) * reach
@@ -89,7 +90,7 @@ def _alike(a: Value, b: Value) -> list[Value]:
 
 
 def _eliminated(m: Value) -> list[Value]:
-    """Gauss and Jordan's method with partial pivoting. Gives the matrix, and the signed pivots as a column."""
+    """Gauss and Jordan's method with partial pivoting. Gives the matrix, and a column of signed pivots."""
     down, across = len(m.shape) - 2, len(m.shape) - 1
     rows = positions_along(m.shape, down, CPU)
 

@@ -98,6 +98,10 @@ def _product(operation: Operation, a: Value, b: Value) -> Value:
     return op.reshape(op.matmul(a, b), (*batch, a.shape[1], b.shape[2]))
 
 
+def _cumsum(operation: Operation, x: Value, axis: int) -> Value:
+    return _around(x, axis, lambda y: op.cumsum(y, 1))
+
+
 _BY_AXES: dict[Operation | Kind, Callable[..., Value]] = {
     Kind.ELEMENTWISE: _elementwise,
     Kind.REDUCTION: _reduction,
@@ -106,5 +110,5 @@ _BY_AXES: dict[Operation | Kind, Callable[..., Value]] = {
     table.slice: _sliced,
     table.concatenate: _concatenated,
     table.matmul: _product,
-    table.cumsum: lambda operation, x, axis: _around(x, axis, lambda y: op.cumsum(y, 1)),
+    table.cumsum: _cumsum,
 }

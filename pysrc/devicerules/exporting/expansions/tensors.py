@@ -20,7 +20,6 @@ from devicerules_gpu.devices import CPU
 from devicerules_gpu.dtypes import SINGLE, is_floating, is_half
 from devicerules_gpu.indexing import Index, diagonal_span
 from devicerules_gpu.shapes import Axes, DType, Shape
-from devicerules_gpu.sizes.size import Size
 from devicerules_gpu.updates import POSITION
 from devicerules_gpu.windows import Window, named
 
@@ -51,7 +50,7 @@ def _gathered(x: Value, index: Index) -> Value:
 
 def _updated(kind: str, x: Value, value: Value, index: Index) -> Value:
     selected = index.selected(x.shape)
-    value = op.broadcast(aligned(*as_nodes((value,), (x.like.dtype,)), len(selected)), selected)
+    value = op.broadcast(aligned(as_nodes((value,), (x.like.dtype,))[0], len(selected)), selected)
     if index.steps or not index.arrays:  # the positions go through the same views
         rows = op.reshape(op.getindex(op.positions(x.like.with_dtype(COUNT)), index), (value.like.size,))
         old = _as_table(x, len(x.shape))
@@ -114,7 +113,8 @@ def _reduced(operation: Operation, x: Value, axes: Axes) -> Value:
 
 def padding_after(window: Window) -> int | None:
     """The least that is enough at all sizes."""
-    if type(after := window.after) is not Size:
+    after: Any = window.after
+    if type(after) is int:
         return max(after, 0)
     tries = range(window.before + window.taps * window.dilation + 1)
     return next((n for n in tries if after.dimensions.proves((n - after).polynomial)), None)

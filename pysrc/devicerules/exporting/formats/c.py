@@ -17,20 +17,20 @@ from devicerules.exporting.names import Names, identifier
 from devicerules.exporting.rewriting import rewritten
 from devicerules_gpu.devices import CPU
 from devicerules_gpu.dtypes import is_half
-from devicerules_gpu.shapes import DType
+from devicerules_gpu.shapes import DType, Shape
 from devicerules_gpu.sizes.dimensions import requirement
 from devicerules_gpu.targets.c.scalars import literals, stored_type
 from devicerules_gpu.targets.c.steps import Steps
 
 _KEYWORDS = frozenset(
-    """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl complex concept
-    const const_cast consteval constexpr constinit continue decltype default delete do double dynamic_cast else
-    enum errno explicit export extern false float for friend goto i386 if imaginary inline int linux long
-    mutable namespace new nil noexcept noreturn not not_eq nullptr offsetof operator or or_eq private protected
-    public register reinterpret_cast requires restrict return short signed sizeof static static_assert
-    static_cast stderr stdin stdout struct switch template this thread_local throw true try typedef typeid
-    typename typeof union unix unsigned using virtual void volatile while xor xor_eq
-    I NO workspace workspace_bytes bytes output_number lengths""".split()
+    """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl complex
+    concept const const_cast consteval constexpr constinit continue decltype default delete do double
+    dynamic_cast else enum errno explicit export extern false float for friend goto i386 if imaginary inline
+    int linux long mutable namespace new nil noexcept noreturn not not_eq nullptr offsetof operator or or_eq
+    private protected public register reinterpret_cast requires restrict return short signed sizeof static
+    static_assert static_cast stderr stdin stdout struct switch template this thread_local throw true try
+    typedef typeid typename typeof union unix unsigned using virtual void volatile while xor xor_eq I NO
+    workspace workspace_bytes bytes output_number lengths""".split()
 )
 _TYPE_OR_MACRO = re.compile(r".*_t|[A-Z][A-Z0-9_]+[A-Z0-9]")
 
@@ -56,7 +56,7 @@ def template(name: str, /, **fields: Any) -> str:
 
 
 class Library:
-    """In the definitions, each parameter is named by its position, so that no macro can meet a user's name."""
+    """A definition names its parameters by position, so that no macro can meet a user's name."""
 
     def __init__(self, model: Model, prefix: str, format_name: str = "C") -> None:
         dialect = dataclasses.replace(kernels.DIALECT, name=format_name)
@@ -96,10 +96,7 @@ class Library:
         given |= {x: f"weight_{k}" for k, x in enumerate(program.inputs[len(inputs) :])}
         steps = Steps(program, given, self.dimensions, f"return {self.prefix.upper()}_BAD_INDEX;")
         pointers = [line for k, port in enumerate(self._ports) for line in self._pointer(k, port, steps)]
-        shapes = [
-            f"case {k}: {''.join(f'lengths[{axis}] = {steps.spelled(n)}; ' for axis, n in enumerate(x.shape))}break;"
-            for k, x in enumerate(outputs)
-        ]
+        shapes = [f"case {k}: {_shape(x.shape, steps)}break;" for k, x in enumerate(outputs)]
         sizes = [
             f"bytes[{k}] = greater(bytes[{k}], {n});" for k, each in enumerate(steps.slot_sizes) for n in each
         ]
@@ -126,8 +123,15 @@ class Library:
         kind = "const " * (k < len(self.model.inputs)) + stored_type(port.node.like.dtype)
         if is_by_value(port):
             return [f"{kind} *p{k} = &a{k};", f"(void)p{k};"]
-        check = f"if (!p{k} && {steps.spelled(port.node.like.size)} != 0) return {self.prefix.upper()}_BAD_POINTER;"
-        return [f"{kind} *p{k} = ({kind} *)a{k};", check]
+        is_missing = f"!p{k} && {steps.spelled(port.node.like.size)} != 0"
+        return [
+            f"{kind} *p{k} = ({kind} *)a{k};",
+            f"if ({is_missing}) return {self.prefix.upper()}_BAD_POINTER;",
+        ]
+
+
+def _shape(shape: Shape, steps: Steps) -> str:
+    return "".join(f"lengths[{axis}] = {steps.spelled(n)}; " for axis, n in enumerate(shape))
 
 
 def is_by_value(port: Port) -> bool:

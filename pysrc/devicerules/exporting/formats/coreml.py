@@ -26,10 +26,10 @@ from devicerules_gpu.dtypes import FLOAT16, SINGLE, is_floating
 from devicerules_gpu.shapes import DType, Shape
 from devicerules_gpu.sizes.dimensions import Dimensions
 from devicerules_gpu.sizes.polynomials import Polynomial
-from devicerules_gpu.sizes.size import Length, Size
+from devicerules_gpu.sizes.size import Length, is_flexible
+from devicerules_gpu.sizes.spans import count_of
 from devicerules_gpu.updates import POSITION
 from devicerules_gpu.windows import Windows
-from devicerules_gpu.sizes.spans import count_of
 
 
 def _table(same: str, renamed: str) -> dict[str, str]:
@@ -51,8 +51,8 @@ _OF_BOOLEANS = _table(
 _REDUCTIONS = _table("", "add=reduce_sum mul=reduce_prod max=reduce_max min=reduce_min")
 _OTHERS = frozenset({TAKE, SCATTER, table.cast, table.matmul, table.cumsum, table.convolve})
 _RESERVED = frozenset(
-    """any bool program func tensor list dict tuple true false string state bf16 fp16 fp32 fp64 int8 int16 int32
-    int64 uint8 uint16 uint32 uint64""".split()
+    """any bool program func tensor list dict tuple true false string state bf16 fp16 fp32 fp64 int8 int16
+    int32 int64 uint8 uint16 uint32 uint64""".split()
 )
 # The other passes assume finite numbers and forgiving precision, as when they turn a select into a sum.
 _PASSES = """const_elimination dead_code_elimination const_deduplication fuse_transpose_matmul
@@ -122,11 +122,17 @@ def write(model: Model, path: Path, precision: str | None = None) -> None:
 
 
 def _refuse_unsigned(model: Model) -> None:
-    """An int32 stands for a long unsigned integer only where it cannot wrap around, as in a count of steps."""
+    """An int32 stands for a long unsigned integer only where that cannot wrap around, as in a counter."""
     for node in all_nodes(model.nodes):
         given = [x for x in node.parents if x.like.dtype.kind == "u" and x.like.dtype.itemsize >= 4]
-        may_wrap = node.kind is Kind.ELEMENTWISE and node.like.dtype.kind == "u" and node.operation.name not in _GROWING
-        if (given and may_wrap) or any(x.operation is table.cast and x.parents[0].like.dtype.kind not in "ub" for x in given):
+        may_wrap = (
+            node.kind is Kind.ELEMENTWISE
+            and node.like.dtype.kind == "u"
+            and node.operation.name not in _GROWING
+        )
+        if (given and may_wrap) or any(
+            x.operation is table.cast and x.parents[0].like.dtype.kind not in "ub" for x in given
+        ):
             what = "arithmetic on uint32 or uint64, such as dr.random needs"
             raise inexpressible(DIALECT.name, what, node.line)
 
@@ -166,7 +172,7 @@ class _CoreMl(Translator):
         self._names = Names(_RESERVED.__contains__)
         self._ports = self._names.claim_all(port.name for port in (*model.inputs, *model.outputs))
         self.inputs = [
-            ct.TensorType(name, [ranges.get(n, n) for n in port.lengths] or [1], _outside(port).type)
+            ct.TensorType(name, [ranges.get(str(n), n) for n in port.lengths] or [1], _outside(port).type)
             for name, port in zip(self._ports, model.inputs)
         ]
 
@@ -199,7 +205,7 @@ class _CoreMl(Translator):
             narrow, wide = np.iinfo(POSITION), np.iinfo(COUNT)
             fitted = np.clip(value.astype(COUNT), narrow.min, narrow.max)
             if ((fitted != value) & (value != wide.min) & (value != wide.max)).any():
-                line = self.node and self.node.line
+                line = self.node.line if self.node else None
                 raise inexpressible(DIALECT.name, "an integer beyond 32 bits", line, "Compute with floats.")
             value = fitted
         with np.errstate(over="ignore"):
@@ -249,8 +255,8 @@ class _CoreMl(Translator):
     def reshape(self, x: Tensor, given: Shape, wanted: Shape) -> Tensor:
         if not given or not wanted:
             return self._emit("squeeze" if given else "expand_dims", x=x, axes=[*range(len(given or wanted))])
-        if [type(n) for n in wanted].count(Size) == 1:  # Core ML plans better with a constant
-            wanted = tuple([-1 if type(n) is Size else n for n in wanted])
+        if sum(map(is_flexible, wanted)) == 1:  # Core ML plans better with a constant
+            wanted = tuple([-1 if is_flexible(n) else n for n in wanted])
         return self._emit("reshape", x=x, shape=self.lengths(wanted))
 
     def broadcast(self, x: Tensor, given: Shape, wanted: Shape) -> Tensor:
@@ -302,7 +308,10 @@ class _CoreMl(Translator):
                 following = self._emit("add", x=counter, y=self.number(1, COUNT))
                 return [
                     following,
-                    *[_unknown(self._emit("identity", x=x)) for x in self.turn(body, counter, *given, *constants)],
+                    *[
+                        _unknown(self._emit("identity", x=x))
+                        for x in self.turn(body, counter, *given, *constants)
+                    ],
                 ]
 
         def goes_on(counter: Tensor, limit: Tensor, *rest: Tensor) -> Tensor:
@@ -323,6 +332,6 @@ def _outside(port: Port) -> DType:
 
 
 def _unknown(x: Tensor) -> Tensor:
-    """The builder would fold a carry that its first turn leaves unchanged, and fails on a symbol's maximum."""
+    """The builder would fold a carry that one turn leaves unchanged, and fails on a symbol's maximum."""
     x._sym_val = None
     return x

@@ -9,10 +9,10 @@ from devicerules_gpu.dtypes import BFLOAT16, FLOAT16
 from devicerules_gpu.sizes.dimensions import requirement
 
 _KEYWORDS = frozenset(
-    """Any Protocol Self Type any as associatedtype await break case catch class continue default defer deinit
-    do else enum extension fallthrough false fileprivate for func guard if import in init inout internal is let
-    nil operator precedencegroup private protocol public repeat rethrows return self some static struct
-    subscript super switch throw throws true try typealias var where while""".split()
+    """Any Protocol Self Type any as associatedtype await break case catch class continue default defer
+    deinit do else enum extension fallthrough false fileprivate for func guard if import in init inout
+    internal is let nil operator precedencegroup private protocol public repeat rethrows return self some
+    static struct subscript super switch throw throws true try typealias var where while""".split()
 )
 _TAKEN = frozenset("Swift Foundation Darwin Glibc Dispatch Builtin Tensor CallError call main".split())
 """Names that a module of ours cannot have."""

@@ -49,7 +49,9 @@ class Fitter:
         """As a traced number: `a * (n + b) ** p`, for a few `b` and `p`."""
         if all(x.is_integer() for x in values) and (found := self.whole(list(map(int, values)))) is not None:
             return found
-        for (given, make), shift, power in itertools.product(self._candidates(), (0, -1, 1), (-1, 1, -0.5, 0.5)):
+        for (given, make), shift, power in itertools.product(
+            self._candidates(), (0, -1, 1), (-1, 1, -0.5, 0.5)
+        ):
             if min(given) + shift > 0:
                 scales = [x / (n + shift) ** power for x, n in zip(values, given)]
                 scale = sum(scales) / len(scales)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import ml_dtypes
 import mlx.core as mx
 import numpy as np
 
@@ -68,7 +67,9 @@ class _Walk:
             self._fitter.learn(x.shape)
         for primitives in zip(*[x.primitives for x in self._records]):
             self._apply(primitives)
-        return [_typed(self._value(each), each[0]) for each in zip(*[x.outputs.values() for x in self._records])]
+        return [
+            _typed(self._value(each), each[0]) for each in zip(*[x.outputs.values() for x in self._records])
+        ]
 
     def _apply(self, primitives: Sequence[Primitive]) -> None:
         name, _, inputs, outputs = primitives[0]
@@ -85,7 +86,9 @@ class _Walk:
             result = PRIMITIVES[name](*operands, *self._fitted([x.arguments for x in primitives]))
         is_position = name in POSITIONS or (name in MOVING and inputs[0].name in self._positions)
         for k, (variable, x) in enumerate(zip(outputs, result if type(result) is tuple else [result])):
-            if list(zip(*map(self._fitter.values, x.shape))) != [y.outputs[k].shape for y in primitives if x.ndim]:
+            if list(zip(*map(self._fitter.values, x.shape))) != [
+                y.outputs[k].shape for y in primitives if x.ndim
+            ]:
                 raise self._refusal(f"no formula was found for the shape that MLX's {name} gives")
             self._fitter.learn(x.shape)
             self._positions.update([variable.name] if is_position and variable.dtype == mx.uint32 else [])
@@ -120,7 +123,7 @@ class _Walk:
         if type(values[0]) is int:
             found = self._fitter.whole(values)
         elif type(values[0]) is float and all(map(math.isfinite, values)):
-            found = self._fitter.real(values, float(ml_dtypes.finfo(dtype).eps))
+            found = self._fitter.real(values, float(np.spacing(np.ones((), dtype))))
         if found is None:
             raise self._refusal(f"no formula was found for a number that is {values[0]} and then {values[1]}")
         return found

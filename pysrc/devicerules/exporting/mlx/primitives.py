@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 
 from devicerules import nn, special
-from devicerules import numpy as xp
+from devicerules.numpy._composing import xp
 from devicerules_gpu.errors import NoRuleError
 from devicerules_gpu.shapes import Shape
 
 Function = Callable[..., Any]
 
-_ELEMENTWISE = """Abs Add ArcCos ArcCosh ArcSin ArcSinh ArcTan ArcTan2 ArcTanh Ceil Conjugate Cos Cosh Divide Exp
-Expm1 Floor Greater Imag Less Log1p LogAddExp Matmul Maximum Minimum Multiply Negative Power Real Remainder
-Sign Sin Sinh Square Subtract Tan Tanh""".split()
+_ELEMENTWISE = """Abs Add ArcCos ArcCosh ArcSin ArcSinh ArcTan ArcTan2 ArcTanh Ceil Conjugate Cos Cosh Divide
+Exp Expm1 Floor Greater Imag Less Log1p LogAddExp Matmul Maximum Minimum Multiply Negative Power Real
+Remainder Sign Sin Sinh Square Subtract Tan Tanh""".split()
 _RENAMED = """BitwiseInvert=invert FloorDivide=floor_divide GreaterEqual=greater_equal LessEqual=less_equal
 LogicalAnd=logical_and LogicalNot=logical_not LogicalOr=logical_or NotEqual=not_equal Round=rint Select=where
 DivMod=divmod""".split()
 _BITWISE = (xp.bitwise_and, xp.bitwise_or, xp.bitwise_xor, xp.left_shift, xp.right_shift)
-_UPDATES = (xp.maximum, xp.minimum, xp.add, xp.multiply, None)
+_UPDATES: tuple[Any, ...] = (xp.maximum, xp.minimum, xp.add, xp.multiply, None)
 
 
 def unknown(name: str) -> NoRuleError:
@@ -96,7 +96,7 @@ def _scan(x: Any, kind: int, axis: int, is_reversed: bool, is_inclusive: bool) -
         return found if is_inclusive else found[(slice(None),) * axis + (slice(-1),)]
     if kind > 3 or not is_inclusive:
         raise unknown("Scan, of this kind,")
-    return _UPDATES[kind].accumulate(x, axis)  # type: ignore[union-attr]
+    return _UPDATES[kind].accumulate(x, axis)
 
 
 def _pad(x: Any, value: Any, axes: Sequence[int], before: Sequence[int], after: Sequence[int]) -> Any:
@@ -118,7 +118,9 @@ def _convolution(
         x = x[(..., *[slice(max(-a, 0), b if b < 0 else None) for a, b in zip(before, after)])]
         before = 0
     convolve = (nn.conv1d, nn.conv2d, nn.conv3d)[len(along) - 1]
-    return xp.moveaxis(convolve(x, xp.flip(w, along) if flips else w, None, strides, before, dilations, groups), 1, -1)
+    return xp.moveaxis(
+        convolve(x, xp.flip(w, along) if flips else w, None, strides, before, dilations, groups), 1, -1
+    )
 
 
 def _quantized_matmul(x: Any, words: Any, *rest: Any) -> Any:
@@ -127,7 +129,9 @@ def _quantized_matmul(x: Any, words: Any, *rest: Any) -> Any:
         raise unknown("QuantizedMatmul, in this mode,")
     levels = (words[..., None] >> xp.arange(0, 32, bits, dtype=np.uint32)) & (2**bits - 1)
     scales, biases = (y[..., None] for y in factors)
-    w = (levels.reshape(*scales.shape[:-1], group).astype(x.dtype) * scales + biases).reshape(*words.shape[:-1], -1)
+    w = (levels.reshape(*scales.shape[:-1], group).astype(x.dtype) * scales + biases).reshape(
+        *words.shape[:-1], -1
+    )
     return x @ (w.mT if is_transposed else w)
 
 

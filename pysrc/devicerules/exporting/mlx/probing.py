@@ -93,7 +93,10 @@ def _ranges(example: Probe) -> Iterator[tuple[Probe, Probe]]:
     divisors = [m for m in range(1, 65) if m == 1 or any(n and n % m == 0 for n in example.values())]
     for m, shift in itertools.product(divisors, (100, 0, 1 - _NEAR)):
         multiples = {name: math.gcd(n, m) for name, n in example.items()}
-        bases = {name: n // multiples[name] + shift + 37 * k * (shift > 0) for k, (name, n) in enumerate(example.items())}
+        bases = {
+            name: n // multiples[name] + shift + 37 * k * (shift > 0)
+            for k, (name, n) in enumerate(example.items())
+        }
         yield multiples, {name: max(n, 2) for name, n in bases.items()}
 
 

@@ -1,4 +1,4 @@
-"""One run of a function on MLX's placeholders, as a list of its primitives. It leaves the models unchanged."""
+"""One run of a function on MLX's placeholders, as a list of primitives. It leaves the models unchanged."""
 
 import copy
 import functools
@@ -126,7 +126,9 @@ def prepare(signature: Signature) -> None:
 class _Graph:
     """In the place of a `Recording`."""
 
-    def __init__(self, function: Callable[[Sequence[mx.array]], list[mx.array]], likes: Sequence[mx.array]) -> None:
+    def __init__(
+        self, function: Callable[[Sequence[mx.array]], list[mx.array]], likes: Sequence[mx.array]
+    ) -> None:
         self.entries: list[dict[str, Any]] = []
         key = mx.random.state[0]
         try:
@@ -162,11 +164,16 @@ class _Trace(ModuleTrace):
         self._refuse_state(before, arrays)
         unused = list(zip(arrays, given))
         inputs = {name: _claimed(x, unused, arrays, given) for name, x in before.items()}
+        results: Any
         results, _ = self.structure.unflatten([made[x] if type(x) is int else _fixed(x) for x in self.leaves])
         constants = dict(entries["constants"]["constants"]) | {variable.name: x for x, variable in unused}
         outputs = {name: _variable(name, x, constants) for name, x in results.items()}
         primitives = [
-            Primitive(x["name"], x["arguments"], *[[Variable(*y) for y in x[side]] for side in ("inputs", "outputs")])
+            Primitive(
+                x["name"],
+                x["arguments"],
+                *[[Variable(*y) for y in x[side]] for side in ("inputs", "outputs")],
+            )
             for x in self.recording.entries
             if x["type"] == "primitive"
         ]
@@ -185,7 +192,9 @@ class _Trace(ModuleTrace):
             raise has_state("writes to a captured array")
 
 
-def _claimed(x: mx.array, unused: list[tuple[mx.array, Variable]], arrays: list[Any], given: list[Variable]) -> Variable:
+def _claimed(
+    x: mx.array, unused: list[tuple[mx.array, Variable]], arrays: list[Any], given: list[Variable]
+) -> Variable:
     """One array may be passed twice, and is then two inputs."""
     for k, (array, variable) in enumerate(unused):
         if array is x:
@@ -202,6 +211,8 @@ def _variable(name: str, x: Any, constants: dict[str, mx.array]) -> Variable:
     if type(x) is Variable:
         return x
     if not isinstance(x, (int, float)):
-        raise ArgumentTypeError(f"export: `{name}` is a {type(x).__name__}.", "Return only arrays and numbers.")
+        raise ArgumentTypeError(
+            f"export: `{name}` is a {type(x).__name__}.", "Return only arrays and numbers."
+        )
     constants[name] = array = mx.array(x)
     return Variable(name, (), array.dtype)

@@ -1,6 +1,6 @@
 """Notes where the user's code makes a decision by a length, which MLX's graph would not show.
 
-Lengths are then of a subclass of int, which some code treats in another way. So the graph of such a run is not used.
+Lengths are then of a subclass of int, which some code treats in another way. So such a run's graph is unused.
 """
 
 import builtins
@@ -84,7 +84,11 @@ def _unwatched(function: Function) -> Function:
 
 
 def _functions(owner: Any) -> list[str]:
-    return [name for name, x in vars(owner).items() if type(x).__name__ in ("nb_func", "nb_method") and name[0] != "_"]
+    return [
+        name
+        for name, x in vars(owner).items()
+        if type(x).__name__ in ("nb_func", "nb_method") and name[0] != "_"
+    ]
 
 
 def _computing(operate: Function, is_reflected: bool = False) -> Function:
@@ -124,6 +128,10 @@ def _reading(read: Function) -> Function:
     return get
 
 
+def _reading_attribute(old: Any) -> Any:
+    return property(_reading(old.__get__))
+
+
 def _slicing(index: Function) -> Function:
     """MLX drops a slice that the array is too short for, although a longer array would be cut."""
 
@@ -144,7 +152,7 @@ _replaced = Replaced(
     {
         **{(owner, name): _unwatched for owner in (mx, mx.fast, mx.array) for name in _functions(owner)},
         (builtins, "len"): _reading,
-        **{(mx.array, name): lambda old: property(_reading(old.__get__)) for name in ("shape", "size")},  # type: ignore[dict-item, misc]
+        **{(mx.array, name): _reading_attribute for name in ("shape", "size")},
         **{(mx.array, name): _slicing for name in ("__getitem__", "__setitem__")},
     }
 )

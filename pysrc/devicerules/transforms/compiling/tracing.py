@@ -57,7 +57,7 @@ def dict_keys(structure: trees.Structure) -> Any:
 
 
 class Trace:
-    _graph = CapturingGraph
+    _graph: Callable[..., CapturingGraph] = CapturingGraph
 
     def __init__(self, f: Callable[..., Any], args: Any, kwargs: Any) -> None:
         leaves, structure = trees.flatten((args, kwargs))
