@@ -167,10 +167,11 @@ def test_a_failure_between_two_files_puts_the_first_back(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "existing, name, format_name",
     [("f.h", "f.c", None), ("f.c/x", "f.c", None), ("F/Package.swift", "F", "swift"), ("F", "F", "swift"),
+     ("F/Sources/F/Call.swift", "F", "swift"),
      ("f.mlpackage/notes", "f.mlpackage", None)],
 )  # fmt: skip
 def test_what_no_export_wrote_is_left_alone(existing, name, format_name, tmp_path):
-    (tmp_path / existing).parent.mkdir(exist_ok=True)
+    (tmp_path / existing).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / existing).write_text("mine")
     before = contents(tmp_path)
     with pytest.raises(dr.Error, match="Choose another path"):
@@ -183,6 +184,39 @@ def test_a_swift_package_keeps_the_files_that_were_added(tmp_path):
     (mine := tmp_path / "F/Sources/F/Mine.swift").write_text("// mine")
     dr.export(lambda points: points, X, path=tmp_path / "F", format="swift")
     assert mine.read_text() == "// mine" and "points" in mine.with_name("Call.swift").read_text()
+
+
+class Filter:
+    def __init__(self):
+        self.rate, self.state, self.taps = 0.5, np.zeros(2), [np.ones(2)]
+
+    def __call__(self, x):
+        self.state = self.state * self.rate + x.sum(0) * self.taps[0]
+        return self.state.sum()
+
+
+def test_the_arrays_of_an_object_are_inputs(tmp_path):
+    given = Filter()
+    run = exported("c", tmp_path, Filter.__call__, given, X)
+    assert (run.inputs, run.outputs) == (["self_state", "self_taps_0", "x"], ["output", "new_self_state"])
+    assert not given.state.any()
+    given.state, given.taps = normal(2), [normal(2, seed=1)]
+    total, state = run(given.state, given.taps[0], X)
+    np.testing.assert_allclose([total, *state], [given(X), *given.state])
+
+
+def test_a_count_that_is_no_input_cannot_change(tmp_path):
+    def f(state):
+        state["t"] += 1
+        return state["m"] / state["t"]
+
+    def g(given):
+        given.rate *= 2
+        return given.state
+
+    for function, argument in [(f, {"t": 0, "m": X}), (g, Filter())]:
+        with pytest.raises(dr.Error, match="changes `(state_t|rate)`"):
+            dr.export(function, argument, path=tmp_path / "f.c")
 
 
 class Counter:

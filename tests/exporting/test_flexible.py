@@ -63,6 +63,13 @@ def windows(x):
     return y, x[x > 0].sum()
 
 
+@dr.differentiable
+def guarded(x):
+    if len(x) == 0:
+        return np.zeros(3)
+    return x.max(0) + x[-1] + dr.cond(len(x) > 3, lambda: x[3, ::-1], lambda: x.sum(0))
+
+
 def gradient_of(f):
     return dr.grad(lambda x: sum(xp.sum(xp.sin(y)) for y in f(x)))
 
@@ -108,6 +115,15 @@ AT_ANY_SIZE = {
     "fori_loop": lambda x: dr.fori_loop(1, len(x), lambda i, s: s * 0.5 + x[i] * x[i - 1], xp.zeros(3)),
     "while_loop's gradient": gradient_of(lambda x: [halved(x)]),
     "plain": plain,
+    "guarded": guarded,
+    "builtins": lambda x: (
+        max(len(x), 1.0) * 1.0,
+        min(len(x) / 2, 2) * 1.0,
+        max(n for n in x.shape),
+        round(len(x), -1),
+    ),
+    "padded": lambda x: xp.pad(x, ((0, -len(x) % 4), (0, 0))),
+    "einops": lambda x: pytest.importorskip("einops").rearrange(x * 1, "n d -> d n"),
     "windows": windows,
     "plain's gradient": gradient_of(plain),
 }
@@ -122,6 +138,16 @@ def test_at_any_size(format_name, name, tmp_path):
         assert_same(run, f, normal(n, 3, seed=n))
 
 
+@pytest.mark.parametrize("format_name", ["onnx", "c"])  # Core ML has no operations on bits
+def test_the_bits_of_a_length(format_name, tmp_path):
+    def f(x):
+        return x * (len(x) | 1)
+
+    run = exported(format_name, tmp_path, f, normal(3, 3), dynamic=ROWS)
+    for n in (2, 3, 4):
+        assert_same(run, f, normal(n, 3))
+
+
 @each_format
 @pytest.mark.parametrize(
     "f, example, good, bad",
@@ -132,6 +158,8 @@ def test_at_any_size(format_name, name, tmp_path):
         (lambda x: x[::2] + x[1::2], 4, [2, 10], [5]),
         (lambda x: x.reshape(len(x) // 4, 4, 3).sum(1), 4, [4, 12], [6]),
         (lambda x: xp.fft.rfft(x, axis=0), 1, [1, 2, 45], [0]),
+        (lambda x: x.reshape(-1, 2, 3), 6, [2, 4], [3]),
+        (lambda x: xp.cov(x) * xp.fft.fftfreq(len(x)), 4, [2, 5], [1]),
         (lambda x: x.max(0), 1, [1, 5], [0]),
     ],
 )
@@ -191,6 +219,8 @@ def probing(x):
         lambda x: x + x.T,
         lambda x: x[:, :1].squeeze(),
         lambda x: x.reshape(9),
+        lambda x: xp.array_equal(x, x.T),
+        lambda x: xp.arange(0, len(x), 0.5),
         swallowed,
         probing,
     ],
@@ -236,6 +266,25 @@ def test_maxima_keep_nan(format_name, tmp_path):
 
     x, k = np.array([-1, np.nan, -3, -2, -np.inf, -5.0]), np.array([0, 0, 0, 1, 2, 1])
     assert_same(exported(format_name, tmp_path, f, x, k), f, x, k)
+
+
+@each_format
+def test_products_of_lengths_do_not_overflow(format_name, tmp_path):
+    def f(x):
+        return x.sum() / (len(x) * (len(x) - 1)) * 1e9, 1e14 / len(x) ** 3
+
+    assert_same(exported(format_name, tmp_path, f, np.ones(3), dynamic=ROWS), f, np.ones(50_000))
+
+
+@pytest.mark.parametrize("format_name", ["onnx", "c"])
+def test_integers_are_reduced_exactly(format_name, tmp_path):
+    def f(k):
+        return k.sum(), k.prod(0), k.sum(0, dtype=np.int32), k.max(initial=0)
+
+    k = np.array([[1700000000123456789, 3**20], [1, 3**15], [-3, 7]])
+    run = exported(format_name, tmp_path, f, k, dynamic=ROWS)
+    for n in (0, 2, 3):
+        assert_same(run, f, k[:n])
 
 
 def test_no_repeated_update_is_lost_on_several_threads(tmp_path):

@@ -166,6 +166,31 @@ def test_a_whole_step_of_training(format_name, tmp_path):
         np.testing.assert_allclose(carried[name], x, rtol=1e-3, atol=1e-5, err_msg=name)
 
 
+@pytest.mark.parametrize(
+    "f, good, bad",
+    [
+        (lambda y: y[:4].mean(0), 4, 3),
+        (lambda y: y[:, :1].squeeze(), 2, 1),
+        (lambda y: mx.linspace(0, 1, len(y)) * y[:, 0], 2, 1),
+        (lambda y: mx.split(y, 2), 2, 3),
+        (lambda y: y.sum(0) / max(len(y), 1), 1, 0),
+    ],
+)
+def test_a_size_at_which_the_fit_fails_is_refused(tmp_path, f, good, bad):
+    layer = nn.Linear(4, 4)
+    run = exported("onnx", tmp_path, lambda x: f(layer(x)), normal(6, 4), dynamic=({0: "n"},))
+    assert_runs(run, lambda x: f(layer(x)), normal(good, 4))
+    with pytest.raises(RunError):
+        run(np.array(normal(bad, 4)))
+
+
+def test_the_gradient_of_a_captured_module(tmp_path):
+    layer = nn.Linear(4, 1)
+    f = nn.value_and_grad(layer, lambda x: (layer(x) ** 2).mean())
+    run = exported("onnx", tmp_path, lambda x: f(x), normal(6, 4), dynamic=({0: "n"},))
+    assert_runs(run, f, normal(9, 4))
+
+
 def test_a_pool_keeps_the_length_a_multiple(tmp_path):
     model = nn.Sequential(nn.AvgPool1d(2), nn.Linear(3, 3))
     run = exported("onnx", tmp_path, model, normal(1, 8, 3), dynamic=({1: "n"},))
@@ -184,6 +209,11 @@ def test_a_pool_keeps_the_length_a_multiple(tmp_path):
         lambda x: x[:3_000_000].sum(),
         lambda x: x * mx.array(np.arange(x.shape[0]))[:, None],
         lambda x: x * float(np.log(x.shape[0])),
+        lambda x: x * np.minimum(len(x), 8),
+        lambda x: x * np.minimum(len(x), 4),
+        lambda x: x[: int(len(x) * 0.7)],
+        lambda x: x * 2 if abs(len(x) - 4) < 1 else x,
+        lambda x: x * 2 if len(x) % 5 == 0 else x,
     ],
 )
 def test_what_cannot_stay_flexible_names_its_line(tmp_path, f):

@@ -1,5 +1,6 @@
 """Whole numbers as polynomials in the lengths of flexible axes. Equal ones have equal terms."""
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -111,6 +112,10 @@ class Polynomial:
         rest = self - whole * Polynomial.of(divisor)
         if rest.number is not None:
             return whole
+        if (common := math.gcd(divisor, *[times for monomial, times in rest.terms if monomial])) > 1:
+            return whole + Polynomial.summed((x, times // common) for x, times in rest.terms).floored(
+                divisor // common
+            )
         text = f"({rest.enclosed()} // {divisor})"
         return whole + Polynomial.of_factor(Factor(text, "quotient", rest, divisor))
 

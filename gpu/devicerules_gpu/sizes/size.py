@@ -23,6 +23,10 @@ _FIX = (
 _SHORTEST = 16  # to an estimate
 
 
+class UnhashableError(TracerError):
+    """A library may catch it, and do without its cache."""
+
+
 def _is_users(frame: FrameType) -> bool:
     names = frame.f_globals
     package = names.get("__name__", "").partition(".")[0]
@@ -113,6 +117,8 @@ class Size:
     __pow__, __rpow__ = _arithmetic(operator.pow, _power)
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv, lambda *_: None)
     __and__, __rand__ = _arithmetic(operator.and_, lambda *_: None)
+    __or__, __ror__ = _arithmetic(operator.or_, lambda *_: None)
+    __xor__, __rxor__ = _arithmetic(operator.xor, lambda *_: None)
     __lshift__, __rlshift__ = _arithmetic(operator.lshift, lambda *_: None)
     __rshift__, __rrshift__ = _arithmetic(operator.rshift, lambda *_: None)
 
@@ -127,10 +133,16 @@ class Size:
             return self if self >= 0 else -self
         return 2 * greater(self, 0) - self
 
-    def __pos__(self, *digits: Any) -> Length:
+    def __invert__(self) -> Length:
+        return -1 - self
+
+    def __round__(self, digits: int | None = None) -> Length:
+        return self if digits is None or digits >= 0 else round(as_number(self), digits)
+
+    def __pos__(self) -> Length:
         return self
 
-    __round__ = __floor__ = __ceil__ = __trunc__ = __copy__ = __pos__
+    __floor__ = __ceil__ = __trunc__ = __copy__ = __pos__
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         name = {"add": "add", "subtract": "sub", "multiply": "mul"}.get(ufunc.__name__)
@@ -171,7 +183,7 @@ class Size:
 
     def __hash__(self) -> int:
         if _is_users(sys._getframe(1)):  # it would miss the key that equals it
-            raise TracerError(f"export: a flexible length ({self}) cannot be a key or in a set.", _FIX)
+            raise UnhashableError(f"export: a flexible length ({self}) cannot be a key or in a set.", _FIX)
         return hash(self.polynomial)
 
     # No one value
@@ -184,6 +196,9 @@ class Size:
 
     def __float__(self) -> float:
         self.refuse("A Python float")
+
+    def bit_length(self) -> int:
+        self.refuse("bit_length")
 
 
 INTEGERS = (int, Size)

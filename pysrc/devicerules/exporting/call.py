@@ -50,7 +50,7 @@ def export(
         )
     files.require_room(target, format_name)
     signature, module = Signature(f, example_args, dynamic), _module(format_name)
-    model, options = _model(f, signature), {"precision": precision} if precision else {}
+    model, options = _model(signature), {"precision": precision} if precision else {}
     with model.dimensions.estimating(), _quietly():
         files.publish(
             target, lambda staged: module.write(model, staged, **options), merges=format_name == "swift"
@@ -98,12 +98,12 @@ def _module(format_name: str) -> ModuleType:
     return importlib.import_module(f"{__package__}.formats.{format_name}")
 
 
-def _model(f: Callable[..., Any], signature: Signature) -> Model:
-    if not is_among([f, *[leaf.value for leaf in signature.leaves]], is_module_or_optimiser):
+def _model(signature: Signature) -> Model:
+    if not is_among([signature.f, *[leaf.value for leaf in signature.leaves]], is_module_or_optimiser):
         try:
-            return traced(f, signature, Cases())
+            return traced(signature, Cases())
         except ModuleInTraceError:
             pass
     from devicerules.exporting.mlx.importing import imported
 
-    return imported(f, signature)
+    return imported(signature)

@@ -56,5 +56,7 @@ def _moves(sources: Sequence[Path], folder: Path, merges: bool) -> Iterator[tupl
     for source in sources:
         if merges and source.is_dir() and (folder / source.name).is_dir():
             yield from _moves(sorted(source.iterdir()), folder / source.name, merges)
+        elif merges and not _is_ours_or_absent(folder / source.name):
+            raise _in_the_way(folder / source.name, "something that no export wrote")
         else:
             yield source, folder / source.name

@@ -8,6 +8,7 @@ import numpy as np
 
 from devicerules.core import trees
 from devicerules.core.tracer import is_array
+from devicerules.exporting.holders import opened
 from devicerules.exporting.names import Names
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, AxisError
 
@@ -28,11 +29,14 @@ class Signature:
             raise ArgumentError(
                 f"export: dynamic must have {len(arguments)} entries, but it is {dynamic!r}.", _EXAMPLE
             )
-        self.arguments, self.parameters = arguments, _parameters(f, arguments)
+        self.parameters = _parameters(f, arguments)
+        self.f, self.arguments = opened(f, tuple(arguments))
         self.example: dict[str, int] = {}
         """The length of each dimension in the example."""
         self._names, self._dimensions = Names(), dict[str, str]()
-        self.leaves = [x for each in zip(self.parameters, arguments, dynamic) for x in self._leaves(*each)]
+        self.leaves = [
+            x for each in zip(self.parameters, self.arguments, dynamic) for x in self._leaves(*each)
+        ]
 
     def _leaves(self, name: str, tree: Any, entry: Any) -> list[Leaf]:
         leaves, structure = trees.flatten(tree)

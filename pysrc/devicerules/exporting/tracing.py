@@ -1,6 +1,5 @@
 """Traces a function with a `Size` for the length of each flexible axis."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,19 +29,19 @@ from devicerules.transforms.compiling.tracing import Trace, varies
 from devicerules_gpu.errors import ArgumentError, ArgumentTypeError, Error, in_library, noting_errors
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.sizes.dimensions import Cases, Dimensions, UnsettledError
-from devicerules_gpu.sizes.size import Size, sized
+from devicerules_gpu.sizes.size import Size, UnhashableError, sized
 
 
 def new_dimensions(example: dict[str, int], cases: Cases) -> Dimensions:
     return Dimensions(example, cases, lambda size: Number(op.cast(size, COUNT)))
 
 
-def traced(f: Callable[..., Any], signature: Signature, cases: Cases) -> Model:
+def traced(signature: Signature, cases: Cases) -> Model:
     has_changed = False
     while True:
         dimensions = new_dimensions(signature.example, cases)
         try:
-            trace = _attempt(f, signature, dimensions)
+            trace = _attempt(signature, dimensions)
         except UnsettledError:
             if not dimensions.settle():
                 raise dimensions.refusal(
@@ -67,14 +66,15 @@ def traced(f: Callable[..., Any], signature: Signature, cases: Cases) -> Model:
         has_changed = True
 
 
-def _attempt(f: Callable[..., Any], signature: Signature, dimensions: Dimensions) -> "_Trace":
+def _attempt(signature: Signature, dimensions: Dimensions) -> "_Trace":
     with within(dimensions):
         if not signature.example:
-            return _Trace(f, signature, dimensions)
+            return _Trace(signature, dimensions)
         with FLEXIBLE_BUILTINS, noting_errors() as errors:
-            trace = _Trace(f, signature, dimensions)
+            trace = _Trace(signature, dimensions)
     for error in errors:
-        if error.__traceback__ and not in_library(error.__traceback__.tb_frame):
+        is_caught = error.__traceback__ and not in_library(error.__traceback__.tb_frame)
+        if is_caught and not isinstance(error, UnhashableError):
             problem, _, line = error._parts
             fix = "At other sizes it might not be raised. Avoid it, or leave that axis out of `dynamic`."
             raise dimensions.refusal(f"the function catches an error ({problem.rstrip('.')})", fix, line)
@@ -99,11 +99,11 @@ class _Graph(Flexible, CapturingGraph):
 class _Trace(Trace):
     _graph = _Graph
 
-    def __init__(self, f: Callable[..., Any], signature: Signature, dimensions: Dimensions) -> None:
+    def __init__(self, signature: Signature, dimensions: Dimensions) -> None:
         self._signature, self._dimensions, self._pending = signature, dimensions, iter(signature.leaves)
         self._inputs: list[Port] = []
         self._names: list[str] = []
-        super().__init__(f, tuple(signature.arguments), {})
+        super().__init__(signature.f, signature.arguments, {})
 
     def model(self) -> Model:
         nodes, inputs, outputs, device = self.computation
@@ -142,7 +142,13 @@ class _Trace(Trace):
             for k in path:
                 keys.append(step := list(items := trees.children(container))[k])
                 container = items[step]
-            self._add(joined(f"new_{self._signature.parameters[place]}", [*keys, key]), value)
+            name = joined(self._signature.parameters[place], [*keys, key])
+            if not all(map(varies, trees.flatten(trees.children(container)[key])[0])):
+                raise ArgumentError(
+                    f"export: the function changes `{name}`, but an int, a bool or a string is no input.",
+                    "Make it an array, as in np.array(0).",
+                )
+            self._add(f"new_{name}", value)
         if not self._outputs:
             raise ArgumentError("export: the function returns no array, and changes no argument.")
         self._enforce(context.graph.conditions)  # type: ignore[union-attr]

@@ -10,7 +10,7 @@ from devicerules.core.tracer import is_array
 from devicerules.numpy._composing import common, composition, cut, on_host, one_of, require, traced, xp
 from devicerules.numpy._operands import axes_of, axis_of, shape_of, unsupported
 from devicerules_gpu import shapes
-from devicerules_gpu.sizes.size import Size
+from devicerules_gpu.sizes.size import Size, is_flexible
 
 __all__ = """append apply_along_axis ascontiguousarray block column_stack delete diagflat dsplit dstack hsplit
 insert meshgrid pad resize roll rollaxis rot90 vsplit""".split()
@@ -214,7 +214,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **kwargs: Any) -> An
     for axis, (width, setting) in enumerate(
         zip(_per_side(widths.tolist(), x.ndim), _per_side(option, x.ndim))
     ):
-        if not any(width):
+        if not any(is_flexible(n) or n for n in width):
             continue
         require(
             mode in ("constant", "empty") or x.shape[axis] > 0, f"mode {mode!r} cannot extend an empty axis."

@@ -28,7 +28,7 @@ from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.devices.base import Spec, spec
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.indexing import Index
-from devicerules_gpu.sizes.size import Size, as_length, greater
+from devicerules_gpu.sizes.size import Size, as_length, greater, is_flexible
 
 __all__ = """arange array asanyarray asarray asfortranarray astype copy diag empty empty_like eye full
 full_like identity ones ones_like tri tril triu zeros zeros_like""".split()
@@ -234,6 +234,8 @@ def arange(
     ):
         value = op.positions(spec((greater(-((start - stop) // step), 0),), INTP, target)) * int(step)
         return wrap(op.cast(value + op.cast(start, INTP), dtype_for(dtype or INTP, target)))
+    for bound in filter(is_flexible, (start, stop, step)):
+        bound.refuse("arange with this step or start")
     exact = np.result_type(start, stop, step, int)
     length = max(int(np.ceil((stop - start) / step)), 0)
     value = op.positions(spec((length,), target.nearest(exact), target))

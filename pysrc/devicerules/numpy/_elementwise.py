@@ -43,6 +43,7 @@ from devicerules_gpu.errors import ArgumentTypeError
 from devicerules_gpu.indexing import WHOLE, Index
 from devicerules_gpu.ir.layout import Layout
 from devicerules_gpu.shapes import DType
+from devicerules_gpu.sizes.size import is_flexible
 from devicerules_gpu.updates import identity
 
 __all__ = """allclose angle around array_equal choose clip divmod fix frexp i0 imag isclose iscomplex
@@ -288,6 +289,8 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     """The answer is a 0-d array, so that it stays on the device."""
     x, y = common(a1, a2, weak=False)
     if x.shape != y.shape:
+        for gap in filter(is_flexible, map(operator.sub, x.shape, y.shape) if x.ndim == y.ndim else ()):
+            gap.refuse("Comparing these shapes")
         return xp.zeros((), bool)
     return xp.all((x == y) | (xp.isnan(x) & xp.isnan(y)) if equal_nan else x == y)
 

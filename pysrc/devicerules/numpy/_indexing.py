@@ -32,6 +32,7 @@ from devicerules.numpy._composing import xp
 from devicerules.numpy._keys import (
     Selection,
     all_integers,
+    checked_when_run,
     constant_mask,
     may_count,
     selection,
@@ -60,6 +61,7 @@ def nonzero(a: Any) -> tuple[Any, ...]:
 def getitem(x: Any, key: Any) -> Any:
     """`x[key]`."""
     x = viewable("indexing", x)
+    key = checked_when_run(x.shape, key) if context.enclosing and context.dimensions else key
     if context.enclosing and has_traced_bounds(key):
         return _sliced(borrow(x), key)
     if type(key) is Padded:
@@ -130,6 +132,7 @@ def _has_ellipsis(key: Any) -> bool:
 
 def setitem(x: Any, key: Any, value: Any) -> None:
     """`x[key] = value`."""
+    key = checked_when_run(shape(x), key) if context.enclosing and context.dimensions else key
     if context.enclosing and has_traced_bounds(key):
         _set_sliced(borrow(x), key, value)
     elif not _set_where(_target(x), key, value):

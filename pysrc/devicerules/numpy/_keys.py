@@ -8,8 +8,8 @@ from devicerules.core.context import context
 from devicerules.core.folding import folded
 from devicerules.core.graph import Node, note_want_of_data
 from devicerules.core.primitive import Traced, Value, mixed_devices, spec_of
-from devicerules.core.tracer import Tracer, concrete, is_array, is_immutable, read, wrap
-from devicerules.numpy._operands import INTP, operands, upload
+from devicerules.core.tracer import Number, Tracer, concrete, is_array, is_immutable, read, wrap
+from devicerules.numpy._operands import INTP, as_array, operands, upload
 from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu import shapes
 from devicerules_gpu.devices import Device
@@ -40,6 +40,19 @@ def selection(like: Spec, key: Any) -> Selection:
         scalar = len(items) == len(like.shape) and all(type(item) in INTEGERS for item in items)
         return Selection(Index((_simplest(like.shape, resolved),)), scalar=scalar)
     return _advanced(like, items)
+
+
+def checked_when_run(shape: Shape, key: Any) -> Any:
+    """Under `export`, an integer on a flexible axis is a requirement. But a guarded body may not run."""
+    items = list(key) if type(key) is tuple else [key]
+    places = [k for k, x in enumerate(items) if x is not None]
+    if not all(type(x) in _BASIC for x in items) or len(places) > len(shape):
+        return key
+    gap = next((k for k, x in enumerate(items) if x is ...), len(items))
+    for axis, k in enumerate(places):
+        if type(items[k]) in INTEGERS and is_flexible(shape[axis if k < gap else axis - len(places)]):
+            items[k] = Number(as_array(items[k], context.device or context.home, INTP))
+    return tuple(items) if type(key) is tuple else items[0]
 
 
 def _item(item: Any, device: Device) -> Any:

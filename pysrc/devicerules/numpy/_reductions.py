@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from devicerules.core.bodies import Body
+from devicerules.core.context import context
 from devicerules.core.primitive import Formula, Value, spec_of
 from devicerules.core.tracer import is_array, like_of, read, wrap
 from devicerules.numpy._elementwise import where as select
@@ -29,7 +31,7 @@ from devicerules.rules.vocabulary import op, widened
 from devicerules_gpu.dtypes import is_inexact
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.shapes import Axes
-from devicerules_gpu.sizes.size import Size, is_within
+from devicerules_gpu.sizes.size import Length, Size, is_within
 
 __all__ = """all amax amin any argmax argmin argsort count_nonzero cumsum max mean min prod ptp sort std sum
 var""".split()
@@ -113,12 +115,20 @@ def prod(
     return _finish(reduced("prod", word, x, axis, keepdims), "multiply", initial, out)
 
 
+def _has_elements(length: Length) -> bool:
+    """For a flexible length that is a requirement, or in a body, which may never run, a check."""
+    if type(length) is Size and isinstance(context.graph, Body):
+        context.graph.checks.append((op.cast(length, INTP) < 1, ArgumentError("An axis is empty.")))
+        return True
+    return is_within(0, length)
+
+
 def _extreme(name: str, a: Any, axis: Any, out: Any, keepdims: bool, initial: Any, where: Any) -> Any:
     if where is not True and initial is None:
         raise ArgumentError(f"{name}: where= needs initial=, for when nothing is selected.")
     x = _among(name, a, where, initial)
     lengths = [x.shape[k] for k in axes_of(name, axis, len(x.shape))]
-    if builtins.all(is_within(0, n) if initial is None else n for n in lengths):
+    if builtins.all(_has_elements(n) if initial is None else n for n in lengths):
         return _finish(reduced(name, getattr(op, name), x, axis, keepdims), f"{name}imum", initial, out)
     if initial is None:
         raise ArgumentError(f"{name}: an empty axis of shape {x.shape} has no {name}imum.", "Pass initial=.")
@@ -258,7 +268,7 @@ def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) 
 def _position(name: str, a: Any, axis: int | None, out: Any, keepdims: bool) -> Any:
     whole = array_of(name, a)
     x, k = along(name, wrap(whole), axis)
-    if not is_within(0, x.shape[k]):
+    if not _has_elements(x.shape[k]):
         raise ArgumentError(f"{name}: axis {k} of shape {x.shape} is empty.")
     found = getattr(op, name)(x, k)
     if axis is None or not whole.shape:

@@ -154,7 +154,8 @@ def cov(
         total - ddof * xp.sum(w * (ones if aweights is None else traced(aweights).astype(w.dtype))) / total
     )
     centred = x - xp.sum(x * w, 1, keepdims=True) / total
-    return xp.squeeze(centred @ (centred * w).T.conj() / xp.maximum(freedom, 0))
+    found = centred @ (centred * w).T.conj() / xp.maximum(freedom, 0)
+    return found if len(found) > 1 else xp.squeeze(found)
 
 
 @composition

@@ -11,6 +11,7 @@ from devicerules.numpy._indexing import deliver_exactly
 from devicerules.numpy._operands import axes_of, axis_of
 from devicerules.rules.vocabulary import op
 from devicerules_gpu.errors import ArgumentTypeError
+from devicerules_gpu.sizes.size import as_length
 
 __all__ = """fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft
 rfft2 rfftfreq rfftn""".split()
@@ -100,11 +101,11 @@ def ifftshift(x: Any, axes: Any = None) -> Any:
 
 @composition
 def fftfreq(n: int, d: Any = 1.0, device: str | None = None) -> Any:
-    require(operator.index(n) > 0, f"cannot have {n} points.")
+    require(as_length(n) > 0, f"cannot have {n} points.")
     return ((xp.arange(n, device=device) + n // 2) % n - n // 2) / (n * d)
 
 
 @composition
 def rfftfreq(n: int, d: Any = 1.0, device: str | None = None) -> Any:
-    require(operator.index(n) > 0, f"cannot have {n} points.")
+    require(as_length(n) > 0, f"cannot have {n} points.")
     return xp.arange(n // 2 + 1, device=device) / (n * d)

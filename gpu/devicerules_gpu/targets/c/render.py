@@ -4,7 +4,7 @@ The inner loop goes through blocks of a fixed width, with a total for each place
 which compilers run on vectors without being allowed to reorder a sum. A kernel returns 1 at a bad index.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from math import prod
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class Rendered(NamedTuple):
     """The same list, without the types."""
     body: str
     buffers: list[Buffer]
-    sizes: list[Size]
+    sizes: list[Length]
 
 
 def render(launch: Launch) -> Rendered:
@@ -41,10 +41,14 @@ def render(launch: Launch) -> Rendered:
         f"{'const ' * (x not in written)}{scalars.stored_type(x.dtype)} *restrict {name}"
         for x, name in renderer.buffers.items()
     ]
-    parameters += [f"i64 {name}" for name in renderer.sizes.values()]
-    names = ", ".join([*renderer.buffers.values(), *renderer.sizes.values()])
+    numbers = {name: n for n, name in renderer.sizes.items()} | dict(renderer.starts.values())
+    numbers = {name: n for name, n in numbers.items() if name}
+    parameters += [f"i64 {name}" for name in numbers]
+    names = ", ".join([*renderer.buffers.values(), *numbers])
     body = "\n".join(["{", *renderer.lines, "  return 0;", "}"])
-    return Rendered(f"({', '.join(parameters)})", f"({names})", body, [*renderer.buffers], [*renderer.sizes])
+    return Rendered(
+        f"({', '.join(parameters)})", f"({names})", body, [*renderer.buffers], [*numbers.values()]
+    )
 
 
 class _Renderer:
@@ -53,6 +57,9 @@ class _Renderer:
         self.inner = len(self.kernel.extents) - 1
         self.buffers: dict[Buffer, str] = {}
         self.sizes: dict[Size, str] = {}
+        self.starts: dict[Hashable, tuple[str, Length]] = {}
+        """Offsets are parameters, so that the turns of an unrolled loop share a kernel. Of accesses that move
+        together only the first is, so that the compiler sees them lie side by side."""
         self.lines: list[str] = []
         self._indent = 1
         self._totals: dict[int, DType] = {}  # by the number of each write that is being summed
@@ -244,7 +251,11 @@ class _Renderer:
         return self.buffers.setdefault(buffer, f"p{len(self.buffers)}")
 
     def _offset(self, address: Address) -> str:
-        return self._text(self._value((address.pointer + 1,)) // address.dtype.itemsize)
+        offset = self._value((address.pointer + 1,)) // address.dtype.itemsize
+        new = f"o{len(self.starts)}" if offset != 0 else "", offset
+        key = tuple(map(self._value, [(address.pointer,), *address.strides]))
+        name, start = self.starts.setdefault(key, new)
+        return f"{name} + {self._text(offset - start)}".removeprefix(" + ").removesuffix(" + 0")
 
     def _place(self, address: Address, offset: str) -> str:
         terms = [(f"c{axis}", stride) for axis, stride in enumerate(address.strides) if stride != 0]

@@ -1,10 +1,11 @@
 """Running sums, sorting and linear algebra, as loops."""
 
 from collections.abc import Callable, Sequence
-from math import nan
+from math import nan, prod
+from typing import Any
 
 from devicerules.core.bodies import COUNT, Body, as_count, count_of
-from devicerules.core.primitive import Value
+from devicerules.core.primitive import Operation, Value, table
 from devicerules.exporting.expansions import by_operation
 from devicerules.numpy._operands import joined, positions_along
 from devicerules.rules.portable import QUOTIENT
@@ -49,6 +50,25 @@ def _running(step: Callable[..., tuple[Value, Value]], start: int, axis: int, *o
 
     first = op.full(start, like.with_shape(like.shape[:axis] + like.shape[axis + 1 :]))
     return op.cast(_repeated(like.shape[axis], turn, first, op.empty(like))[1], operands[-1].like.dtype)
+
+
+def integer_totals(operation: Operation, *arguments: Any) -> Value:
+    """onnxruntime reduces integers as doubles, which is exact enough only for counting."""
+    x = arguments[0]
+    if operation not in (table.sum, table.prod) or x.like.dtype.kind not in "iu" or not arguments[1]:
+        return None
+    if not x.like.size or (x.operation is table.cast and x.operands[0].like.dtype == bool):
+        return None
+    for axis in arguments[1]:
+        before, count, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        x = op.reshape(x, (prod(before), count, prod(after)))
+        if operation is table.sum:
+            x = op.matmul(op.full(1, x.like.with_shape((1, 1, count))), x)
+        else:
+            ones = op.full(1, x.like.with_shape(shapes.reduced(x.shape, (1,))))
+            (x,) = _repeated(count, lambda k, y, x=x: [y * _line(x, 1, k)], ones)
+        x = op.reshape(x, (*before, 1, *after))
+    return x
 
 
 def _recurrence(a: Value, b: Value, axis: int) -> Value:

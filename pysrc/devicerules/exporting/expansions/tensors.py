@@ -17,6 +17,7 @@ from devicerules.rules.convolutions import CONVOLUTIONS
 from devicerules.rules.portable import GREATEST, LEAST, SCATTER, TAKE
 from devicerules.rules.vocabulary import aligned, op
 from devicerules_gpu.devices import CPU
+from devicerules_gpu.devices.base import spec
 from devicerules_gpu.dtypes import SINGLE, is_floating, is_half
 from devicerules_gpu.indexing import Index, diagonal_span
 from devicerules_gpu.shapes import Axes, DType, Shape
@@ -48,12 +49,20 @@ def _gathered(x: Value, index: Index) -> Value:
     return op.reshape(taken, index.selected(x.shape))
 
 
+def _leading(index: Index, rank: int) -> int:
+    """How many axes the index may look at. It takes the others whole."""
+    if index.arrays or [kind for kind, _ in index.steps] != ["slice"]:
+        return rank
+    return sum(item is not None for item in index.steps[0][1])
+
+
 def _updated(kind: str, x: Value, value: Value, index: Index) -> Value:
     selected = index.selected(x.shape)
     value = op.broadcast(aligned(as_nodes((value,), (x.like.dtype,))[0], len(selected)), selected)
     if index.steps or not index.arrays:  # the positions go through the same views
-        rows = op.reshape(op.getindex(op.positions(x.like.with_dtype(COUNT)), index), (value.like.size,))
-        old = _as_table(x, len(x.shape))
+        axes = _leading(index, len(x.shape))
+        rows = op.getindex(op.positions(spec(x.shape[:axes], COUNT, CPU)), index)
+        rows, old = op.reshape(rows, (rows.like.size,)), _as_table(x, axes)
     else:
         rows, old = _rows(index.arrays, x.shape), _as_table(x, len(index.arrays))
     value = op.reshape(value, (*rows.shape, old.shape[1]))

@@ -1,5 +1,6 @@
 """Core ML, as an ML Program for iOS 17 and macOS 14. It computes in float32 and int32."""
 
+import bisect
 import contextlib
 import io
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from devicerules.exporting.model import Model, Port, all_nodes, inexpressible
 from devicerules.exporting.names import Names
 from devicerules.exporting.rewriting import Dialect, is_structure, rewritten
 from devicerules.rules.portable import SCATTER, TAKE
+from devicerules.rules.vocabulary import EXTENT
 from devicerules_gpu import shapes
 from devicerules_gpu.dtypes import FLOAT16, SINGLE, is_floating
 from devicerules_gpu.shapes import DType, Shape
@@ -104,7 +106,7 @@ def write(model: Model, path: Path, precision: str | None = None) -> None:
     _refuse_unsigned(model)
     model = rewritten(model, DIALECT)
     _refuse_shapes(model)
-    ranges, others = _ranges(model.dimensions)
+    ranges, others = _ranges(model.dimensions, _longest(model))
     translator = _CoreMl(model, ranges)
     program = Program()
     program.add_function("main", translator.function(others))
@@ -148,9 +150,23 @@ def _refuse_shapes(model: Model) -> None:
             )
 
 
-def _ranges(dimensions: Dimensions) -> tuple[dict[str, Any], list[Polynomial]]:
+def _longest(model: Model) -> int:
+    """A bound on the dimensions under which each length that is used as an integer fits in 32 bits."""
+    users = [
+        x for x in all_nodes(model.nodes) if x.operation is not table.cast or not is_floating(x.like.dtype)
+    ]
+    nodes = [*[port.node for port in model.outputs], *[x for node in users for x in node.parents]]
+    used = [x.statics[0].polynomial for x in nodes if x.operation is EXTENT]
+
+    def overflows(n: int) -> bool:
+        return any(abs(x.at(dict.fromkeys(model.dimensions.example, n))) >= 1 << 31 for x in used)
+
+    return bisect.bisect(range(_LONGEST + 1), False, key=overflows) - 1
+
+
+def _ranges(dimensions: Dimensions, longest: int) -> tuple[dict[str, Any], list[Polynomial]]:
     """A range for each dimension, and the requirements that are more than a bound on one."""
-    bounds = {name: [1, max(_LONGEST, n)] for name, n in dimensions.example.items()}
+    bounds = {name: [1, max(longest, n)] for name, n in dimensions.example.items()}
     others = []
     for x in dimensions.requirements:
         (monomial, times), rest = x.terms[0], Polynomial(x.terms[1:]).number
@@ -250,7 +266,7 @@ class _CoreMl(Translator):
 
     def positions(self, count: Length, dtype: DType) -> Tensor:
         stop = self.reshape(self.length(count), (1,), ())
-        return self.cast(self._emit("range_1d", start=0, end=stop, step=1), POSITION, dtype)
+        return self.cast(_unless_large(self._emit("range_1d", start=0, end=stop, step=1)), POSITION, dtype)
 
     def reshape(self, x: Tensor, given: Shape, wanted: Shape) -> Tensor:
         if not given or not wanted:
@@ -261,7 +277,7 @@ class _CoreMl(Translator):
 
     def broadcast(self, x: Tensor, given: Shape, wanted: Shape) -> Tensor:
         reps = self.lengths([1 if m == n else n for m, n in zip(given, wanted)])
-        return self._known_to_be(self._emit("tile", x=x, reps=reps), wanted)
+        return self._known_to_be(_unless_large(self._emit("tile", x=x, reps=reps)), wanted)
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
         return self._emit("transpose", x=x, perm=list(order))
@@ -329,6 +345,11 @@ class _CoreMl(Translator):
 def _outside(port: Port) -> DType:
     """Inputs and outputs cannot be boolean."""
     return POSITION if port.node.like.dtype.kind in "iu" else SINGLE
+
+
+def _unless_large(x: Tensor) -> Tensor:
+    """The builder folds what it can, which would make a weight of a large fill."""
+    return x if x.val is None or np.size(x.val) <= 1024 else _unknown(x)
 
 
 def _unknown(x: Tensor) -> Tensor:

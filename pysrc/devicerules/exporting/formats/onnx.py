@@ -84,6 +84,7 @@ DIALECT = Dialect(
         scalars.functions(_operators),
         tensors.indexing,
         tensors.reductions,
+        loops.integer_totals,
         tensors.convolutions,
         tensors.in_other_dtypes(_computing),
     ],

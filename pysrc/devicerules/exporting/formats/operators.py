@@ -17,6 +17,7 @@ from devicerules.exporting.model import Model
 from devicerules.rules.portable import SCATTER, TAKE
 from devicerules.rules.vocabulary import EXTENT
 from devicerules_gpu import shapes
+from devicerules_gpu.dtypes import is_floating
 from devicerules_gpu.shapes import DType, Shape
 from devicerules_gpu.sizes.dimensions import requirement
 from devicerules_gpu.sizes.polynomials import Polynomial
@@ -108,6 +109,17 @@ class Translator(ABC):
             )
         return self._known[x]
 
+    def _as_float(self, x: Polynomial, dtype: DType) -> Tensor:
+        """The terms are joined as floats, since a product of lengths may outgrow the format's integers."""
+        double, total = np.dtype(float), None
+        for monomial, times in x.terms:
+            term = self.number(times, double, (1,))
+            for factor in monomial:
+                whole = self._computed(Polynomial.of_factor(factor))
+                term = self.elementwise("multiply", double, term, self.cast(whole, COUNT, double))
+            total = term if total is None else self.elementwise("add", double, total, term)
+        return self.cast(total, double, dtype)
+
     def read_dimensions(self, requirements: Sequence[Polynomial]) -> Tensor | None:
         """Gives a zero whose computation raises, unless the lengths agree and meet these requirements."""
         faults: dict[str, Tensor] = {}
@@ -161,6 +173,8 @@ class Translator(ABC):
             return self.positions(node.shape[0], dtype)
         if node.kind is Kind.SOURCE:
             return self.spread(self.number(statics[0] if statics else 0, dtype), (), node.shape)
+        if operation is table.cast and node.operands[0].operation is EXTENT and is_floating(dtype):
+            return self.reshape(self._as_float(node.operands[0].statics[0].polynomial, dtype), (1,), ())
         if operation is table.cast:
             return self.cast(self.tensors[node.operands[0]], node.operands[0].like.dtype, dtype)
         if node.kind is Kind.ELEMENTWISE:

@@ -2,30 +2,25 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
-from devicerules_gpu.sizes.size import Length, Size
+from devicerules_gpu.sizes.size import Length
 
 _GREATEST_DIVISOR = 64
 
 
 class Fitter:
-    def __init__(self, probes: Sequence[Mapping[str, int]]) -> None:
-        self._probes = probes
-        self._known: dict[tuple[int, ...], Size] = {}
+    def __init__(self) -> None:
+        self._known: dict[tuple[int, ...], Length] = {}
         """The lengths that arrays have had so far, by their values."""
 
-    def values(self, n: Length) -> tuple[int, ...]:
-        return tuple([n.polynomial.at(probe) if type(n) is Size else n for probe in self._probes])
+    def learn(self, length: Length, values: tuple[int, ...]) -> None:
+        if len(set(values)) > 1:
+            self._known.setdefault(values, length)
 
-    def learn(self, lengths: Iterable[Length]) -> None:
-        for n in lengths:
-            if type(n) is Size and len(set(values := self.values(n))) > 1:
-                self._known.setdefault(values, n)
-
-    def _candidates(self) -> Iterator[tuple[Sequence[int], Callable[[], Size]]]:
+    def _candidates(self) -> Iterator[tuple[Sequence[int], Callable[[], Length]]]:
         """Those, and their products and sums. Each is made only if it fits."""
         yield from [(values, lambda n=n: n) for values, n in self._known.items()]
         for count, join in ((2, math.prod), (2, sum), (3, math.prod)):

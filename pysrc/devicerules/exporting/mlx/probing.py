@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from devicerules.exporting.mlx.recording import Record, record
@@ -21,10 +21,11 @@ _FAR = (1009, 10007, 100003)
 class Probing:
     """Records of one structure. If the function needs it, each length stays a multiple of something."""
 
-    def __init__(self, f: Callable[..., Any], signature: Signature) -> None:
-        self._f, self._signature = f, signature
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
         self._line: Line | None = None
-        self.records, self.probes = [record(f, signature, signature.example)], [signature.example]
+        self.example = record(signature, signature.example)
+        self.records, self.probes = [self.example], [signature.example]
         self.multiples: Probe = {}
         if not signature.example:
             return
@@ -49,7 +50,7 @@ class Probing:
         draw, groups = random.Random(0), dict[Any, list[tuple[Probe, Record]]]()
         for offsets in zip(*[draw.sample(range(_NEAR), _NEAR) for _ in bases]):
             probe = {name: (n + k) * self.multiples[name] for (name, n), k in zip(bases.items(), offsets)}
-            if (found := self._attempt(probe)) is None:
+            if (found := self.attempt(probe)) is None:
                 return []
             if sum(map(len, groups.values())) < 2:  # one may be the example itself
                 self._compare(self._watched(probe))
@@ -62,22 +63,22 @@ class Probing:
         for length, name in itertools.product(_FAR, self.multiples):
             start = max(probe[name] for probe in self.probes)
             probe = self.probes[0] | {name: start + length * self.multiples[name]}
-            if (found := self._attempt(probe)) is not None:
+            if (found := self.attempt(probe)) is not None:
                 if _structure(found) != _structure(self.records[0]):
                     raise self.refusal(f"the function does other things when {name} is {probe[name]}")
                 self.probes.append(probe)
                 self.records.append(found)
 
-    def _attempt(self, probe: Probe) -> Record | None:
+    def attempt(self, probe: Probe) -> Record | None:
         """None if the function does not take these lengths."""
         try:
-            return record(self._f, self._signature, probe)
+            return record(self._signature, probe)
         except (ValueError, OverflowError, IndexError, AssertionError):
             return None
 
     def _watched(self, probe: Probe) -> Notes:
         with watching() as notes, contextlib.suppress(Exception):  # the notes until then still count
-            record(self._f, self._signature, probe)
+            record(self._signature, probe)
         return notes
 
     def _compare(self, notes: Notes) -> None:

@@ -43,7 +43,7 @@ class Record(NamedTuple):
     """By the variables' names."""
 
 
-def record(f: Callable[..., Any], signature: Signature, lengths: Mapping[str, int]) -> Record:
+def record(signature: Signature, lengths: Mapping[str, int]) -> Record:
     leaves = [
         mx.zeros([lengths.get(x.flexible.get(k, ""), n) for k, n in enumerate(x.value.shape)], x.value.dtype)
         if x.flexible and isinstance(x.value, mx.array)
@@ -53,11 +53,11 @@ def record(f: Callable[..., Any], signature: Signature, lengths: Mapping[str, in
     arguments = trees.flatten(tuple(signature.arguments))[1].unflatten(leaves)
     uses: list[None] = []
     try:
-        return _Trace(f, signature.parameters, arguments, _noting(uses)).record
+        return _Trace(signature.f, signature.parameters, arguments, _noting(uses)).record
     except NoRuleError:
         if uses:
             raise
-    return _Trace(f, signature.parameters, arguments, _UNMARKED).record
+    return _Trace(signature.f, signature.parameters, arguments, _UNMARKED).record
 
 
 # MLX cannot export the marks by which our functions keep their rules. Without a derivative, none is needed.
@@ -161,11 +161,13 @@ class _Trace(ModuleTrace):
         given, made = ([Variable(*x) for x in entries[side][side]] for side in ("inputs", "outputs"))
         leaves = trees.flatten(arguments)[0]
         arrays = [*[leaves[k] for k in self.places], *self.captured]
-        self._refuse_state(before, arrays)
         unused = list(zip(arrays, given))
         inputs = {name: _claimed(x, unused, arrays, given) for name, x in before.items()}
         results: Any
-        results, _ = self.structure.unflatten([made[x] if type(x) is int else _fixed(x) for x in self.leaves])
+        stored: Any
+        results, stored = self.structure.unflatten(
+            [made[x] if type(x) is int else _fixed(x) for x in self.leaves]
+        )
         constants = dict(entries["constants"]["constants"]) | {variable.name: x for x, variable in unused}
         outputs = {name: _variable(name, x, constants) for name, x in results.items()}
         primitives = [
@@ -177,6 +179,16 @@ class _Trace(ModuleTrace):
             for x in self.recording.entries
             if x["type"] == "primitive"
         ]
+        sources = _sources(primitives)
+        olds = {id(x): variable for x, variable in zip(arrays, given)}
+        for change, new in zip(self.effects.traced, stored[len(self.assigned) :]):
+            old = olds.get(id(change.slot and change.slot.before))
+            is_same = (
+                old and type(new) is Variable and new._replace(name=sources.get(new.name, new.name)) == old
+            )
+            if id(change.holder) not in self._models and not is_same:  # MLX's gradient puts them back anew
+                raise has_state(f"changes `{change.path}`")
+        self._refuse_state(before, arrays)
         self.record = Record(primitives, inputs, outputs, constants)
 
     def _refuse_state(self, before: dict[str, mx.array], arrays: list[mx.array]) -> None:
@@ -184,12 +196,18 @@ class _Trace(ModuleTrace):
             raise has_state("draws from MLX's global generator, as dropout does before eval()")
         if self.effects.recurs and self.effects.obstacle:
             raise has_state(self.effects.obstacle)
-        for change in self.effects.traced:
-            if id(change.holder) not in self._models:
-                raise has_state(f"changes `{change.path}`")
         known = set(map(id, before.values()))
         if any(k >= len(arrays) or id(arrays[k]) not in known for k in self.written):
             raise has_state("writes to a captured array")
+
+
+def _sources(primitives: Sequence[Primitive]) -> dict[str, str]:
+    """For each variable that only repeats the elements of another, in their order."""
+    found: dict[str, str] = {}
+    for name, _, inputs, outputs in primitives:
+        if name in ("Copy", "Reshape", "Squeeze", "ExpandDims", "Broadcast"):
+            found[outputs[0].name] = found.get(inputs[0].name, inputs[0].name)
+    return found
 
 
 def _claimed(

@@ -4,6 +4,7 @@ Lengths are then of a subclass of int, which some code treats in another way. So
 """
 
 import builtins
+import math
 import operator
 import sys
 import threading
@@ -51,31 +52,27 @@ def _decide(seen: Any) -> None:
 
 
 class _Whole(int):
-    """A length, or what is computed from one."""
+    """What is computed from a length."""
 
-    def __hash__(self) -> int:
-        _decide(int(self))
-        return int.__hash__(self)
 
-    def __bool__(self) -> bool:
-        _decide(int(self))
-        return int.__bool__(self)
+class _Length(_Whole):
+    pass
 
 
 class _Real(float):
     pass
 
 
-def _watched(x: Any) -> Any:
-    if type(x) in (tuple, list):
-        return type(x)(map(_watched, x))
-    return _Whole(x) if type(x) is int else _Real(x) if type(x) is float else x
+def _watched(x: Any, whole: type = _Whole) -> Any:
+    if type(x) is tuple:
+        return tuple([_watched(n, whole) for n in x])
+    return whole(x) if type(x) is int else _Real(x) if type(x) is float else x
 
 
 def _plain(x: Any) -> Any:
     if type(x) in (tuple, list):
         return type(x)(map(_plain, x))
-    return int(x) if type(x) is _Whole else float(x) if type(x) is _Real else x
+    return int.__add__(x, 0) if isinstance(x, _Whole) else float.__add__(x, 0) if type(x) is _Real else x
 
 
 def _unwatched(function: Function) -> Function:
@@ -102,19 +99,33 @@ def _computing(operate: Function, is_reflected: bool = False) -> Function:
 def _comparing(operate: Function) -> Function:
     def method(x: Any, y: Any) -> Any:
         if isinstance(y, (int, float)):
-            _decide(_plain(x) - _plain(y))
+            # A bound of 0 or 1 decides only at the smallest sizes, which are tried.
+            _decide(None if type(y) is int and y in (0, 1) and type(x) is _Length else _plain(x) - _plain(y))
         return operate(_plain(x), _plain(y))
 
     return method
 
 
+def _converting(convert: Function) -> Function:
+    """The result is no longer watched."""
+
+    def method(x: Any, *others: Any) -> Any:
+        _decide(_plain(x))
+        return convert(_plain(x), *others)
+
+    return method
+
+
 for _kind in (_Whole, _Real):
-    for _name in "add sub mul truediv floordiv mod pow".split():
+    for _convert in (bool, hash, int, float, round, math.floor, math.ceil, math.trunc, divmod):
+        setattr(_kind, f"__{_convert.__name__}__", _converting(_convert))
+    for _name in "add sub mul truediv floordiv mod pow lshift rshift".split():
         setattr(_kind, f"__{_name}__", _computing(getattr(operator, _name)))
         setattr(_kind, f"__r{_name}__", _computing(getattr(operator, _name), is_reflected=True))
     for _name in "lt le gt ge eq ne".split():
         setattr(_kind, f"__{_name}__", _comparing(getattr(operator, _name)))
-    _kind.__neg__ = _computing(operator.neg)  # type: ignore[method-assign]
+    for _name in ("neg", "abs"):
+        setattr(_kind, f"__{_name}__", _computing(getattr(operator, _name)))
 
 
 def _reading(read: Function) -> Function:
@@ -123,7 +134,7 @@ def _reading(read: Function) -> Function:
         if type(x) is not mx.array or not (line := _line_of(sys._getframe(1))) or not _thread.notes:
             return found
         _thread.notes.reads.append((line, found))
-        return _watched(found)
+        return _watched(found, _Length)
 
     return get
 
@@ -141,7 +152,7 @@ def _slicing(index: Function) -> Function:
         for k, item in enumerate(items):
             axis = k if k < gap else k - len(items)
             if type(item) is slice and -x.ndim <= axis < x.ndim:
-                ends = [int(n) for n in (item.start, item.stop) if isinstance(n, int)]
+                ends = [_plain(n) for n in (item.start, item.stop) if isinstance(n, int)]
                 _decide([x.shape[axis] - abs(n) for n in ends if abs(n) >= x.shape[axis]])
         return index(x, key, *value)
 
