@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 ROUNDS, SECONDS_EACH = 7, 0.2
+Seconds = dict[str, float]
 
 
 def _call(engine: str, f: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[[], Any]:
@@ -26,7 +27,7 @@ def _seconds(call: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def side_by_side(title: str, arguments: tuple[Any, ...], engines: dict[str, Callable[..., Any]]) -> None:
+def side_by_side(title: str, arguments: tuple[Any, ...], engines: dict[str, Callable[..., Any]]) -> Seconds:
     """The first engine's results are the reference."""
     calls = {engine: _call(engine, f, arguments) for engine, f in engines.items()}
     first = {engine: _seconds(call) for engine, call in calls.items()}
@@ -35,10 +36,10 @@ def side_by_side(title: str, arguments: tuple[Any, ...], engines: dict[str, Call
         for x, y in zip(found, expected, strict=True):
             np.testing.assert_allclose(x, y, rtol=1e-3, atol=1e-3 * float(abs(y).max()))
     del expected, others
-    in_turns(title, calls, first)
+    return in_turns(title, calls, first)
 
 
-def in_turns(title: str, calls: dict[str, Callable[[], Any]], first: dict[str, float] | None = None) -> None:
+def in_turns(title: str, calls: dict[str, Callable[[], Any]], first: Seconds | None = None) -> Seconds:
     first = first or {engine: _seconds(call) for engine, call in calls.items()}
     rounds: dict[str, list[float]] = {engine: [] for engine in calls}
     for _ in range(ROUNDS):
@@ -51,3 +52,4 @@ def in_turns(title: str, calls: dict[str, Callable[[], Any]], first: dict[str, f
     print(f"{title:<40}{'ms':>10}{'first call, s':>16}")
     for engine, times in rounds.items():
         print(f"  {engine:<38}{1000 * statistics.median(times):>10.3f}{first[engine]:>16.2f}")
+    return {engine: statistics.median(times) for engine, times in rounds.items()}

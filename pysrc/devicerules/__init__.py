@@ -11,7 +11,7 @@ from devicerules.frontend.decorator import differentiable
 from devicerules.nn.matching import linear_sum_assignment
 from devicerules.nn.segments import scatter, scatter_max, scatter_min, segment_softmax
 from devicerules.transforms.checkpointing import checkpoint
-from devicerules.transforms.compiling.functions import compile, explain
+from devicerules.transforms.compiling.functions import compile, explain, profile
 from devicerules.transforms.control.branches import cond
 from devicerules.transforms.control.loops import fori_loop, while_loop
 from devicerules.transforms.control.scans import scan
@@ -50,6 +50,7 @@ __all__ = [
     "nn",
     "numpy",
     "optim",
+    "profile",
     "random",
     "scan",
     "scatter",

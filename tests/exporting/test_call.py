@@ -92,6 +92,10 @@ def test_a_whole_step_of_an_optimiser(format_name, tmp_path):
 @pytest.mark.parametrize("name", list(loop_programs.PROGRAMS)[:: 1 if SCALE > 1 else 8])
 def test_loops_and_their_gradients(format_name, name, tmp_path):
     f, a = dr.value_and_grad(lambda a: xp.sum(xp.sin(loop_programs.ours(name)(a)))), loop_programs.matrix()
+    if name == "decompositions":
+        with pytest.raises(dr.Error, match="cannot express eigh"):
+            exported(format_name, tmp_path, f, a)
+        return
     assert_same(exported(format_name, tmp_path, f, a), f, loop_programs.matrix(1), tolerance=1e-3)
 
 

@@ -4,6 +4,7 @@ Large extents, strides, offsets and constants are all numbers, so that a new bat
 turn of an unrolled Python loop, needs no new kernel.
 """
 
+from collections import Counter
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -56,6 +57,11 @@ class Kernel(NamedTuple):
     span: tuple[int | None, int | None] = (None, None)
     """The instructions, if any, that give the start and the stop of all that the inner loop has to do."""
 
+    def summary(self) -> str:
+        work = dict.fromkeys(x.name for x in self.instructions if x.name not in ("load", "number"))
+        sinks = Counter(("scatter " if x.address.gathers else "") + x.kind for x in self.writes)
+        return f"{' '.join(work) or 'copy'} -> {', '.join(sinks.elements())}"
+
 
 class Site(NamedTuple):
     """Among a launch's arguments: where the user wrote an index, for the error if it is bad."""
@@ -72,7 +78,7 @@ class Launch:
         self.arguments: list[int | Buffer | Site] = []
         self.extents = [extent for extent, _ in axes] or [1]
         inner = self.extents[-1]
-        short = inner == 1 or (len(axes) > 1 and inner <= SHORT)
+        short = type(inner) is int and (inner == 1 or (len(axes) > 1 and inner <= SHORT))
         extents = (*map(self.number, self.extents[:-1]), inner if short else self.number(inner))
         ids: dict[Expression, int] = {}
         instructions: list[Instruction] = []

@@ -23,6 +23,9 @@ MATH = {name: name for name in _NAMED_ALIKE} | {f"arc{name}": f"a{name}" for nam
 MATH["power"] = "pow"
 """The functions of floats that are no single instruction, with their names in C."""
 
+Origins = frozenset[Line]
+"""The user's lines that a step computes. They are known only to a profile."""
+
 
 class Buffer:
     __slots__ = ("dtype", "size")
@@ -106,10 +109,10 @@ class Sink(NamedTuple):
 
 
 class Loop:
-    __slots__ = ("expressions", "extents", "forwarded", "sinks")
+    __slots__ = ("expressions", "extents", "forwarded", "origins", "sinks")
 
-    def __init__(self, extents: tuple[int, ...], sinks: list[Sink]) -> None:
-        self.extents, self.sinks = extents, sinks
+    def __init__(self, extents: tuple[int, ...], sinks: list[Sink], origins: Origins = frozenset()) -> None:
+        self.extents, self.sinks, self.origins = extents, sinks, origins
         self.forwarded: dict[Expression, Expression] = {}
         """Loads of what this loop itself has just stored, and the values that they stand for."""
         self.expressions: dict[Expression, None] = {}

@@ -80,6 +80,7 @@ def _absorb(host: Step, guest: Loop) -> bool:
         return False
     host.forwarded.update({load: stored[load.detail] for load in dependent})
     host.sinks += guest.sinks
+    host.origins |= guest.origins
     host.collect(guest.sinks)
     return True
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from devicerules_gpu import indexing
 from devicerules_gpu.ir.layout import Layout
-from devicerules_gpu.ir.loops import Access, Buffer, Expressions, Loop, Sink
+from devicerules_gpu.ir.loops import Access, Buffer, Expressions, Loop, Origins, Sink
 from devicerules_gpu.shapes import row_major
 
 
@@ -27,6 +27,7 @@ class Call(NamedTuple):
     function: Callable[..., list[Any]]
     operands: list[Place]
     results: list[Place]
+    origins: Origins = frozenset()
 
 
 class Product(NamedTuple):
@@ -35,10 +36,14 @@ class Product(NamedTuple):
     a: Place
     b: Place
     result: Place
+    origins: Origins = frozenset()
 
     @staticmethod
     def accepts(layout: Layout) -> bool:
         return leading_dimension(layout) is not None
+
+    def as_contraction(self) -> "Contraction":
+        return Contraction(self.a, self.b, self.result, len(self.result.layout.shape) - 2, self.origins)
 
 
 class Contraction(NamedTuple):
@@ -53,6 +58,7 @@ class Contraction(NamedTuple):
     result: Place
     batch: int
     """How many axes it has."""
+    origins: Origins = frozenset()
 
     def as_product(self, e: Expressions) -> list[Loop | Product]:
         """Through a copy of each operand that is not a matrix already."""
@@ -65,11 +71,13 @@ class Contraction(NamedTuple):
             if (layout := place.layout.reshape(shape)) is None or not Product.accepts(layout):
                 buffer, (extents, strides, offset) = Buffer(place.buffer.dtype, prod(shape)), place.layout
                 value = e.load(Access(place.buffer, offset, strides))
-                copies.append(Loop(extents, [Sink("set", Access(buffer, 0, row_major(extents)), value)]))
+                copies.append(
+                    Loop(extents, [Sink("set", Access(buffer, 0, row_major(extents)), value)], self.origins)
+                )
                 matrices.append(Place(buffer, Layout.dense(shape)))
             else:
                 matrices.append(Place(place.buffer, layout))
-        return [*copies, Product(*matrices)]
+        return [*copies, Product(matrices[0], matrices[1], matrices[2], self.origins)]
 
 
 def leading_dimension(layout: Layout) -> tuple[bool, int] | None:

@@ -100,7 +100,7 @@ class QuickTape(Tape):
     def __init__(self) -> None:
         super().__init__()
         self.quick = self._may_be_quick = (
-            not self.is_debugged and self.recorder is None and not context.dimensions
+            not self.is_debugged and self.recorder is None and not context.dimensions and not self.attributes
         )
 
     def mark_checkpoint(self, is_start: bool) -> None:

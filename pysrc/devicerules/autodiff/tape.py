@@ -8,6 +8,7 @@ from typing import Protocol
 from devicerules.autodiff import debugging
 from devicerules.autodiff.backward import STAGE, Backward, Cotangent, Pull, Record, settle
 from devicerules.autodiff.pulls import pull_for
+from devicerules.core import origins
 from devicerules.core.context import context, enclosed
 from devicerules.core.primitive import (
     Arguments,
@@ -49,6 +50,7 @@ class Tape:
         self.records: dict[int, Record] = {}
         self.open, self.has_lengths = True, False
         self.is_debugged, self.recorder = context.debugging, context.recorder
+        self.attributes = context.attributing
         self.stretch: Forgetting | None = None
         """Inside a checkpoint: what notes each operation, in place of its record."""
         self.needs_arrays = False
@@ -70,6 +72,8 @@ class Tape:
     def variable(self, value: Value, like: Spec, pull: Pull | None = None, *rest: Saved) -> Variable:
         """A new slot. `rest` is that of its record: its operands' slots, and what is saved."""
         slot = self.next_slot()
+        if self.attributes and pull:
+            pull = origins.remembering(pull)
         self.records[slot] = (like, pull, *rest)
         if slot % STAGE == STAGE - 1 and isinstance(like.device, LazyDevice):
             recent = itertools.islice(reversed(self.records.values()), STAGE)

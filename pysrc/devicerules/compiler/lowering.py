@@ -21,7 +21,17 @@ from devicerules_gpu.dtypes import is_half, wide
 from devicerules_gpu.errors import Line
 from devicerules_gpu.indexing import Index, diagonal_span
 from devicerules_gpu.ir.layout import Layout
-from devicerules_gpu.ir.loops import DTYPES, Access, Buffer, Expression, Expressions, Gather, Loop, Sink
+from devicerules_gpu.ir.loops import (
+    DTYPES,
+    Access,
+    Buffer,
+    Expression,
+    Expressions,
+    Gather,
+    Loop,
+    Origins,
+    Sink,
+)
 from devicerules_gpu.ir.program import Call, Place, Product, Program, Repeat, Step
 from devicerules_gpu.shapes import DType, Shape
 from devicerules_gpu.sizes.size import INTEGERS
@@ -66,6 +76,7 @@ class _Lowering:
         self.steps: list[Step] = []
         self._rank = 0  # of the loop being built
         self._known: dict[tuple[int, Point], Expression] = {}
+        self._origins: set[Line | None] = set()  # of the nodes in the step being built
         self._homes: dict[Node, Place] = {}
         """The carries that nodes may be computed over, which saves a copy at the end of a turn."""
         self._reordered: set[Buffer] = set()
@@ -77,6 +88,7 @@ class _Lowering:
         fusion = self.fusion
         if node.operation is table.input:
             return
+        self._origins = {node.origin}
         if node.kind is Kind.VIEW and (source := self.places.get(node.operands[0])):
             if (layout := getattr(source.layout, node.operation.name)(*node.statics)) is None:
                 source = self.evaluated(node.operands[0])
@@ -100,6 +112,9 @@ class _Lowering:
             }
             build = builds.get(node.kind, self._in_order)
             self.places[node] = build(node)
+
+    def _sources(self) -> Origins:
+        return frozenset(filter(None, self._origins))
 
     def evaluated(self, node: Node, place: Place | None = None) -> Place:
         """A dense buffer that holds the node: this one, or a new one."""
@@ -152,12 +167,18 @@ class _Lowering:
         if node.results is not None:
             self.places.update(results := {x: _dense(x.like) for x in node.results})
             self.steps.append(
-                Call(node.operation.name, function_of(node, self.device), operands, [*results.values()])
+                Call(
+                    node.operation.name,
+                    function_of(node, self.device),
+                    operands,
+                    [*results.values()],
+                    self._sources(),
+                )
             )
             return
         if node.operation in (table.convolve, table.correlate):
             step, self.places[node] = convolving.lowered(node, *operands)
-            self.steps.append(step)
+            self.steps.append(step._replace(origins=self._sources()))
             self._reordered.add(step.result.buffer)
             return
         in_place = node in self.fusion.in_place
@@ -166,11 +187,17 @@ class _Lowering:
             a, b = (
                 x if Product.accepts(x.layout) else self.evaluated(n) for x, n in zip(operands, node.operands)
             )
-            self.steps.append(Product(a, b, place))
+            self.steps.append(Product(a, b, place, self._sources()))
         else:
             function = function_of(node, self.device, in_place)
             self.steps.append(
-                Call(node.operation.name, lambda *arrays: [function(*arrays)], operands, [place])
+                Call(
+                    node.operation.name,
+                    lambda *arrays: [function(*arrays)],
+                    operands,
+                    [place],
+                    self._sources(),
+                )
             )
 
     def _repeat(self, node: Node, body: Simplified) -> None:
@@ -251,7 +278,7 @@ class _Lowering:
             for point in itertools.product(*choices):
                 access = self._access(target, point, indices, line)
                 sinks.append(Sink(kind, access, self._operand(value, point, target.buffer.dtype), fresh))
-            return Loop(tuple([shape[axis] for axis in looped]), self._merged(sinks))
+            return Loop(tuple([shape[axis] for axis in looped]), self._merged(sinks), self._sources())
 
         loop = build(axes)
         # Vectors need a long inner loop. If short axes at the end cannot be merged with it, unroll them.
@@ -313,6 +340,7 @@ class _Lowering:
             return e.number(node.statics[0], dtype)
         if (place := self.places.get(node)) is not None:
             return e.load(self._access(place, point))
+        self._origins.add(node.origin)
         if node.kind is Kind.ELEMENTWISE:
             return self._elementwise(node, point)
         if operation is table.empty:

@@ -10,6 +10,7 @@ from devicerules.rules.indivisible import Indivisible
 from devicerules.rules.portable import QUOTIENT
 from devicerules.rules.vocabulary import op
 from devicerules_gpu.dtypes import is_floating
+from devicerules_gpu.ir.costs import FUNCTION
 from devicerules_gpu.ir.loops import BOOL, MATH, Expression, Expressions
 from devicerules_gpu.shapes import DType
 
@@ -78,7 +79,7 @@ _BY_NAME = {x: _applied(x) for x in (*_SAME, *MATH)} | {x: _compared(x) for x in
 _EXPRESSIONS = {op.rules[name]: build for name, build in _BY_NAME.items()}
 _EXPRESSIONS[QUOTIENT] = _applied("divide")
 _OF_FLOATS = frozenset(map(op.rules.__getitem__, MATH))
-_COSTS = dict.fromkeys([*_OF_FLOATS, table.logaddexp], 16) | {table.divide: 4, table.sqrt: 4}
+_COSTS = dict.fromkeys([*_OF_FLOATS, table.logaddexp], FUNCTION) | {table.divide: 4, table.sqrt: 4}
 
 
 def supports(node: Node) -> bool:
@@ -97,6 +98,11 @@ def names_for(dtype: DType) -> list[str]:
 def cost(operation: Operation) -> int:
     """Roughly, in additions."""
     return 256 if type(operation) is Indivisible else _COSTS.get(operation, 1)
+
+
+def operations(operation: Operation) -> int:
+    """As a profile counts them."""
+    return FUNCTION if operation in _OF_FLOATS or operation is table.logaddexp else 1
 
 
 def expression(e: Expressions, operation: Operation, operands: list[Expression], dtype: DType) -> Expression:

@@ -79,7 +79,7 @@ class Splitter(Simplifier):
                     start = len(self.nodes)
                     self._visit(node)
                     for new in self.nodes[start:]:
-                        new.line = node.line
+                        new.line, new.origin = node.line, node.origin
             return results()
 
         with self.recording():

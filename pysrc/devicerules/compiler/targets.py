@@ -28,13 +28,13 @@ class Computation(NamedTuple):
 
 
 def runnable(
-    computation: Computation, workspaces: Workspaces, replaced: Replaced = ()
+    computation: Computation, workspaces: Workspaces, replaced: Replaced = (), flushes: bool = False
 ) -> Callable[[list[Value]], list[Value]]:
     """A function from the inputs' arrays to new arrays for the outputs. It may reuse those `replaced`."""
     if computation.device is CPU:
-        return _for_cpu(computation, workspaces, replaced).link()
+        return for_cpu(computation, workspaces, replaced, flushes).link()
     if computation.device.runtime:
-        return Linked(_for_cuda(computation, replaced), computation.device)
+        return Linked(for_cuda(computation, replaced), computation.device)
     return _unlowered(computation)
 
 
@@ -43,14 +43,16 @@ def _unlowered(computation: Computation) -> Replay | Stages:
     return Stages(nodes, inputs, outputs, device) if isinstance(device, LazyDevice) else Replay(*computation)
 
 
-def _for_cpu(computation: Computation, workspaces: Workspaces, replaced: Replaced = ()) -> Plan:
+def for_cpu(
+    computation: Computation, workspaces: Workspaces, replaced: Replaced = (), flushes: bool = False
+) -> Plan:
     graph = computation[:3]
     if computation.device is CPU and splitting.is_needed(computation.nodes):
         graph = splitting.split(*computation)
-    return Plan(lower(*graph, CPU), workspaces, replaced)
+    return Plan(lower(*graph, CPU), workspaces, replaced, flushes)
 
 
-def _for_cuda(computation: Computation, replaced: Replaced = ()) -> CudaPlan:
+def for_cuda(computation: Computation, replaced: Replaced = ()) -> CudaPlan:
     return CudaPlan(lower(*computation, rounds_each_step=True), replaced)
 
 
@@ -58,7 +60,7 @@ def explained(computation: Computation, target: str | None) -> Explanation:
     if target not in (None, "cpu", "cuda"):
         raise ArgumentError(f'explain: target must be "cpu", "cuda" or None, not {target!r}.')
     if target == "cuda" or (target is None and computation.device.runtime):
-        return Explanation.of(_for_cuda(computation))
+        return Explanation.of(for_cuda(computation))
     if target is None and computation.device is not CPU:
         return Explanation(_unlowered(computation).describe(), [], [], 0)
-    return Explanation.of(_for_cpu(computation, Workspaces()))
+    return Explanation.of(for_cpu(computation, Workspaces()))

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from devicerules.core.primitive import Arguments, Formula, Level, Operation, Statics, Value
 from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.devices.base import Spec
+from devicerules_gpu.errors import Line
 from devicerules_gpu.sizes.dimensions import Dimensions
 
 
@@ -58,6 +59,9 @@ class Context(threading.local):
     """Under `julia.live()`: runs and records a tape's operations in its place."""
     dimensions: Dimensions | None = None
     """While a function is exported."""
+    attributing = False
+    origin: Line | None = None
+    """See `core/origins.py`."""
     debugging = False
     fusing = True
     """Whether eager mode may use the compiler's kernels."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.core import inference
+from devicerules.core import inference, origins
 from devicerules.core.advice import suggestion
 from devicerules.core.context import context, enclosed
 from devicerules.core.primitive import (
@@ -35,7 +35,7 @@ from devicerules_gpu.errors import Line, TracerError, users_line
 class Node(Traced):
     """An operation on earlier nodes and numbers, and its result. Of several results it is the first."""
 
-    __slots__ = ("kind", "line", "operands", "operation", "position", "results", "statics")
+    __slots__ = ("kind", "line", "operands", "operation", "origin", "position", "results", "statics")
     level: "Graph"
 
     def __init__(
@@ -46,6 +46,8 @@ class Node(Traced):
         self.results: tuple[Node, ...] | None = None
         """All of them, unless the operation has just one."""
         self.line: Line | None = None
+        """For its error, if it can raise one."""
+        self.origin = origins.origin() if context.attributing else None
 
     @property
     def parents(self) -> list["Node"]:
@@ -59,6 +61,9 @@ class Node(Traced):
     def redone(self, operands: Sequence[Value]) -> Value:
         """Its operation on other operands."""
         like = (self.like,) if self.kind is Kind.SOURCE else ()
+        if self.origin and context.attributing:
+            with origins.attributing(self.origin):
+                return self.operation.apply(*operands, *self.statics, *like)
         return self.operation.apply(*operands, *self.statics, *like)
 
 

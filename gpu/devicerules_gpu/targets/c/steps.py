@@ -93,7 +93,7 @@ class Steps:
         found: list[Statement] = []
         for step in steps:
             if isinstance(step, Loop):
-                for launch, _, _ in launches(step, self._e, threads=1):
+                for _, launch, *_ in launches(step, self._e, is_parallel=False):
                     found.append(self._call(render(launch), estimate(prod(launch.extents)) >= _LONG))
             elif isinstance(step, Contraction):
                 found += self._statements(step.as_product(self._e))
@@ -115,7 +115,7 @@ class Steps:
         *batch, rows, columns = step.result.layout.shape
         self._products[kind := type_of(step.result.buffer.dtype)] = None
         call: Statement = [f"AT_BEST(product_{kind}, (", *_listed([rows, step.a.layout.shape[-1], columns])]
-        for buffer, (shape, strides, offset) in step:
+        for buffer, (shape, strides, offset) in step[:3]:
             call += [", ", buffer, ", ", offset]
             call += [x for k in range(len(batch)) if shape[k] != 1 for x in (f" + b{k} * ", strides[k])]
             call += [] if buffer is step.result.buffer else [", ", *_listed(strides[-2:])]

@@ -14,15 +14,17 @@ import threading
 from collections.abc import Callable
 from functools import cache
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from devicerules_gpu.ir.loops import INT64, Buffer
 from devicerules_gpu.ir.program import Place, Product, leading_dimension
 from devicerules_gpu.targets.cpu.builder import Builder, Value
+from devicerules_gpu.targets.cpu.render import Vectors
 
 _WORTH_A_THREAD = 1 << 19  # multiplications
+_MOST_PIECES, _LEAST_PIECE = 32, 1 << 15  # elements of a result; each piece copies its operands again
 _WORDS = 21  # of one run of calls
 
 
@@ -95,8 +97,12 @@ def on_one_thread(function: Callable[..., int]) -> Callable[..., int]:
     return held
 
 
-@cache
-def source() -> str:
+class Gemm(NamedTuple):
+    def source(self, vectors: Vectors) -> str:
+        return _source()
+
+
+def _source() -> str:
     """A kernel whose arguments are a count and that many runs of gemm calls, which its chunks share."""
     b = Builder()
 
@@ -128,19 +134,19 @@ def threads_for(multiplications: int, threads: int) -> int:
     return max(min(threads, multiplications // _WORTH_A_THREAD), 1)
 
 
-def launch(product: Product, threads: int) -> tuple[list[int | Buffer], int]:
+def launch(product: Product) -> tuple[list[int | Buffer], int]:
     """The arguments and the number of chunks."""
-    a, b, c = product
+    a, b, c = product[:3]
     *batch, rows, columns = c.layout.shape
     depth, dtype = a.layout.shape[-1], c.buffer.dtype
-    chunks = threads_for(prod(batch) * rows * columns * depth, threads)
-    chunks = chunks if library().controllable else 1
-    layouts = [x.layout.broadcast((*batch, *x.layout.shape[-2:])) for x in product]
+    most = threads_for(prod(batch) * rows * columns * depth, _MOST_PIECES) if library().controllable else 1
+    pieces = _pieces(batch[-1] if batch else 1, rows, columns, most)
+    layouts = [x.layout.broadcast((*batch, *x.layout.shape[-2:])) for x in product[:3]]
     one = int(np.ones((), dtype).view(f"i{dtype.itemsize}"))
     (a_by_columns, _), (b_by_columns, _) = dimensions = [_leading(a), _leading(b)]
     runs: list[int | Buffer] = []
     for outer in itertools.product(*map(range, batch[:-1])):
-        for matrices, some_rows, some_columns in _pieces(batch[-1] if batch else 1, rows, columns, chunks):
+        for matrices, some_rows, some_columns in pieces:
             # Row-major C = A B is column-major C' = B' A'.
             runs += [
                 library().gemm[dtype.char],
@@ -158,7 +164,7 @@ def launch(product: Product, threads: int) -> tuple[list[int | Buffer], int]:
                 offset = layout.offset + sum(k * stride for k, stride in zip(at, layout.strides))
                 step = layout.strides[-3] if batch else 0
                 runs += [place.buffer, offset * dtype.itemsize, step * dtype.itemsize, distance]
-    return [len(runs) // _WORDS, *runs], chunks
+    return [len(runs) // _WORDS, *runs], min(most, len(runs) // _WORDS)
 
 
 def _leading(place: Place) -> tuple[bool, int]:
@@ -167,11 +173,16 @@ def _leading(place: Place) -> tuple[bool, int]:
     return found
 
 
-def _pieces(matrices: int, rows: int, columns: int, chunks: int) -> list[tuple[range, range, range]]:
-    """Cut the batch if it is long enough, else the longer side of the result."""
-    whole = [range(matrices), range(rows), range(columns)]
-    axis = 0 if matrices >= chunks else 1 if rows >= columns else 2
-    length, unit = len(whole[axis]), 16 if axis else 1
-    each = -(-length // (chunks * unit)) * unit
-    parts = [range(start, min(start + each, length)) for start in range(0, length, each)]
-    return [(*whole[:axis], part, *whole[axis + 1 :]) for part in parts]  # type: ignore[misc]
+def _pieces(matrices: int, rows: int, columns: int, most: int) -> list[tuple[range, ...]]:
+    """Halve the batch, and then the longer side. BLAS's rounding depends on the cuts, so they are fixed."""
+    whole = matrices, rows, columns
+    each, count = list(whole), 1
+    while 2 * count <= most and (count == 1 or each[0] > 1 or prod(each) >= 2 * _LEAST_PIECE):
+        axis = 0 if each[0] > 1 else 1 if each[1] >= each[2] else 2
+        unit = 16 if axis else 1
+        each[axis], count = -(-each[axis] // (2 * unit)) * unit, 2 * count
+    cuts = [
+        [range(start, min(start + n, length)) for start in range(0, length, n)]
+        for length, n in zip(whole, each)
+    ]
+    return list(itertools.product(*cuts))

@@ -1,81 +1,94 @@
 """A program's steps as the CPU runs them."""
 
+from collections.abc import Iterator
 from math import inf, prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from devicerules_gpu.ir.kernel import Kernel
+from devicerules_gpu.ir.costs import Cost, cost_of, product_extents
 from devicerules_gpu.ir.loops import Buffer, Expressions, Loop
 from devicerules_gpu.ir.program import Call, Contraction, Product, Repeat, Step, flattened
 from devicerules_gpu.targets.cpu import blas, jit, tiles
 from devicerules_gpu.targets.cpu.parallel import launches, operations
-from devicerules_gpu.targets.cpu.render import render
+from devicerules_gpu.targets.cpu.render import Scheduled, Vectors
 
-_addresses: dict[tuple[jit.Jit, Kernel | None], int] = {}
+_SHORT_LAUNCH = 1 << 13  # scalar operations, which take about as long as a few calls
+
+
+class Code(Protocol):
+    """What a launch runs. Equal ones have the same machine code."""
+
+    def source(self, vectors: Vectors) -> str: ...
+
+
+_addresses: dict[tuple[jit.Jit, type, Code], int] = {}
 
 
 class Native(NamedTuple):
-    kernel: Kernel | None
-    """None for a matrix product."""
+    code: Code
     arguments: list[Any]
-    chunks: int
-    own_arguments: int
-    extents: Any
-    operations: int
-    tile: tiles.Tile | None = None
-    """That of a product which does without BLAS."""
+    chunks: int = 1
+    extents: Any = (1,)
+    work: int = 0
+    """In scalar operations."""
+    step: Loop | Product | Contraction | Call | None = None
 
     def address(self) -> int:
         host = jit.host()
-        if self.tile:
-            return host.address(tiles.source(self.tile))
-        if (key := (host, self.kernel)) not in _addresses:
-            source = render(self.kernel, self.own_arguments, host.vectors) if self.kernel else blas.source()
-            _addresses[key] = host.address(source)
-        return _addresses[key]
+        if (address := _addresses.get(key := (host, type(self.code), self.code))) is None:
+            address = _addresses[key] = host.address(self.code.source(host.vectors))
+        return address
+
+    def cost(self) -> Cost:
+        return cost_of(self.step) if self.step else Cost()
 
 
 Fitted = Native | Call | Repeat
 
 
-def fitted(steps: list[Step], e: Expressions, threads: int) -> list[Fitted]:
-    found: list[Fitted] = []
+def fitted(steps: list[Step], e: Expressions, threads: int) -> Iterator[Fitted]:
+    """Only a product by tiles is cut up according to `threads`, since no cut changes its result."""
+    host = jit.host()
     for step in steps:
         if isinstance(step, Loop):
-            work = operations(step)
-            for launch, chunks, private in launches(step, e, threads):
-                own = launch.arguments
-                found.append(Native(launch.kernel, own + private, chunks, len(own), launch.extents, work))
-                work = 0
-        elif isinstance(step, Contraction):
-            found.append(_tiled(step, threads))
-        elif isinstance(step, Product) and tiles.beats_blas(step, jit.host().vectors, jit.host().cpu):
-            found.append(_tiled(Contraction(*step, len(step.result.layout.shape) - 2), threads))
-        elif isinstance(step, Product):
-            extents = (*step.result.layout.shape, step.a.layout.shape[-1])
-            work = prod(extents) // 4  # BLAS does several in the time that a kernel does one
-            found.append(Native(None, *blas.launch(step, threads), 0, extents, work))
+            for loop, launch, split, chunks, extra in launches(step, e):
+                code = Scheduled(launch.kernel, len(launch.arguments), split)
+                yield Native(code, launch.arguments + extra, chunks, launch.extents, operations(loop), loop)
+        elif isinstance(step, Product) and not tiles.beats_blas(step, host.vectors, host.cpu):
+            yield _product(step, blas.Gemm(), *blas.launch(step))
+        elif isinstance(step, (Product, Contraction)):
+            whole = step if isinstance(step, Contraction) else step.as_contraction()
+            yield _product(step, *tiles.launch(whole, host.vectors, max(threads, 2)))
         elif isinstance(step, Repeat):
-            found.append(step._replace(steps=fitted(step.steps, e, threads)))
+            yield step._replace(steps=list(fitted(step.steps, e, threads)))
         else:
-            found.append(step)
-    return found
+            yield step
 
 
-def _tiled(step: Contraction, threads: int) -> Native:
-    tile, arguments, chunks = tiles.launch(step, jit.host().vectors, threads)
-    extents = (*step.result.layout.shape, prod(step.b.layout.shape[step.batch : -1]))
-    return Native(None, arguments, chunks, 0, extents, prod(extents) // 4, tile)
+def _product(step: Product | Contraction, code: Code, arguments: list[Any], chunks: int) -> Native:
+    extents = product_extents(step)
+    return Native(
+        code, arguments, chunks, extents, prod(extents) // 4, step
+    )  # they take less than a kernel's
+
+
+def is_native(step: Fitted) -> bool:
+    return all(type(x) is Native for x in flattened([step]))
 
 
 def is_nest(step: Fitted) -> bool:
-    """Whether this is a loop that needs neither Python nor other threads."""
-    return type(step) is Repeat and all(type(x) is Native and x.chunks == 1 for x in flattened(step.steps))
+    """Whether this is a loop of launches so short that it repays being compiled as a whole."""
+    if type(step) is not Repeat or not all(
+        type(x) is Native and x.chunks == 1 for x in flattened(step.steps)
+    ):
+        return False
+    works = [x.work for x in flattened(step.steps)]
+    return sum(works) <= _SHORT_LAUNCH * len(works)
 
 
 def work_of(step: Fitted) -> float:
     if type(step) is Repeat:
         return inf if step.most is None else max(step.most, 1) * sum(map(work_of, step.steps))
-    return step.operations if type(step) is Native else 0
+    return step.work if type(step) is Native else 0
 
 
 def buffers_of(step: Fitted) -> list[Buffer]:

@@ -13,7 +13,7 @@ from devicerules_gpu.ir.loops import INT64, Buffer
 from devicerules_gpu.ir.program import Repeat, flattened
 from devicerules_gpu.targets.cpu.builder import Builder, Variable
 from devicerules_gpu.targets.cpu.fitting import Native, buffers_of, work_of
-from devicerules_gpu.targets.cpu.render import SIGNATURE, Vectors, rendered
+from devicerules_gpu.targets.cpu.render import SIGNATURE, Scheduled, Vectors
 
 _FEW = 4
 _MOST_INLINED = 256  # launches
@@ -26,7 +26,7 @@ class Nest:
         self._definitions: list[str] = []
         self.arguments: list[Any] = []
         launches = list(flattened(loop.steps))
-        self._inlined = {id(x) for x in [x for x in launches if _is_small(x)][:_MOST_INLINED]}
+        self._inlined = {id(x) for x in [x for x in launches if is_small(x)][:_MOST_INLINED]}
         shared = {buffer for x in launches if id(x) not in self._inlined for buffer in buffers_of(x)}
         self._pointers = {buffer: self._address(buffer) for buffer in dict.fromkeys(buffers_of(loop))}
         homes = {x: pointer for x, pointer in self._pointers.items() if x.size <= SHORT and x not in shared}
@@ -79,16 +79,14 @@ class Nest:
         self._launch(self._b.raw(f"load ptr, ptr {function}"), arguments, "%buffers")
 
     def _inline(self, launch: Native) -> None:
-        assert launch.kernel is not None
+        assert isinstance(code := launch.code, Scheduled)
         b, name = self._b, f"@step{len(self._definitions)}"
         slots = {buffer: k for k, buffer in enumerate(dict.fromkeys(buffers_of(launch)), start=1)}
         words = [slots[x] if type(x) is Buffer else self._number_of(x) if type(x) is Site else x
                  for x in launch.arguments]  # fmt: skip
         # A vector of a few elements would go through memory whenever they are rearranged.
         vectors = self._vectors if launch.extents[-1] > _FEW else self._vectors._replace(lanes=0)
-        kernel = rendered(
-            launch.kernel._replace(extents=tuple(launch.extents)), launch.own_arguments, vectors
-        )
+        kernel = code._replace(kernel=code.kernel._replace(extents=tuple(launch.extents))).rendered(vectors)
         b.declarations |= kernel.declarations
         listed = ", ".join(f"i64 {x}" for x in words)
         self._definitions.append(
@@ -106,8 +104,10 @@ class Nest:
         self._b.lines.append(f"call void {function}(ptr {arguments}, ptr {buffers}, i64 0, i64 1)")
 
 
-def _is_small(launch: Native) -> bool:
-    return launch.kernel is not None and launch.extents[-1] <= SHORT and prod(launch.extents) <= 4 * SHORT
+def is_small(launch: Native) -> bool:
+    return (
+        type(launch.code) is Scheduled and launch.extents[-1] <= SHORT and prod(launch.extents) <= 4 * SHORT
+    )
 
 
 def _bytes(buffer: Buffer) -> int:

@@ -9,15 +9,26 @@ import numpy as np
 from devicerules_gpu.errors import ArgumentError, BadIndexError, Error
 from devicerules_gpu.indexing import OVERFLOW, overflowed
 from devicerules_gpu.ir import memory
-from devicerules_gpu.ir.kernel import Kernel, Site
+from devicerules_gpu.ir.costs import Timing
+from devicerules_gpu.ir.kernel import Site
 from devicerules_gpu.ir.loops import Buffer
 from devicerules_gpu.ir.merging import merged
 from devicerules_gpu.ir.overwriting import Replaced, overwritable
 from devicerules_gpu.ir.program import Call, Place, Program, Repeat, flattened
 from devicerules_gpu.targets.cpu import blas, jit, threads
-from devicerules_gpu.targets.cpu.fitting import Fitted, Native, buffers_of, fitted, is_nest, work_of
+from devicerules_gpu.targets.cpu.fitting import (
+    Code,
+    Fitted,
+    Native,
+    buffers_of,
+    fitted,
+    is_native,
+    is_nest,
+    work_of,
+)
 from devicerules_gpu.targets.cpu.nests import Nest
-from devicerules_gpu.targets.cpu.render import render
+from devicerules_gpu.targets.cpu.render import Scheduled
+from devicerules_gpu.targets.cpu.stopwatch import Stopwatch
 from devicerules_gpu.targets.cpu.workspace import WORTH_REUSING, Workspaces, results
 
 _STATUS_BYTES = 64
@@ -33,11 +44,13 @@ class _Table(NamedTuple):
 
 
 class Plan:
-    def __init__(self, program: Program, workspaces: Workspaces, replaced: Replaced = ()) -> None:
-        self._workspaces = workspaces
+    def __init__(
+        self, program: Program, workspaces: Workspaces, replaced: Replaced = (), flushes: bool = False
+    ) -> None:
+        self._workspaces, self._flushes = workspaces, flushes
         steps = merged(program)
         self._overwritten = overwritable(program, steps, replaced)
-        self._steps = fitted(steps, program.expressions, threads.count())
+        self._steps = list(fitted(steps, program.expressions, threads.count()))
         self._outputs = [
             (
                 results.take if buffer.size * buffer.dtype.itemsize >= WORTH_REUSING else np.empty,
@@ -58,38 +71,32 @@ class Plan:
 
     # Explaining
 
-    def _names(self) -> dict[Kernel, tuple[str, int]]:
-        launches = [step for step in flattened(self._steps) if type(step) is Native]
-        kernels = {step.kernel: step.own_arguments for step in launches if step.kernel}
-        return {kernel: (f"kernel {k}", own) for k, (kernel, own) in enumerate(kernels.items())}
+    def _names(self) -> dict[Code, str]:
+        codes = [step.code for step in flattened(self._steps) if type(step) is Native]
+        kernels = dict.fromkeys(code for code in codes if type(code) is Scheduled)
+        return {code: f"kernel {k}" for k, code in enumerate(kernels)}
 
     def sources(self) -> dict[str, str]:
-        return {
-            name: render(kernel, own, jit.host().vectors) for kernel, (name, own) in self._names().items()
-        }
+        return {name: code.source(jit.host().vectors) for code, name in self._names().items()}
 
     def describe(self) -> list[str]:
         return self._lines(self._steps, self._names())
 
-    def _lines(self, steps: list[Fitted], names: dict[Kernel, tuple[str, int]]) -> list[str]:
+    def _lines(self, steps: list[Fitted], names: dict[Code, str]) -> list[str]:
         lines = []
         for step in steps:
             if isinstance(step, Repeat):
                 lines += step.described(self._lines(step.steps, names))
-                continue
-            if isinstance(step, Call):
-                lines.append(f"{step.name}, unfused")
-                continue
-            where = " x ".join(map(str, step.extents)) + (
-                f" in {step.chunks} chunks" if step.chunks > 1 else ""
-            )
-            if step.kernel is None:
-                lines.append(f"matmul over {where}")
-                continue
-            work = dict.fromkeys(x.name for x in step.kernel.instructions if x.name not in ("load", "number"))
-            sinks = ", ".join(("scatter " if w.address.gathers else "") + w.kind for w in step.kernel.writes)
-            lines.append(f"{names[step.kernel][0]} over {where}: {' '.join(work) or 'copy'} -> {sinks}")
+            else:
+                lines.append(_described(step, names))
         return lines
+
+    def timings(self, inputs: list[np.ndarray], is_enough: Callable[[int], bool]) -> list[Timing]:
+        """Link it with a clock after each step, and call it until `is_enough` for the number of calls."""
+        names, stopwatch = self._names(), Stopwatch()
+        self._steps = stopwatch.timed(self._steps)
+        self.link()
+        return stopwatch.timings(lambda: self(inputs), is_enough, lambda step: _described(step, names))
 
     # Running
 
@@ -102,7 +109,7 @@ class Plan:
         """A table comes first, even if it is empty, because running one checks the arrays."""
         native: list[Any] = []
         for k, step in enumerate([*steps, None]):
-            if step and (type(step) is Native or is_nest(step)):
+            if step and (type(step) is Native or is_native(step)):
                 native.append(step)
                 continue
             if native or not k:
@@ -114,18 +121,25 @@ class Plan:
                 yield step
 
     def _table(self, steps: list[Native | Repeat]) -> _Table:
-        table = [self._described.ctypes.data]
+        run = threads.run_interruptibly if sum(map(work_of, steps)) >= _LONG else threads.runner()
+        multiplies = any(type(step.code) is blas.Gemm for step in flattened(steps))
+        words = np.array([self._described.ctypes.data, self._flushes, *self._launches(steps)], np.int64)
+        return _Table(blas.on_one_thread(run) if multiplies else run, words.ctypes.data, words)
+
+    def _launches(self, steps: list[Native | Repeat]) -> list[int]:
+        """As `launch` in runtime.ll reads them."""
+        table: list[int] = []
         for step in steps:
-            if isinstance(step, Repeat):
+            if isinstance(step, Native):
+                address, chunks, arguments = step.address(), step.chunks, step.arguments
+            elif is_nest(step):
                 nest = Nest(step, jit.host().vectors, self._number_of)
                 address, chunks, arguments = jit.host().address(nest.source, inlines=True), 1, nest.arguments
             else:
-                address, chunks, arguments = step.address(), step.chunks, step.arguments
+                counter, limit = step.state()[:2]
+                address, chunks, arguments = 1, 0, [counter, 0, limit, 0, *self._launches(step.steps)]
             table += (address, chunks, 3 + len(arguments), *self._words(arguments))
-        run = threads.run_interruptibly if sum(map(work_of, steps)) >= _LONG else threads.runner()
-        multiplies = any(step.kernel is None and step.tile is None for step in flattened(steps))
-        words = np.array([*table, 0], np.int64)
-        return _Table(blas.on_one_thread(run) if multiplies else run, words.ctypes.data, words)
+        return [*table, 0]
 
     def _number_of(self, site: Site) -> int:
         self._sites.append(site)
@@ -199,6 +213,15 @@ class Plan:
             f"Indices run from {-length} to {length - 1}.",
             self._sites[site - 1].line,
         )
+
+
+def _described(step: Native | Call, names: dict[Code, str]) -> str:
+    if isinstance(step, Call):
+        return f"{step.name}, unfused"
+    where = " x ".join(map(str, step.extents)) + (f" in {step.chunks} chunks" if step.chunks > 1 else "")
+    if isinstance(step.code, Scheduled):
+        return f"{names[step.code]} over {where}: {step.code.kernel.summary()}"
+    return f"{step.step.name if isinstance(step.step, Call) else 'matmul'} over {where}"
 
 
 def _fitting(x: Any, buffer: Buffer) -> np.ndarray:

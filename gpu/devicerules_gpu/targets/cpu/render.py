@@ -36,18 +36,23 @@ class Vectors(NamedTuple):
     converts_float16: bool = False
 
 
-def render(kernel: Kernel, first_private: int, vectors: Vectors) -> str:
-    return rendered(kernel, first_private, vectors).function(f"@kernel{SIGNATURE}")
+class Scheduled(NamedTuple):
+    kernel: Kernel
+    own_arguments: int
+    split: int
 
+    def source(self, vectors: Vectors) -> str:
+        return self.rendered(vectors).function(f"@kernel{SIGNATURE}")
 
-def rendered(kernel: Kernel, first_private: int, vectors: Vectors) -> Builder:
-    renderer = _Renderer(kernel, first_private, vectors)
-    renderer.nest(0)
-    return renderer.b
+    def rendered(self, vectors: Vectors) -> Builder:
+        renderer = _Renderer(*self, vectors)
+        renderer.nest(0)
+        return renderer.b
 
 
 class _Renderer:
-    def __init__(self, kernel: Kernel, first_private: int, vectors: Vectors) -> None:
+    def __init__(self, kernel: Kernel, own: int, split: int, vectors: Vectors) -> None:
+        self.split = split
         self.kernel, self.vectors = kernel, vectors
         self.b = HalfBuilder(vectors.masked, vectors.converts_float16)
         self.inner = len(kernel.extents) - 1
@@ -58,7 +63,8 @@ class _Renderer:
         self.totals: dict[Write, list[Variable]] = {}
         self._arguments: dict[int, Value] = {}
         self._chunk = Value(self.b, "%chunk", INT64)
-        self._next_private = first_private
+        self._next_private = own + 1
+        self._share = self._number((own,))
         self._status = self.b.raw("load ptr, ptr %buffers")
 
         self.depths: list[int] = []  # the innermost loop that each instruction depends on
@@ -184,15 +190,10 @@ class _Renderer:
 
     def _range(self, axis: int) -> tuple[Value, Value]:
         b, extent = self.b, self._number(self.kernel.extents[axis])
-        if axis or isinstance(self.kernel.extents[axis], int):
+        if axis != self.split or isinstance(self.kernel.extents[axis], int):
             return b.constant(0), extent
-        chunks = Value(b, "%chunks", INT64)
-        each = b.variable(extent)
-        with b.rarely(chunks > 1):  # a division costs as much as a small kernel
-            share = b.emit(f"udiv {extent + chunks - 1}, {chunks.text}", INT64)
-            each.set(share if self.inner else (share + 63) & -64)
-        start = self._chunk * each.get()
-        return b.apply("minimum", start, extent), b.apply("minimum", start + each.get(), extent)
+        start = self._chunk * self._share
+        return start, b.apply("minimum", start + self._share, extent)
 
     def _trimmed(self, start: Value, stop: Value) -> tuple[Value, Value]:
         b, (first, last) = self.b, self.kernel.span

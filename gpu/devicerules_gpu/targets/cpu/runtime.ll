@@ -2,19 +2,34 @@
 ;
 ; A pool is an array of words:
 ;   0 taken   1 workers   2 kernel   3 arguments   4 buffers   5 chunks
-;   6 acquire_lock   7 release_lock   8 yield        (function pointers)
-;   16 chunks left to claim   24 chunks done         (on cache lines of their own)
+;   6 acquire_lock   7 release_lock   8 yield        (function pointers)   9 the caller's floating-point mode
+;   16 the first and the end of the unclaimed chunks, in 32 bits each   24 chunks done   (on their own cache lines)
 ;   32 + 8 k: worker k is asleep   33 + 8 k: the lock that it sleeps on   34 + 8 k: the pool
 ; Which thread runs a chunk varies, but what each chunk computes does not, so results repeat exactly.
 
+; The processor's floating-point mode, in which a bit says whether subnormal numbers count as zero.
+define internal i64 @mode() {
+  $get_mode
+  ret i64 %mode
+}
+
+define internal void @adopt(i64 %mode) {
+  $set_mode
+  ret void
+}
+
 ; Claim one chunk and run it. False if there was none. The job cannot change while a claimed chunk is open.
-define internal i1 @help(ptr %pool) {
+; Workers start from the end, so that from launch to launch a core meets what it has in its cache.
+define internal i1 @help(ptr %pool, i1 %is.worker) {
   %left.p = getelementptr i64, ptr %pool, i64 16
   %left = load atomic i64, ptr %left.p seq_cst, align 8
-  %some = icmp sgt i64 %left, 0
+  %first = lshr i64 %left, 32
+  %end = and i64 %left, 4294967295
+  %some = icmp ult i64 %first, %end
   br i1 %some, label %claim, label %none
 claim:
-  %fewer = sub i64 %left, 1
+  %change = select i1 %is.worker, i64 -1, i64 4294967296
+  %fewer = add i64 %left, %change
   %swap = cmpxchg ptr %left.p, i64 %left, i64 %fewer seq_cst seq_cst
   %won = extractvalue { i64, i1 } %swap, 1
   br i1 %won, label %run, label %again
@@ -27,7 +42,11 @@ run:
   %arguments = load ptr, ptr %arguments.p
   %buffers = load ptr, ptr %buffers.p
   %chunks = load i64, ptr %chunks.p
-  %chunk = sub i64 %chunks, %left
+  %mode.p = getelementptr i64, ptr %pool, i64 9
+  %mode = load i64, ptr %mode.p
+  call void @adopt(i64 %mode)
+  %last = sub i64 %end, 1
+  %chunk = select i1 %is.worker, i64 %last, i64 %first
   call void %kernel(ptr %arguments, ptr %buffers, i64 %chunk, i64 %chunks)
   %done.p = getelementptr i64, ptr %pool, i64 24
   %before = atomicrmw add ptr %done.p, i64 1 seq_cst
@@ -63,7 +82,7 @@ start:
   br label %look
 look:
   %spins = phi i64 [0, %start], [0, %look], [%more, %idle], [0, %recheck], [0, %sleep]
-  %helped = call i1 @help(ptr %pool)
+  %helped = call i1 @help(ptr %pool, i1 true)
   br i1 %helped, label %look, label %idle
 idle:
   call void @relax(ptr %pool, i64 %spins)
@@ -74,7 +93,9 @@ drowsy:
   store atomic i64 1, ptr %own seq_cst, align 8
   %left.p = getelementptr i64, ptr %pool, i64 16
   %left = load atomic i64, ptr %left.p seq_cst, align 8
-  %some = icmp sgt i64 %left, 0
+  %first = lshr i64 %left, 32
+  %end = and i64 %left, 4294967295
+  %some = icmp ult i64 %first, %end
   br i1 %some, label %recheck, label %sleep
 recheck:
   %asleep = atomicrmw xchg ptr %own, i64 0 seq_cst
@@ -112,6 +133,9 @@ publish:
   store ptr %arguments, ptr %arguments.p
   store ptr %buffers, ptr %buffers.p
   store i64 %chunks, ptr %chunks.p
+  %mode = call i64 @mode()
+  %mode.p = getelementptr i64, ptr %pool, i64 9
+  store i64 %mode, ptr %mode.p
   store atomic i64 0, ptr %done.p seq_cst, align 8
   store atomic i64 %chunks, ptr %left.p seq_cst, align 8
   br label %each
@@ -134,7 +158,7 @@ wake:
   call void %release(ptr %lock)
   br label %each
 join:
-  %helped = call i1 @help(ptr %pool)
+  %helped = call i1 @help(ptr %pool, i1 false)
   br i1 %helped, label %join, label %wait
 wait:
   %spins = phi i64 [0, %join], [%more, %idle]
@@ -201,13 +225,69 @@ no:
   ret i1 false
 }
 
-; Run launches until one has no kernel. Each is [kernel, chunks, its length in words, arguments...].
-; %list is a Python list of NumPy arrays: the workspace, then those that the table's first word describes.
+; The integer at a buffer and an offset in bytes.
+define internal i64 @integer(ptr %place, ptr %buffers) {
+  %slot = load i64, ptr %place
+  %offset.p = getelementptr i64, ptr %place, i64 1
+  %offset = load i64, ptr %offset.p
+  %buffer.p = getelementptr ptr, ptr %buffers, i64 %slot
+  %buffer = load ptr, ptr %buffer.p
+  %integer.p = getelementptr i8, ptr %buffer, i64 %offset
+  %integer = load i64, ptr %integer.p
+  ret i64 %integer
+}
+
+; Run launches until one has no kernel, and return the status. Each is [kernel, chunks, its length in words,
+; arguments...]. One of no chunks is a loop. It has the places of its counter and its limit, and then launches.
+define internal i64 @launch(ptr %launches, ptr %buffers, ptr %pool) {
+start:
+  %status.p = load ptr, ptr %buffers
+  br label %fetch
+fetch:
+  %launch = phi ptr [%launches, %start], [%next, %serial], [%next, %parallel], [%next, %test], [%launch, %turn]
+  %kernel = load ptr, ptr %launch
+  %status = load volatile i64, ptr %status.p
+  %last = icmp eq ptr %kernel, null
+  %failed = icmp ne i64 %status, 0
+  %stop = or i1 %last, %failed
+  br i1 %stop, label %end, label %decode
+decode:
+  %chunks.p = getelementptr i64, ptr %launch, i64 1
+  %length.p = getelementptr i64, ptr %launch, i64 2
+  %arguments = getelementptr i64, ptr %launch, i64 3
+  %chunks = load i64, ptr %chunks.p
+  %length = load i64, ptr %length.p
+  %next = getelementptr i64, ptr %launch, i64 %length
+  switch i64 %chunks, label %parallel [i64 1, label %serial  i64 0, label %test]
+serial:
+  call void %kernel(ptr %arguments, ptr %buffers, i64 0, i64 1)
+  br label %fetch
+parallel:
+  call void @share(ptr %pool, ptr %kernel, ptr %arguments, ptr %buffers, i64 %chunks)
+  br label %fetch
+test:
+  %limit.p = getelementptr i64, ptr %arguments, i64 2
+  %counter = call i64 @integer(ptr %arguments, ptr %buffers)
+  %limit = call i64 @integer(ptr %limit.p, ptr %buffers)
+  %again = icmp slt i64 %counter, %limit
+  br i1 %again, label %turn, label %fetch
+turn:
+  %body = getelementptr i64, ptr %arguments, i64 4
+  %ignored = call i64 @launch(ptr %body, ptr %buffers, ptr %pool)
+  br label %fetch
+end:
+  ret i64 %status
+}
+
+; A table has the address of a description, whether to flush subnormal numbers, and then launches.
+; %list is a Python list of NumPy arrays: the workspace, then those that are described.
 ; Returns the status word, or -1 if an array does not fit and nothing has run.
 define $run i64 @run(ptr %table, ptr %list, ptr %pool) {
 start:
   %described = load ptr, ptr %table
-  %launches = getelementptr i64, ptr %table, i64 1
+  %flush.p = getelementptr i64, ptr %table, i64 1
+  %flush = load i64, ptr %flush.p
+  %launches = getelementptr i64, ptr %table, i64 2
   %count.p = getelementptr i8, ptr %list, i64 $header
   %items.p = getelementptr i64, ptr %count.p, i64 1
   %count = load i64, ptr %count.p
@@ -236,30 +316,16 @@ unfit:
 clear:
   %status.p = load ptr, ptr %buffers
   store i64 0, ptr %status.p
-  br label %fetch
-fetch:
-  %launch = phi ptr [%launches, %clear], [%next, %serial], [%next, %parallel]
-  %kernel = load ptr, ptr %launch
-  %status = load volatile i64, ptr %status.p
-  %last = icmp eq ptr %kernel, null
-  %failed = icmp ne i64 %status, 0
-  %stop = or i1 %last, %failed
-  br i1 %stop, label %end, label %decode
-decode:
-  %chunks.p = getelementptr i64, ptr %launch, i64 1
-  %length.p = getelementptr i64, ptr %launch, i64 2
-  %arguments = getelementptr i64, ptr %launch, i64 3
-  %chunks = load i64, ptr %chunks.p
-  %length = load i64, ptr %length.p
-  %next = getelementptr i64, ptr %launch, i64 %length
-  %one = icmp eq i64 %chunks, 1
-  br i1 %one, label %serial, label %parallel
-serial:
-  call void %kernel(ptr %arguments, ptr %buffers, i64 0, i64 1)
-  br label %fetch
-parallel:
-  call void @share(ptr %pool, ptr %kernel, ptr %arguments, ptr %buffers, i64 %chunks)
-  br label %fetch
-end:
+  %flushes = icmp ne i64 %flush, 0
+  br i1 %flushes, label %flushing, label %plain
+flushing:
+  %mode = call i64 @mode()
+  %changed = or i64 %mode, $flush_bits
+  call void @adopt(i64 %changed)
+  %flushed = call i64 @launch(ptr %launches, ptr %buffers, ptr %pool)
+  call void @adopt(i64 %mode)
+  ret i64 %flushed
+plain:
+  %status = call i64 @launch(ptr %launches, ptr %buffers, ptr %pool)
   ret i64 %status
 }

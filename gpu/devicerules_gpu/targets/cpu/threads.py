@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from pathlib import Path
 from string import Template
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,17 +34,54 @@ def count() -> int:
     return cores
 
 
+class _Processor(NamedTuple):
+    """What runtime.ll leaves open."""
+
+    pause: str = ""
+    get_mode: str = "%mode = add i64 0, 0"
+    set_mode: str = ""
+    flush_bits: int = 0
+    declarations: str = ""
+
+
+_X86 = _Processor(
+    "call void @llvm.x86.sse2.pause()",
+    """%word = alloca i32
+    call void @llvm.x86.sse.stmxcsr(ptr %word)
+    %short = load i32, ptr %word
+    %mode = zext i32 %short to i64""",
+    """%word = alloca i64
+    store i64 %mode, ptr %word
+    call void @llvm.x86.sse.ldmxcsr(ptr %word)""",
+    0x8040,
+    """declare void @llvm.x86.sse2.pause()
+    declare void @llvm.x86.sse.stmxcsr(ptr)
+    declare void @llvm.x86.sse.ldmxcsr(ptr)""",
+)
+_ARM = _Processor(
+    "call void @llvm.aarch64.isb(i32 15)",
+    "%mode = call i64 @llvm.aarch64.get.fpcr()",
+    "call void @llvm.aarch64.set.fpcr(i64 %mode)",
+    1 << 24,
+    """declare void @llvm.aarch64.isb(i32)
+    declare i64 @llvm.aarch64.get.fpcr()
+    declare void @llvm.aarch64.set.fpcr(i64)""",
+)
+
+
 def source(entry: str, triple: str) -> str:
     """runtime.ll for one processor, with only `entry` visible."""
-    pause, declaration = "", ""
-    if triple.startswith("x86"):
-        pause, declaration = "call void @llvm.x86.sse2.pause()", "declare void @llvm.x86.sse2.pause()"
-    elif triple.startswith(("aarch64", "arm64")):
-        pause, declaration = "call void @llvm.aarch64.isb(i32 15)", "declare void @llvm.aarch64.isb(i32)"
+    processor = (
+        _X86
+        if triple.startswith("x86")
+        else _ARM
+        if triple.startswith(("aarch64", "arm64"))
+        else _Processor()
+    )
     linkage: dict[str, object] = {name: "" if name == entry else "internal" for name in ("run", "work")}
     template = Template(Path(__file__).with_name("runtime.ll").read_text())
     offsets = {"header": _HEADER, "type": _HEADER - 8, "kind": _KIND}
-    return template.substitute(linkage | offsets, pause=pause) + declaration
+    return template.substitute(linkage | offsets | processor._asdict()) + processor.declarations
 
 
 def described(dtype: DType, size: int) -> list[int]:

@@ -6,7 +6,6 @@ patches. Only `b` is copied, a panel at a time. No sum is split between threads.
 
 import itertools
 from collections.abc import Sequence
-from functools import cache
 from math import inf, prod
 from typing import NamedTuple
 
@@ -35,6 +34,9 @@ class Tile(NamedTuple):
     @property
     def columns(self) -> int:
         return self.vectors * self.lanes
+
+    def source(self, vectors: Vectors) -> str:
+        return _Writer(self).b.function(f"@kernel{SIGNATURE}")
 
 
 class _Sizes(NamedTuple):
@@ -115,11 +117,6 @@ def _axes(extents: Sequence[int], first: Sequence[int], second: Sequence[int]) -
     axes = coalesce(extents, [k for k, n in enumerate(extents) if n > 1], accesses)
     words = [word for n, k in reversed(axes) for word in (n, first[k], second[k])] or [1, 0, 0]
     return [len(words) // 3, *words]
-
-
-@cache
-def source(tile: Tile) -> str:
-    return _Writer(tile).b.function(f"@kernel{SIGNATURE}")
 
 
 def _word(b: Builder, k: Value | int) -> Value:

@@ -124,7 +124,7 @@ class Linked:
             self._fill_cells(runtime.address(graphs.cells), addresses)
         for step in self._unrolled(self.steps, array):
             if isinstance(step, Product):
-                self._multiply(self._gemms[step], *map(array, step))
+                self._multiply(self._gemms[step], *map(array, step[:3]))
             elif isinstance(step, Call):
                 self._call(step, array)
             elif graphs and step in graphs.replays:

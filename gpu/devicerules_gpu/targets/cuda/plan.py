@@ -45,8 +45,8 @@ class Plan:
     def sources(self) -> dict[str, str]:
         return {name: source.text for source, name in self._names().items()}
 
-    def describe(self) -> list[str]:
-        return self._lines(self.steps, self._names())
+    def describe(self, steps: list[Fitted] | None = None) -> list[str]:
+        return self._lines(self.steps if steps is None else steps, self._names())
 
     def _lines(self, steps: list[Fitted], names: dict[Source, str]) -> list[str]:
         lines = []

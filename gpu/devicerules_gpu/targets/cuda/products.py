@@ -14,7 +14,7 @@ def gemms(product: Product) -> list[Gemm] | None:
     """None where CuPy's own product serves as well, or no few calls can."""
     *batch, rows, columns = product.result.layout.shape
     terms = product.a.layout.shape[-1]
-    layouts = [place.layout.broadcast((*batch, *place.layout.shape[-2:])) for place in product]
+    layouts = [place.layout.broadcast((*batch, *place.layout.shape[-2:])) for place in product[:3]]
     if not batch or not terms or any(stride < 0 for layout in layouts for stride in layout.strides):
         return None
     *outer, (count, strides) = sorted(_merged(batch, layouts)) or [(1, (0, 0, 0))]

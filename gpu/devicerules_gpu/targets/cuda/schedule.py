@@ -19,7 +19,7 @@ _WIDE_FROM = 1 << 30  # elements; this leaves room for a block that runs past th
 
 def part_of(loop: Loop, sinks: list[Sink], extents: Shape | None = None) -> Loop:
     """A loop for these sinks, which may use the expressions of `loop`."""
-    part = Loop(loop.extents if extents is None else extents, [])
+    part = Loop(loop.extents if extents is None else extents, [], loop.origins)
     part.sinks, part.forwarded = sinks, loop.forwarded
 
     def collect(x: Expression) -> None:
@@ -77,9 +77,10 @@ def _stages(loop: Loop, reduced: tuple[int, ...], e: Expressions) -> Iterator[Gr
     fresh = tuple([sink.fresh for sink in loop.sinks])
     batch = _BATCH if each >= _BATCH and len(launch.kernel.instructions) <= _LONGEST_BATCHED else 1
     source = render(launch.kernel, Mapping(kept, lanes, batch, reduces, fresh, wide), len(arguments))
-    yield Grid(source, tiles * parts, [*arguments, rows, terms, each * lanes, tiles], _described(launch))
+    description = f"{' x '.join(map(str, launch.extents))}: {launch.kernel.summary()}"
+    yield Grid(source, tiles * parts, [*arguments, rows, terms, each * lanes, tiles], description, loop)
     if second:
-        yield from grids(Loop((parts, *[loop.extents[axis] for axis in row_axes]), second), e)
+        yield from grids(Loop((parts, *[loop.extents[axis] for axis in row_axes]), second, loop.origins), e)
 
 
 def _reach(access: Access, extents: Shape) -> int:
@@ -128,10 +129,3 @@ def _through_partials(loop: Loop, row_axes: list[int], parts: int, e: Expression
         final = final._replace(strides=(0, *[final.strides[axis] for axis in row_axes]))
         finishing.append(sink._replace(access=final, value=partial))
     return finishing
-
-
-def _described(launch: Launch) -> str:
-    kernel = launch.kernel
-    work = dict.fromkeys(x.name for x in kernel.instructions if x.name not in ("load", "number"))
-    sinks = ", ".join(("scatter " if write.address.gathers else "") + write.kind for write in kernel.writes)
-    return f"{' x '.join(map(str, launch.extents))}: {' '.join(work) or 'copy'} -> {sinks}"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from devicerules_gpu.devices.runtime import Source
 from devicerules_gpu.dtypes import wide
+from devicerules_gpu.ir.loops import Loop
 from devicerules_gpu.shapes import DType
 
 
@@ -16,6 +17,7 @@ class Grid(NamedTuple):
     blocks: int
     arguments: list[Any]
     description: str
+    loop: Loop | None = None
 
 
 def type_of(dtype: DType) -> str:

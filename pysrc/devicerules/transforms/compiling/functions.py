@@ -1,4 +1,4 @@
-"""`compile` and `explain`."""
+"""`compile`, `explain` and `profile`."""
 
 import dataclasses
 import sys
@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from devicerules.compiler.explanation import Explanation
+from devicerules.compiler.profiles import Profile, profiled
 from devicerules.compiler.targets import explained
-from devicerules.core import scope, trees
+from devicerules.core import origins, scope, trees
 from devicerules.core.context import context
 from devicerules.core.primitive import spec_of
 from devicerules.core.tracer import Tracer, concrete, plain
 from devicerules.transforms import foreign
 from devicerules.transforms.compiling.keys import key_of
+from devicerules.transforms.compiling.plan import uploaded
 from devicerules.transforms.compiling.plans import Key, Plans
 from devicerules.transforms.compiling.reach import reachable
 from devicerules.transforms.compiling.tracing import Trace, dict_keys, varies
@@ -25,23 +27,28 @@ from devicerules.transforms.modules.finding import (
     is_module_or_optimiser,
     is_optimiser,
 )
-from devicerules.transforms.transformed import transformed
+from devicerules.transforms.transformed import Transformed, transformed
 from devicerules_gpu.devices import CPU, device_of_type
 from devicerules_gpu.devices.lazy import LazyDevice
-from devicerules_gpu.errors import ArgumentError
+from devicerules_gpu.errors import ArgumentError, ArgumentTypeError
 
 _NUMERIC = frozenset(map(np.dtype, "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]))
 
 
-def compile(f: Callable[..., Any]) -> Callable[..., Any]:
+def compile(f: Callable[..., Any], flush_subnormals: bool = False) -> Callable[..., Any]:
     """`f`, traced to a graph and fused into kernels at its first call with each kind of arguments.
 
     Shapes, dtypes, ints, bools and strings select a plan; floats are run-time values. If a variable, an
     attribute or an array that `f` uses has changed, the call follows that, by a new trace if need be.
     Writes and assignments reach the caller. Inside another transform `f` simply runs, so put `compile`
     outermost.
+
+    With `flush_subnormals`, the CPU's kernels take subnormal numbers for zero, which some processors
+    compute with a hundred times as fast.
     """
-    plans = Plans(f)
+    if type(flush_subnormals) is not bool:
+        raise ArgumentTypeError(f"compile: flush_subnormals must be True or False, not {flush_subnormals!r}.")
+    plans = Plans(f, flush_subnormals)
     by_key = plans.by_key
     with_modules: Any = None  # those plans are made at need, since their code imports MLX
 
@@ -73,7 +80,7 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
                 parts.append(type(leaf))
                 arrays.append(np.array(leaf))
             else:
-                array = concrete(leaf, "A compiled function") if isinstance(leaf, Tracer) else plain(leaf)
+                array = _array_of(leaf)
                 parts.append((array.shape, spec_of(array), getattr(leaf, "strides", None)))
                 arrays.append(array)
         key, changed = tuple(parts), None
@@ -100,7 +107,7 @@ def compile(f: Callable[..., Any]) -> Callable[..., Any]:
                 return plans.trace_and_call(key, changed, args, kwargs, leaves, arrays)
         return serve_modules(key, args, kwargs, leaves)
 
-    return transformed(compiled, compile, f)
+    return transformed(compiled, compile, f, *[True] * flush_subnormals)
 
 
 def _uses_modules(f: Callable[..., Any], leaves: list[Any], is_sign: Callable[[Any], bool]) -> bool:
@@ -122,11 +129,38 @@ def explain(f: Callable[..., Any], *args: Any, target: str | None = None) -> Exp
 
     `target` is "cpu", "cuda", or None for the arguments' device. Neither a GPU nor CuPy is needed.
     """
-    if not _uses_modules(f, trees.flatten(args)[0], is_optimiser):
+    trace = _trace("explain", f, args, {})
+    reasons = [f"{line}\n    {reason}" for line, reason in trace.unrolled.items()]
+    return dataclasses.replace(explained(trace.computation, target), unrolled=reasons)
+
+
+def profile(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
+    """Run `f` compiled, and time each of its kernels. Print the result, or read its `kernels`.
+
+    The plan runs many times, and so do its callbacks. Its writes and assignments do not reach the caller.
+    """
+    if context.device is not None:
+        raise ArgumentError("profile: it cannot run inside a transform.", "Put it outermost.")
+    with origins.attributing():
+        trace = _trace("profile", f, args, kwargs)
+    device, leaves = trace.device, [x for x in trees.flatten((args, kwargs))[0] if varies(x)]
+    given = [np.array(x) if scope.is_scalar(x) else _array_of(x) for x in leaves]
+    with device.beside(given):
+        inputs = [uploaded(x, device) for x in (*given, *trace.captured)]
+        flushes = isinstance(f, Transformed) and f.recipe[0] is compile and len(f.recipe[1]) > 1
+        return profiled(trace.computation, inputs, flushes)
+
+
+def _array_of(leaf: Any) -> Any:
+    return concrete(leaf, "A compiled function") if isinstance(leaf, Tracer) else plain(leaf)
+
+
+def _trace(name: str, f: Callable[..., Any], args: Any, kwargs: Any) -> Trace:
+    if not callable(f):
+        raise ArgumentTypeError(f"{name}: expected a function, but got a {type(f).__name__}.")
+    if not _uses_modules(f, trees.flatten((args, kwargs))[0], is_optimiser):
         with suppress(ModuleInTraceError):
-            trace = Trace(f, args, {})
-            reasons = [f"{line}\n    {reason}" for line, reason in trace.unrolled.items()]
-            return dataclasses.replace(explained(trace.computation, target), unrolled=reasons)
+            return Trace(f, args, kwargs)
     raise ArgumentError(
-        "explain: MLX itself plans a function that uses a module.", "See its graph with mx.export_to_dot."
+        f"{name}: MLX itself plans a function that uses a module.", "See its graph with mx.export_to_dot."
     )

@@ -11,7 +11,7 @@ from devicerules.core import sharing, trees
 from devicerules.core.primitive import Value
 from devicerules.core.tracer import Tracer
 from devicerules.transforms.compiling.tracing import Trace
-from devicerules_gpu.devices import CPU
+from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.errors import ArgumentError
 
 Run = Callable[[list[Value]], list[Value]]
@@ -48,7 +48,7 @@ class Plan:
             outputs = self._run(arrays)
         else:
             with self.device.beside(arrays):
-                outputs = self._run([self._uploaded(x) if type(x) is np.ndarray else x for x in arrays])
+                outputs = self._run([uploaded(x, self.device) for x in arrays])
         if self.written:
             for k, new in zip(self.written, outputs):
                 if new is not leaves[k]:
@@ -72,8 +72,11 @@ class Plan:
             )
         return [partial(trees.assign, containers[path], key) for path, key in self.assigned] + self.repeats
 
-    def _uploaded(self, scalar: np.ndarray) -> Value:
-        return self.device.full((), self.device.nearest(scalar.dtype), scalar.item())
+
+def uploaded(x: Value, device: Device) -> Value:
+    """A float among the arguments arrives as an array of NumPy's, on any device."""
+    is_scalar = device is not CPU and type(x) is np.ndarray
+    return device.full((), device.nearest(x.dtype), x.item()) if is_scalar else x
 
 
 def check_writable(written: list[int], values: list[Any]) -> None:

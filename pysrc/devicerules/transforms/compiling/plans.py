@@ -29,8 +29,8 @@ _SHAPES = "the shapes of its arguments"
 class Plans:
     what_varies = "an array of a fixed shape, or a float"
 
-    def __init__(self, f: Callable[..., Any]) -> None:
-        self.f, self.calls = f, 0
+    def __init__(self, f: Callable[..., Any], flushes: bool = False) -> None:
+        self.f, self.calls, self._flushes = f, 0, flushes
         self.by_key: dict[Key, list[Plan]] = {}
         """The newest first."""
         self._workspaces, self._lock = Workspaces(), threading.Lock()
@@ -89,12 +89,12 @@ class Plans:
     def _run(self, trace: Trace, key: Key) -> Run:
         """A trace that is repeated mostly gives the same graph, which need not be lowered again."""
         if key != self._latest_key or any(x.operation is table.callback for x in trace.computation.nodes):
-            return runnable(trace.computation, self._workspaces, trace.replaced)
+            return runnable(trace.computation, self._workspaces, trace.replaced, self._flushes)
         signature, latest = trace.signature(), self._latest_run
         if latest is None or latest[0] != signature:
             latest = self._latest_run = (
                 signature,
-                runnable(trace.computation, self._workspaces, trace.replaced),
+                runnable(trace.computation, self._workspaces, trace.replaced, self._flushes),
             )
         return latest[1]
 
