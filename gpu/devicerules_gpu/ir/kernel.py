@@ -5,6 +5,7 @@ turn of an unrolled Python loop, needs no new kernel.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -18,6 +19,10 @@ from devicerules_gpu.shapes import DType
 SHORT = 16
 """An inner extent up to this is part of the structure, and becomes exactly one vector."""
 
+LONG = 128
+"""An extent from here on makes a better inner loop than a short one."""
+
+_WIDEST_RECORD = 12  # up to this, shuffles pick a field from a long array of records faster than a gather
 _INLINE_NUMBERS = (0, 1, -1, 2, 0.5)
 
 
@@ -32,6 +37,7 @@ class Address(NamedTuple):
     strides: tuple[Number, ...]
     gathers: tuple[tuple[int, int], ...]
     """An instruction, and the argument that holds its stride; the next two hold its length and its site."""
+    guard: int | None = None
 
 
 class Instruction(NamedTuple):
@@ -67,18 +73,22 @@ class Site(NamedTuple):
     """Among a launch's arguments: where the user wrote an index, for the error if it is bad."""
 
     line: Line | None
+    fail: Callable[[], object] | None = None
+    """Raises the error of a launch that has no index."""
 
 
 class Launch:
     """A kernel with its arguments: ints, sites, and buffers that are each followed by an offset."""
 
-    __slots__ = ("arguments", "extents", "kernel")
+    __slots__ = ("_gathers", "addresses", "arguments", "extents", "kernel")
 
-    def __init__(self, loop: Loop, axes: list[tuple[int, int]]) -> None:
+    def __init__(self, loop: Loop, axes: list[tuple[int, int]], longest_short: int = SHORT) -> None:
         self.arguments: list[int | Buffer | Site] = []
+        self.addresses: list[tuple[Access, Address]] = []
+        self._gathers: dict[tuple[Any, ...], tuple[int, int]] = {}
         self.extents = [extent for extent, _ in axes] or [1]
         inner = self.extents[-1]
-        short = type(inner) is int and (inner == 1 or (len(axes) > 1 and inner <= SHORT))
+        short = type(inner) is int and (inner == 1 or (len(axes) > 1 and inner <= longest_short))
         extents = (*map(self.number, self.extents[:-1]), inner if short else self.number(inner))
         ids: dict[Expression, int] = {}
         instructions: list[Instruction] = []
@@ -96,7 +106,7 @@ class Launch:
             instructions.append(Instruction(x.name, x.dtype, tuple([ids[y] for y in x.operands]), detail))
         writes = []
         for sink in loop.sinks:
-            address = self._address(sink.access, sink.value.dtype, axes, ids)
+            address = self._address(sink.access, sink.access.buffer.dtype, axes, ids)
             writes.append(
                 Write(
                     sink.kind, address, ids[sink.value], sink.fresh and reduces_inner_loops(address.strides)
@@ -104,7 +114,9 @@ class Launch:
             )
         # A result that is written once must be written for the padding too.
         may_trim = (
-            axes and inner > SHORT and not any(x.overwrites and x.address.strides[-1] != 0 for x in writes)
+            axes
+            and inner > longest_short
+            and not any(x.overwrites and x.address.strides[-1] != 0 for x in writes)
         )
         start, stop = (
             None if x is None else ids[x] for x in (span_of(loop, axes[-1][1]) if may_trim else Span())
@@ -125,12 +137,19 @@ class Launch:
             arguments += (access.buffer, access.offset * dtype.itemsize)
         along = [access.strides[axis] for _, axis in axes] or [0]
         strides: list[Number] = [stride and self.number(stride) for stride in along[:-1]]
-        strides.append(along[-1] if 0 <= along[-1] <= 4 else self.number(along[-1]))
+        widest = _WIDEST_RECORD if len(axes) == 1 and self.extents[0] >= 8 * LONG else 4
+        strides.append(along[-1] if 0 <= along[-1] <= widest else self.number(along[-1]))
         gathers = []
         for gather in access.gathers:
-            gathers.append((ids[gather.position], len(arguments)))
-            arguments += (gather.stride, gather.length, Site(gather.line))
-        return Address(dtype, pointer, tuple(strides), tuple(gathers))
+            if gather[:3] not in self._gathers:
+                self._gathers[gather[:3]] = ids[gather.position], len(arguments)
+                arguments += (gather.stride, gather.length, Site(gather.line))
+            gathers.append(self._gathers[gather[:3]])
+        address = Address(
+            dtype, pointer, tuple(strides), tuple(gathers), ids[access.guard] if access.guard else None
+        )
+        self.addresses.append((access, address))
+        return address
 
 
 def reduces_inner_loops(strides: Any) -> bool:
@@ -146,17 +165,34 @@ def _bits(exactly: str, value: complex, dtype: DType) -> int:
         return int(np.array(value, dtype).view(f"i{dtype.itemsize}"))
 
 
-def nested(loop: Loop) -> list[tuple[int, int]]:
-    """The loops to run, outermost first: innermost is the one along which the fewest accesses jump."""
-    order = list(range(len(loop.extents)))
-    if len(order) < 2:
+def nested(loop: Loop, for_vectors: bool = False) -> list[tuple[int, int]]:
+    """The loops to run, outermost first: innermost is the one along which the fewest accesses jump.
+
+    `for_vectors`, a long loop is worth one jump more than a loop of a single vector.
+    """
+    if len(loop.extents) < 2:
         return [(extent, 0) for extent in loop.extents]
     accesses = loop.accesses()
+    axes = coalesce(loop.extents, range(len(loop.extents)), accesses)
+    if any(access.is_indirect for access in accesses):
+        return axes
 
-    def jumps(axis: int) -> int:
-        return sum(abs(access.strides[axis]) > 4 for access in accesses)
+    def cost(pair: tuple[int, int]) -> float:
+        extent, axis = pair
+        jumps = sum(abs(access.strides[axis]) > 4 for access in accesses)
+        if not for_vectors:
+            return jumps
+        # A sum along the inner loop stays in a register.
+        in_memory = any(x.fresh and x.access.strides[axis] for x in loop.sinks)
+        return (
+            jumps
+            + 1.5 * (extent < LONG and (extent <= SHORT or axes[-1][0] <= SHORT))
+            + 0.25 * in_memory
+            + 0.5 * (extent < min(LONG, axes[-1][0]))
+        )
 
-    if jumps(order[-1]) and not any(access.gathers for access in accesses):
-        inner = min([axis for axis in reversed(order) if loop.extents[axis] > 4] or order[-1:], key=jumps)
-        order.append(order.pop(inner))
-    return coalesce(loop.extents, order, accesses)
+    if not cost(axes[-1]):
+        return axes
+    inner = min([pair for pair in reversed(axes) if pair[0] > 4] or axes[-1:], key=cost)
+    order = [axis for _, axis in axes if axis != inner[1]]
+    return coalesce({axis: extent for extent, axis in axes}, [*order, inner[1]], accesses)

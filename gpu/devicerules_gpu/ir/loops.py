@@ -23,6 +23,10 @@ MATH = {name: name for name in _NAMED_ALIKE} | {f"arc{name}": f"a{name}" for nam
 MATH["power"] = "pow"
 """The functions of floats that are no single instruction, with their names in C."""
 
+_ON_INTEGERS = frozenset(
+    {"add", "multiply", "bitwise_and", "bitwise_or", "invert", "maximum", "minimum", "subtract"}
+)
+
 Origins = frozenset[Line]
 """The user's lines that a step computes. They are known only to a profile."""
 
@@ -51,15 +55,26 @@ class Access(NamedTuple):
     offset: int
     strides: tuple[int, ...]
     gathers: tuple[Gather, ...] = ()
+    guard: "Expression | None" = None
+    """Where it is false, a load must not touch memory, and may give anything."""
+
+    @property
+    def is_indirect(self) -> bool:
+        """Whether it has an index that changes from turn to turn."""
+        return bool(self.gathers) and any(gather.position.varies for gather in self.gathers)
 
 
 class Expression:
     """A scalar. Its name is NumPy's, or: number, load, position (an access's address), cast, select."""
 
-    __slots__ = ("detail", "dtype", "name", "operands")
+    __slots__ = ("detail", "dtype", "name", "operands", "varies")
 
     def __init__(self, name: str, dtype: DType, operands: tuple["Expression", ...], detail: Any) -> None:
         self.name, self.dtype, self.operands, self.detail = name, dtype, operands, detail
+        self.varies: bool = type(detail) is Access and any(detail.strides)
+        """Whether it depends on a counter."""
+        for x in operands:
+            self.varies |= x.varies
 
 
 class Expressions:
@@ -81,21 +96,43 @@ class Expressions:
 
     def load(self, access: Access) -> Expression:
         positions = tuple([gather.position for gather in access.gathers])
+        positions += (access.guard,) if access.guard else ()
         return self._make("load", access.buffer.dtype, positions, access, access)
 
     def position(self, access: Access) -> Expression:
+        if type(access.offset) is int and not any(access.strides):
+            return self.number(access.offset, INT64)
         return self._make("position", INT64, (), access, access)
 
     def apply(self, name: str, *operands: Expression) -> Expression:
+        if name in _ON_INTEGERS and (known := self._folded(name, operands)):
+            return known
         return self._make(name, operands[-1].dtype, operands, None, (name, operands))
 
     def compare(self, name: str, *operands: Expression) -> Expression:
-        return self._make(name, BOOL, operands, None, (name, operands))
+        return self._folded(name, operands) or self._make(name, BOOL, operands, None, (name, operands))
+
+    def _folded(self, name: str, operands: tuple[Expression, ...]) -> Expression | None:
+        """Unrolling makes numbers of positions, and so of masks such as a triangle or a Jacobian's seeds."""
+        first, last = operands[0], operands[-1]
+        if first.name == last.name == "number" and first.dtype.kind in "bi" and first.dtype == last.dtype:
+            with np.errstate(all="ignore"):
+                result = getattr(np, name)(*[np.array(x.detail).astype(x.dtype) for x in operands])
+            return self.number(result.item(), result.dtype)
+        if first.dtype == BOOL and name in ("bitwise_and", "bitwise_or"):
+            for known, other in (operands, operands[::-1]):
+                if known.name == "number":
+                    return other if bool(known.detail) == (name == "bitwise_and") else known
+        return None
 
     def select(self, condition: Expression, x: Expression, y: Expression) -> Expression:
-        return self.apply("select", condition, x, y)
+        if condition.name == "number":
+            return x if condition.detail else y
+        return x if x is y else self.apply("select", condition, x, y)
 
     def cast(self, x: Expression, dtype: DType) -> Expression:
+        if x.name == "number" and x.dtype.kind in "bi" and x.detail in range(128):  # any dtype holds it
+            return self.number(dtype.type(x.dtype.type(x.detail)).item(), dtype)
         return x if x.dtype == dtype else self._make("cast", dtype, (x,), None, ("cast", x, dtype))
 
 
@@ -131,6 +168,17 @@ class Loop:
                 self._collect(operand)
             self.expressions[x] = None
 
+    def prune(self) -> None:
+        """Forget the expressions that no sink needs."""
+        before, self.expressions = self.expressions, {}
+        self.collect(self.sinks)
+        while missing := [
+            y for x, y in self.forwarded.items() if x in self.expressions and y not in self.expressions
+        ]:
+            for x in missing:
+                self._collect(x)
+        self.expressions = {x: None for x in before if x in self.expressions}
+
     def loads(self) -> list[Expression]:
         return [x for x in self.expressions if x.name == "load" and x not in self.forwarded]
 
@@ -143,7 +191,7 @@ class Loop:
 
 
 def coalesce(
-    extents: Sequence[int], order: Iterable[int], accesses: Sequence[Access]
+    extents: Sequence[int] | dict[int, int], order: Iterable[int], accesses: Sequence[Access]
 ) -> list[tuple[int, int]]:
     """Merge neighbouring loops that every access runs through as one. Gives extents and inner axes."""
     merged: list[tuple[int, int]] = []

@@ -3,10 +3,14 @@
 from collections import defaultdict
 from math import prod
 
-from devicerules_gpu.ir.loops import Buffer, Expression, Loop
+from devicerules_gpu.ir.loops import MATH, Buffer, Expression, Loop
 from devicerules_gpu.ir.program import Program, Repeat, Step, reads, writes
 
-_MOST_SINKS, _MOST_EXPRESSIONS = 8, 96
+_SMALL_LIMITS, _LARGE_LIMITS = (
+    (8, 96),
+    (40, 480),
+)  # sinks and expressions, whose compiling a large loop repays
+_MOST_PARTNERS = 4
 _WORTH_SHARING = 1 << 14  # elements
 
 
@@ -15,7 +19,7 @@ def merged(program: Program) -> list[Step]:
     steps: list[Step] = []
     written: dict[Buffer, int] = {}  # the last step that did
     read: dict[Buffer, int] = {}
-    loaded: dict[Expression, int] = {}
+    computed: dict[Expression, list[int]] = defaultdict(list)  # the last few steps that did
     fills: dict[Buffer, Step] = {}  # put off until they are needed, so that they keep no loops apart
     before: dict[int, list[Step]] = defaultdict(list)
     for step in program.steps:
@@ -29,15 +33,20 @@ def merged(program: Program) -> list[Step]:
             loads = step.loads()
             producer = max([written.get(buffer, -1) for buffer in sources], default=-1)
             hazard = max([max(written.get(buffer, -1), read.get(buffer, -1)) for buffer in targets])
-            partners = [producer]
+            partners, costly = [producer], []
             if prod(step.extents) >= _WORTH_SHARING:
-                partners += [loaded.get(x, -1) for x in loads if x.detail.gathers or all(x.detail.strides)]
+                costly = [x for x in loads if x.detail.gathers or all(x.detail.strides)]
+                costly += [x for x in step.expressions if x.varies and (x.name in MATH or x.name == "divide")]
+                partners += [k for x in costly for k in computed[x]]
             for partner in sorted(set(partners), reverse=True):
-                if partner >= producer and partner > hazard and _absorb(steps[partner], step):
+                is_safe = partner > hazard or (
+                    partner == hazard >= 0 and _add_up_together(steps[partner], step)
+                )
+                if partner >= producer and is_safe and _absorb(steps[partner], step):
                     place = partner
                     break
-            for load in loads:
-                loaded[load] = max(place, loaded.get(load, -1))
+            for x in costly:
+                computed[x] = [*computed[x][-_MOST_PARTNERS:], place]
         if place == len(steps):
             steps.append(step)
         for buffer in fills.keys() & {*sources, *targets} if fills else ():
@@ -68,9 +77,10 @@ def _absorb(host: Step, guest: Loop) -> bool:
         or is_sequential(guest)
     ):
         return False
-    if len(host.sinks) + len(guest.sinks) > _MOST_SINKS:
+    most_sinks, most_expressions = _LARGE_LIMITS if prod(host.extents) >= _WORTH_SHARING else _SMALL_LIMITS
+    if len(host.sinks) + len(guest.sinks) > most_sinks:
         return False
-    if len(host.expressions.keys() | guest.expressions.keys()) > _MOST_EXPRESSIONS:
+    if len(host.expressions.keys() | guest.expressions.keys()) > most_expressions:
         return False
     targets = set(writes(host))
     stored = {sink.access: sink.value for sink in host.sinks if sink.kind == "set"}
@@ -86,11 +96,16 @@ def _absorb(host: Step, guest: Loop) -> bool:
 
 
 def is_sequential(loop: Loop) -> bool:
-    """Whether the loop scatters single elements, or ones whose order matters."""
-    return any(
-        sink.access.gathers and (sink.kind == "set" or not any(sink.access.strides[-1:]))
-        for sink in loop.sinks
-    )
+    """Whether the loop scatters elements whose order matters."""
+    return any(sink.access.gathers and sink.kind == "set" and sink.access.is_indirect for sink in loop.sinks)
+
+
+def _add_up_together(host: Step, guest: Loop) -> bool:
+    """Whether the two only scatter sums into the buffers that the guest writes, so that any order will do."""
+    if not isinstance(host, Loop) or (targets := set(writes(guest))) & {*reads(host), *reads(guest)}:
+        return False
+    shared = [sink for sink in (*host.sinks, *guest.sinks) if sink.access.buffer in targets]
+    return all(sink.kind == "add" and sink.access.is_indirect for sink in shared)
 
 
 def _without_dead_stores(steps: list[Step], program: Program) -> list[Step]:
@@ -99,5 +114,8 @@ def _without_dead_stores(steps: list[Step], program: Program) -> list[Step]:
     }
     for step in steps:
         if isinstance(step, Loop):
-            step.sinks = [sink for sink in step.sinks if sink.access.buffer in needed or sink.access.gathers]
+            kept = [sink for sink in step.sinks if sink.access.buffer in needed or sink.access.gathers]
+            if len(kept) < len(step.sinks):
+                step.sinks = kept
+                step.prune()
     return [step for step in steps if not isinstance(step, Loop) or step.sinks]

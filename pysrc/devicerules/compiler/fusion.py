@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from math import prod
 
 from devicerules.compiler import rounding, scalars
+from devicerules.compiler.points import box_of
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Kind, table
+from devicerules_gpu.dtypes import is_half
 from devicerules_gpu.ir.loops import DTYPES
 
 TINY = 4
@@ -15,14 +17,14 @@ TINY = 4
 LARGE = 1 << 16
 """From this many elements on, beyond the cache, a store and a load cost more than much arithmetic."""
 
-_RECOMPUTE_LARGE, _RECOMPUTE_PADDED, _RECOMPUTE_SMALL = (
-    128,
-    24,
-    2,
-)  # the cost that a node with several uses may have
+_HUGE = 1 << 19
+
+# The cost that a node with several uses may have
+_RECOMPUTE_LARGE, _RECOMPUTE_MIDDLING, _RECOMPUTE_PADDED, _RECOMPUTE_SMALL = 128, 28, 24, 2
 _MOST_NODES = 40  # in one expression
 _LOAD = 12
-_WORTH_A_HOME = 256  # elements
+_WORTH_A_HOME, _WORTH_GUARDS, _MOST_GUARDED = 256, 1024, 1 << 31  # elements
+_MOST_JOINED = 12  # writes
 
 
 def has_kernel(node: Node) -> bool:
@@ -53,8 +55,13 @@ def terms(node: Node) -> int:
 
 
 class Fusion:
-    def __init__(self, nodes: list[Node], outputs: list[Node], carries: Sequence[Node] = ()) -> None:
-        self._carries = set(carries)
+    def __init__(
+        self, nodes: list[Node], outputs: list[Node], carries: Sequence[Node] = (), guards: bool = False
+    ) -> None:
+        """`guards` tells whether a kernel can load under a condition, and so compute an array in parts."""
+        self._carries, self._guards = set(carries), guards
+        self._indirect: set[Node] = set()
+        """What is computed with an index that varies. Outside its own part, that could be out of range."""
         self.stored = set(outputs)
         self.copied: set[Node] = set()
         """Views that need memory of their own, because their base is overwritten while they are in use."""
@@ -69,6 +76,8 @@ class Fusion:
         for node in nodes:
             self._store_what_must_be(node)
         self._store_what_is_costly(nodes)
+        self.put_off = self._writes_to_join(nodes) if guards else set()
+        """Writes that are made in one pass with the next to the same array."""
 
     def _store_what_must_be(self, node: Node) -> None:
         kind = node.kind
@@ -78,6 +87,10 @@ class Fusion:
                 self._need_memory(x)
         elif kind is Kind.GATHER or not keeps_axes(node):
             self._need_memory(node.operands[0])
+        elif node.operation is table.concatenate and self.joins_in_kernels(node):
+            for part in node.operands if node.shape[node.statics[0]] > TINY else ():
+                if 2 * part.like.size < node.like.size and part.operation is not table.full:
+                    self._need_memory(part)  # or it would be computed beside all the rest
         elif (
             kind is Kind.UPDATE
             or node.operation is table.concatenate
@@ -86,7 +99,60 @@ class Fusion:
             self.stored.add(node)
         if kind in (Kind.UPDATE, Kind.LOOP):
             pairs = zip(node.results or [node], node.operands)
-            self.in_place.update([result for result, base in pairs if self._takes_over(node, base)])
+            taken = {result: base for result, base in pairs if self._takes_over(node, base)}
+            self.in_place.update(taken)
+            self.stored.update([x for x in taken.values() if x.operation is table.concatenate])
+
+    def joins_in_kernels(self, node: Node) -> bool:
+        is_direct = self._indirect.isdisjoint(node.parents)
+        return (
+            self._guards
+            and is_direct
+            and len(node.operands) <= TINY
+            and _WORTH_GUARDS <= node.like.size < _MOST_GUARDED
+        )
+
+    def is_broad(self, write: Node) -> bool:
+        """Whether this write had better be part of a pass over its whole array."""
+        if (
+            not self._guards
+            or write.kind is not Kind.UPDATE
+            or write in self.unfused
+            or len(write.operands) > 2
+        ):
+            return False
+        if not _WORTH_GUARDS <= write.like.size < _MOST_GUARDED or is_half(write.like.dtype):
+            return False
+        value, box = write.operands[1], box_of(write.statics[0], write.shape)
+        if box is None or (type(value) is Node and value in self._indirect):
+            return False
+        lengths = [(1 if isinstance(x, int) else len(x), write.shape[k]) for k, x in box.items()]
+        return 2 * prod([n if n <= TINY and m else m for m, n in lengths]) >= write.like.size
+
+    def _writes_to_join(self, nodes: list[Node]) -> set[Node]:
+        """One may wait only while nothing else is overwritten, since its value is yet to be computed."""
+        found, last, count = set[Node](), None, 0
+        for node in nodes:
+            is_broad = self.is_broad(node)
+            if is_broad and node in self.in_place and node.operands[0] is last and count < _MOST_JOINED:
+                if len(self._users[last]) == 1:
+                    found.add(last)
+                last, count = node, count + 1
+            elif is_broad:
+                last, count = node, 1
+            elif node in self.in_place or node.kind is Kind.OPAQUE or (self._carries and node in self.stored):
+                last = None
+        return found
+
+    def wants_rows(self, node: Node) -> bool:
+        """Whether something that is no kernel, or that takes whole rows, needs this node to be dense."""
+        return node in self.outputs or any(
+            x in self.unfused
+            or (x.kind is Kind.GATHER and x.operands[0] is node)
+            or (x.kind is Kind.VIEW and (not keeps_axes(x) or self.wants_rows(x)))
+            or (x in self.in_place and x.operands[0] is node and not _is_sliced(x))
+            for x in self._users[node]
+        )
 
     def may_stay_wide(self, node: Node) -> bool:
         return rounding.may_stay_wide(node, self._users[node])
@@ -173,7 +239,10 @@ class Fusion:
             parts = frozenset((node,)).union(*[inlined.get(x) or (x,) for x in node.parents])
             if node.kind is Kind.VIEW and node.operands[0] not in inlined:
                 continue  # a view of memory is memory
-            if node.kind is Kind.VIEW:
+            is_indirect = not self._indirect.isdisjoint(node.parents)
+            if node.operation is table.concatenate and is_indirect:
+                is_costly = True
+            elif node.kind is Kind.VIEW:
                 is_costly = len(parts) > 2 * _MOST_NODES  # lowering recurses through each of them
             else:
                 is_costly = bool(node.parents) and self._too_costly(node, parts, inlined, reads, spread)
@@ -181,6 +250,10 @@ class Fusion:
                 self.stored.add(node)
             else:
                 inlined[node] = parts
+                if is_indirect or (
+                    node.kind is Kind.GATHER and any(x.like.size > 1 for x in node.operands[1:])
+                ):
+                    self._indirect.add(node)
 
     def _too_costly(
         self, node: Node, parts: frozenset[Node], inlined: dict[Node, frozenset[Node]],
@@ -201,7 +274,17 @@ class Fusion:
             return True  # as in w + w.T, where no order of the loops suits both operands
         load = _LOAD if large else 0
         cost = sum(_cost(x) if x in inlined or x is node else load * (x.like.size >= size) for x in parts)
-        return cost > (_RECOMPUTE_LARGE if large else _RECOMPUTE_SMALL * (node not in spread))
+        if not large:
+            return cost > _RECOMPUTE_SMALL * (node not in spread)
+        return cost > (_RECOMPUTE_LARGE if size >= _HUGE else _RECOMPUTE_MIDDLING)
+
+
+def _is_sliced(write: Node) -> bool:
+    return (
+        len(write.operands) == 2
+        and write.kind is Kind.UPDATE
+        and box_of(write.statics[0], write.shape) is not None
+    )
 
 
 def _is_padding(node: Node) -> bool:
@@ -230,4 +313,4 @@ def _loads_columns(node: Node, inlined: dict[Node, frozenset[Node]]) -> bool:
 def _cost(node: Node) -> int:
     if node.kind is Kind.ELEMENTWISE:
         return scalars.cost(node.operation)
-    return 4 if node.kind is Kind.GATHER or node.kind is Kind.REDUCTION else 0
+    return 0 if node.kind is Kind.VIEW or node.kind is Kind.SOURCE else 4

@@ -1,54 +1,56 @@
 """Turns each stored node into loops over scalar expressions, or into a call."""
 
 import itertools
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Iterator, Sequence
 from math import inf, prod
+from typing import NamedTuple
 
-import numpy as np
-
-from devicerules.compiler import convolving, scalars
-from devicerules.compiler.fusion import TINY, Fusion, keeps_axes, terms
+from devicerules.compiler import convolving
+from devicerules.compiler.elements import Elements
+from devicerules.compiler.fusion import TINY, Fusion, terms
+from devicerules.compiler.points import box_of
 from devicerules.compiler.replay import function_of
 from devicerules.compiler.simplifying import Simplified
-from devicerules.core import inference
 from devicerules.core.graph import Node
 from devicerules.core.primitive import Kind, Value, table
-from devicerules.rules.vocabulary import EXTENT
 from devicerules_gpu.devices import Device
 from devicerules_gpu.devices.base import Spec
-from devicerules_gpu.dtypes import is_half, wide
 from devicerules_gpu.errors import Line
-from devicerules_gpu.indexing import Index, diagonal_span
+from devicerules_gpu.indexing import Index
+from devicerules_gpu.ir.kernel import LONG, SHORT
 from devicerules_gpu.ir.layout import Layout
 from devicerules_gpu.ir.loops import (
     DTYPES,
     Access,
     Buffer,
-    Expression,
     Expressions,
-    Gather,
     Loop,
     Origins,
     Sink,
 )
 from devicerules_gpu.ir.program import Call, Place, Product, Program, Repeat, Step
-from devicerules_gpu.shapes import DType, Shape
-from devicerules_gpu.sizes.size import INTEGERS
+from devicerules_gpu.shapes import Shape
 from devicerules_gpu.updates import COMBINERS
 
-Coordinate = tuple[int, int, int]
-"""A position along one axis: (loop, step, start) means start + step * that loop's counter."""
-Point = tuple[Coordinate, ...]
+_MOST_UNROLLED, _LONGEST_UNROLLED = 16, 400  # points; expressions
+_WORTH_SHARING = 1 << 16  # elements
 
-_ORIGIN: Coordinate = (0, 0, 0)
+
+class Traits(NamedTuple):
+    """What a target's kernels are good at."""
+
+    rounds_each_step: bool = False
+    """Half precision is computed in float32. A GPU has the time to round it after each step."""
+    guards: bool = False
+    """Whether a load under a condition is cheap."""
+    reorders: bool = False
+    """Whether short axes had better lie outermost in memory, so that vectors run along a long one."""
 
 
 def lower(
-    nodes: list[Node], inputs: list[Node], outputs: list[Node], device: Device, rounds_each_step: bool = False
+    nodes: list[Node], inputs: list[Node], outputs: list[Node], device: Device, traits: Traits
 ) -> Program:
-    """Half precision is computed in float32. A GPU has the time to round it after each step."""
-    lowering = _Lowering(Fusion(nodes, outputs), device, Expressions(), rounds_each_step)
+    lowering = _Lowering(Fusion(nodes, outputs, (), traits.guards), device, Expressions(), traits)
     for node in inputs:
         lowering.places[node] = _dense(node.like)
     given = [lowering.places[node].buffer for node in inputs]
@@ -69,14 +71,11 @@ def _dense(like: Spec) -> Place:
     return Place(Buffer(like.dtype, like.size), Layout.dense(like.shape))
 
 
-class _Lowering:
-    def __init__(self, fusion: Fusion, device: Device, e: Expressions, rounds_each_step: bool) -> None:
-        self.fusion, self.device, self.e, self._rounds_each_step = fusion, device, e, rounds_each_step
-        self.places: dict[Node, Place] = {}
+class _Lowering(Elements):
+    def __init__(self, fusion: Fusion, device: Device, e: Expressions, traits: Traits) -> None:
+        super().__init__(fusion, e, traits.rounds_each_step)
+        self.device, self._traits = device, traits
         self.steps: list[Step] = []
-        self._rank = 0  # of the loop being built
-        self._known: dict[tuple[int, Point], Expression] = {}
-        self._origins: set[Line | None] = set()  # of the nodes in the step being built
         self._homes: dict[Node, Place] = {}
         """The carries that nodes may be computed over, which saves a copy at the end of a turn."""
         self._reordered: set[Buffer] = set()
@@ -86,9 +85,9 @@ class _Lowering:
 
     def visit(self, node: Node) -> None:
         fusion = self.fusion
-        if node.operation is table.input:
+        if node.operation is table.input or node in fusion.put_off:
             return
-        self._origins = {node.origin}
+        self.origins = {node.origin}
         if node.kind is Kind.VIEW and (source := self.places.get(node.operands[0])):
             if (layout := getattr(source.layout, node.operation.name)(*node.statics)) is None:
                 source = self.evaluated(node.operands[0])
@@ -114,7 +113,7 @@ class _Lowering:
             self.places[node] = build(node)
 
     def _sources(self) -> Origins:
-        return frozenset(filter(None, self._origins))
+        return frozenset(filter(None, self.origins))
 
     def evaluated(self, node: Node, place: Place | None = None) -> Place:
         """A dense buffer that holds the node: this one, or a new one."""
@@ -139,27 +138,46 @@ class _Lowering:
         return is_safe
 
     def _in_order(self, node: Node) -> Place:
-        if not (order := self._inherited_order(node, node)):
+        if not (order := self._order(node, node)):
             return self.evaluated(node)
         self._loop("set", node, node.shape, place := self._ordered(node.like, order), order=order)
         return place
 
-    def _inherited_order(self, node: Node, source: Node) -> Sequence[int]:
+    def _order(self, node: Node, source: Node) -> Sequence[int]:
         """The axes of `source`, from the outermost in memory. It is empty if `node` is to be dense."""
-        shape = source.shape
-        if not self._reordered or len(shape) < 3 or 0 in shape or node in self.fusion.outputs:
+        shape, long = source.shape, self._long_axis(source.shape)
+        may_inherit = self._reordered and len(shape) > 2 and 0 not in shape
+        if not (may_inherit or long is not None) or node in self.fusion.outputs:
             return ()
-        self._rank, self._known = len(shape), {}
-        value = self._operand(source, tuple([(axis, 1, 0) for axis in range(len(shape))]), source.like.dtype)
-        loads = Loop(shape, [Sink("set", Access(Buffer(value.dtype, 0), 0, ()), value)]).loads()
-        found = [x.detail.strides for x in loads if x.detail.buffer in self._reordered and not x.operands]
-        if not found:
+        self.begin(shape)
+        value = self.operand(source, tuple([(axis, 1, 0) for axis in range(len(shape))]), source.like.dtype)
+        loads = [
+            x.detail for x in Loop(shape, [Sink("set", Access(Buffer(value.dtype, 0), 0, ()), value)]).loads()
+        ]
+        if found := [
+            x.strides for x in loads if may_inherit and x.buffer in self._reordered and not x.gathers
+        ]:
+            strides = min(found, key=lambda strides: strides.count(0))
+            return sorted(range(len(shape)), key=lambda axis: -abs(strides[axis] or inf))
+        if long is None or self.fusion.wants_rows(node):
             return ()
-        strides = min(found, key=lambda strides: strides.count(0))
-        return sorted(range(len(shape)), key=lambda axis: -abs(strides[axis] or inf))
+        last = max(axis for axis, n in enumerate(shape) if n > 1)
+        by_rows = [x for x in loads if x.strides[last] and (abs(x.strides[long]) > 1 or x.is_indirect)]
+        if by_rows and shape[last] > TINY:
+            return ()
+        return [*range(long + 1, len(shape)), *range(long + 1)]
+
+    def _long_axis(self, shape: Shape) -> int | None:
+        """The last one that is not short, if short ones follow it."""
+        if not self._traits.reorders or len(shape) < 2 or 0 in shape:
+            return None
+        long = max([axis for axis, n in enumerate(shape) if n > SHORT], default=len(shape) - 1)
+        return long if prod(shape[long + 1 :]) > 1 and prod(shape[: long + 1]) >= 2 * LONG else None
 
     def _ordered(self, like: Spec, order: Sequence[int]) -> Place:
-        self._reordered.add(buffer := Buffer(like.dtype, like.size))
+        buffer = Buffer(like.dtype, like.size)
+        if self._reordered:
+            self._reordered.add(buffer)
         return Place(buffer, Layout.in_order(like.shape, order))
 
     def _call(self, node: Node) -> None:
@@ -203,14 +221,12 @@ class _Lowering:
     def _repeat(self, node: Node, body: Simplified) -> None:
         """Each carry has one buffer throughout, which the end of a turn overwrites."""
         for result, start in zip(results := node.results or (), node.operands):
-            self.places[result] = (
-                self.places[start] if result in self.fusion.in_place else self.evaluated(start)
-            )
+            is_taken = result in self.fusion.in_place and self.places[start].layout.contiguous
+            self.places[result] = self.places[start] if is_taken else self.evaluated(start)
         counter, carries = _dense(body.inputs[0].like), [self.places[x] for x in results]
         self._loop("set", 0, (), counter)
-        turn = _Lowering(
-            Fusion(body.nodes, body.outputs, body.carries), self.device, self.e, self._rounds_each_step
-        )
+        fusion = Fusion(body.nodes, body.outputs, body.carries, self._traits.guards)
+        turn = _Lowering(fusion, self.device, self.e, self._traits)
         constants = [self.places[x] for x in node.operands[len(carries) :]]
         turn.places = dict(zip(body.inputs, [counter, *carries, *constants]))
         for carry, last, place in zip(body.carries, body.outputs, carries):
@@ -233,7 +249,7 @@ class _Lowering:
     def _reduction(self, node: Node) -> Place:
         source, place = node.operands[0], _dense(node.like)
         shape, rank = node.shape, len(node.shape)
-        if (order := self._inherited_order(node, source)) and terms(node) <= TINY:
+        if (order := self._order(node, source)) and terms(node) <= TINY:
             return self._in_order(node)
         if order and rank:
             place = self._ordered(node.like, order)
@@ -244,14 +260,28 @@ class _Lowering:
         return place
 
     def _joined(self, node: Node) -> Place:
-        place = _dense(node.like)
+        order = self._order(node, node) if self.fusion.joins_in_kernels(node) and not self._reordered else ()
+        place = self._ordered(node.like, order) if order else _dense(node.like)
         for part, index in zip(node.operands, node.statics[1]):
             self._loop("set", part, part.shape, place.follow(index.steps))
         return place
 
     def _update(self, node: Node) -> Place:
         (base, value, *indices), steps = node.operands, node.statics[0].steps
-        place = self.places[base] if node in self.fusion.in_place else self.evaluated(base)
+        first = node
+        while first.operands[0] in self.fusion.put_off:
+            first = first.operands[0]
+        place = self.places[first.operands[0]] if first in self.fusion.in_place else None
+        if first is not node or (place is None and self.fusion.is_broad(node) and base not in self._homes):
+            if place is None:
+                return self._in_order(node)
+            self._loop("set", node, node.shape, place)
+            return place
+        is_sliced = not indices and box_of(node.statics[0], node.shape)
+        if place is None and is_sliced and base not in self._homes and (order := self._order(node, base)):
+            self._loop("set", base, base.shape, place := self._ordered(node.like, order), order=order)
+        if place is None or place.layout.follow(steps) is None:
+            place = self.evaluated(base)
         selected = Index(steps, tuple(indices)).selected(base.shape)
         self._loop(
             node.operation.combiner, value, selected, place.follow(steps), indices=indices, line=node.line
@@ -270,28 +300,56 @@ class _Lowering:
         axes = [axis for axis in order or range(len(shape)) if shape[axis] != 1]
 
         def build(looped: list[int]) -> Loop:
-            self._rank, self._known, sinks = len(looped), {}, []
+            self.begin(extents := tuple([shape[axis] for axis in looped]))
+            sinks = []
             choices = [
                 [(looped.index(axis), 1, 0)] if axis in looped else [(0, 0, k) for k in range(n)]
                 for axis, n in enumerate(shape)
             ]
             for point in itertools.product(*choices):
-                access = self._access(target, point, indices, line)
-                sinks.append(Sink(kind, access, self._operand(value, point, target.buffer.dtype), fresh))
-            return Loop(tuple([shape[axis] for axis in looped]), self._merged(sinks), self._sources())
+                access = self.access(target, point, indices, line)
+                sinks.append(Sink(kind, access, self.operand(value, point, target.buffer.dtype), fresh))
+            changing = [
+                x for x in sinks if kind != "set" or x.value.detail is None or x.value.detail != x.access
+            ]
+            return Loop(extents, self._merged(changing or sinks), self._sources())
 
         loop = build(axes)
-        # Vectors need a long inner loop. If short axes at the end cannot be merged with it, unroll them.
-        if len(axes) > 1 and shape[axes[-1]] <= TINY and not indices and loop.coalesced_extents()[-1] <= TINY:
-            keep = len(axes)
+        for unrolled, most in self._to_unroll(loop, shape, axes, bool(order)) if len(axes) > 1 else ():
+            longer = build([axis for axis in axes if axis not in unrolled])
+            if len(longer.expressions) <= most:
+                loop = longer
+                break
+        self.steps.append(loop)
+
+    def _to_unroll(
+        self, loop: Loop, shape: Shape, axes: list[int], is_ordered: bool
+    ) -> Iterator[tuple[list[int], float]]:
+        """Choices of tiny axes, the best first, each with the most expressions that it is worth.
+
+        Vectors need a long inner loop. The loops over a long array of small things become alike, and can be
+        merged. And the points along a tiny axis may share much of their work.
+        """
+        tiny, is_scatter = [axis for axis in axes if shape[axis] <= TINY], loop.sinks[0].access.is_indirect
+        if not tiny or (is_scatter and loop.sinks[0].kind == "set"):
+            return
+        merged = loop.coalesced_extents()
+        is_stuck, points = merged[-1] <= TINY, prod([shape[axis] for axis in tiny])
+        if self._traits.reorders and max(shape) >= LONG and points <= _MOST_UNROLLED:
+            is_batch = len(tiny) == len(axes) - 1 and len(merged) > 1
+            if is_stuck or is_batch or (is_ordered and max(axes) in tiny):
+                yield tiny, _LONGEST_UNROLLED
+            elif prod(shape) >= _WORTH_SHARING:
+                yield tiny, min(0.6 * points * len(loop.expressions), _LONGEST_UNROLLED)
+        if is_stuck and not is_scatter:
+            keep = len(axes) - 1
             while keep > 1 and prod([shape[axis] for axis in axes[keep - 1 :]]) <= TINY:
                 keep -= 1
-            loop = build(axes[:keep])
-        self.steps.append(loop)
+            yield axes[keep:] if axes[-1] in tiny else [], inf
 
     def _merged(self, sinks: list[Sink]) -> list[Sink]:
         """Unrolled terms of a reduction that go to one place become one sink."""
-        if len(sinks) == 1:
+        if len(sinks) == 1 or sinks[0].kind == "set":
             return sinks
         merged: dict[Access, Sink] = {}
         for sink in sinks:
@@ -299,111 +357,3 @@ class _Lowering:
                 sink = sink._replace(value=self.e.apply(COMBINERS[sink.kind], earlier.value, sink.value))
             merged[sink.access] = sink
         return list(merged.values())
-
-    def _access(
-        self, place: Place, point: Point, indices: Sequence[Node] = (), line: Line | None = None
-    ) -> Access:
-        layout, gathers = place.layout, []
-        along = layout.strides[len(indices) :]
-        if indices:
-            split = len(point) - len(along)
-            for index, stride, length in zip(indices, layout.strides, layout.shape):
-                gathers.append(
-                    Gather(self._operand(index, point[:split], index.like.dtype), stride, length, line)
-                )
-            point = point[split:]
-        offset, strides = layout.offset, [0] * self._rank
-        for (loop, step, start), stride in zip(point, along):
-            offset += start * stride
-            if step:
-                strides[loop] += step * stride
-        return Access(place.buffer, offset, tuple(strides), tuple(gathers))
-
-    # Scalars
-
-    def _operand(self, x: Value, point: Point, dtype: DType) -> Expression:
-        """`x`, broadcast against the point and converted."""
-        if type(x) is not Node:
-            return self.e.number(x, dtype)
-        shape = x.like.shape
-        if not shape or 1 in shape:
-            point = tuple([_ORIGIN if n == 1 else at for n, at in zip(shape, point)])
-        key = (x.position, point)
-        value = self._known.get(key)
-        if value is None:
-            value = self._known[key] = self._scalar(x, point)
-        return value if value.dtype == dtype else self.e.cast(value, dtype)
-
-    def _scalar(self, node: Node, point: Point) -> Expression:
-        e, operation, dtype = self.e, node.operation, node.like.dtype
-        if operation is table.full:
-            return e.number(node.statics[0], dtype)
-        if (place := self.places.get(node)) is not None:
-            return e.load(self._access(place, point))
-        self._origins.add(node.origin)
-        if node.kind is Kind.ELEMENTWISE:
-            return self._elementwise(node, point)
-        if operation is table.empty:
-            return e.number(0, dtype)
-        if operation is EXTENT:
-            return e.position(Access(None, node.statics[0], (0,) * self._rank))  # type: ignore[arg-type]
-        if operation is table.positions:
-            counted = Place(None, Layout.dense(node.shape))  # type: ignore[arg-type]
-            return e.cast(e.position(self._access(counted, point)), dtype)
-        source = node.operands[0]
-        if node.kind is Kind.GATHER:
-            return e.load(self._access(self.places[source], point, node.operands[1:], node.line))
-        if node.kind is Kind.VIEW:
-            return self._operand(source, _source_point(node, point), dtype)
-        axes = node.statics[0]  # a short reduction
-        choices = [[(0, 0, k) for k in range(n)] if axes is None or axis in axes else [point[axis]]
-                   for axis, n in enumerate(source.shape)]  # fmt: skip
-        parts = [self._operand(source, at, dtype) for at in itertools.product(*choices)]
-        return reduce(lambda a, b: e.apply(COMBINERS[operation.combiner], a, b), parts)
-
-    def _elementwise(self, node: Node, point: Point) -> Expression:
-        e, dtype = self.e, node.like.dtype
-        if node.operation is table.cast:
-            return e.cast(self._operand(node.operands[0], point, node.operands[0].like.dtype), dtype)
-        operands = [
-            self._operand(_rounded(x, wanted), point, wide(wanted))
-            for x, wanted in zip(node.operands, inference.signature(node.operation, node.operands))
-        ]
-        value = scalars.expression(e, node.operation, operands, dtype)
-        if not is_half(dtype) or (not self._rounds_each_step and self.fusion.may_stay_wide(node)):
-            return value
-        return e.cast(value, dtype)
-
-
-def _rounded(x: Value, dtype: DType) -> Value:
-    """A number that meets an array of half precision is rounded to that first, as in NumPy."""
-    if type(x) is Node or not is_half(dtype):
-        return x
-    with np.errstate(over="ignore"):
-        return float(np.array(x, dtype))
-
-
-def _source_point(view: Node, point: Point) -> Point:
-    """The point of a view's operand that the view has at `point`."""
-    (argument,), shape = view.statics, view.operands[0].shape
-    if view.operation is table.transpose:
-        return tuple([point[argument.index(axis)] for axis in range(len(point))])
-    if view.operation is table.diagonal:
-        row, column, _ = diagonal_span(shape[-2], shape[-1], argument)
-        loop, step, start = point[-1]
-        return (*point[:-1], (loop, step, start + row), (loop, step, start + column))
-    if view.operation is table.reshape:
-        assert keeps_axes(view)
-        long = iter([at for n, at in zip(view.shape, point) if n != 1])
-        return tuple([_ORIGIN if n == 1 else next(long) for n in shape])
-    if view.operation is table.broadcast:
-        return point
-    rest, found = iter(point), []
-    for item in argument:
-        if type(item) in INTEGERS:
-            found.append((0, 0, item))
-            continue
-        loop, step, start = next(rest)
-        if item is not None:
-            found.append((loop, step * item.step, item.start + start * item.step))
-    return (*found, *rest)

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.compiler import convolving, products
+from devicerules.compiler import convolving, invariants, products
 from devicerules.compiler.fusion import TINY
 from devicerules.compiler.rows import RowWrites, row_of
 from devicerules.core import inference, scope
 from devicerules.core.bodies import Body
-from devicerules.core.graph import Graph, Node, key_of
+from devicerules.core.graph import Graph, Node, key_of, needed_among
 from devicerules.core.primitive import (
     NUMBERS,
     Kind,
@@ -64,6 +64,8 @@ class Simplified:
 class Simplifier(Graph):
     left_alone: frozenset[Operation] = frozenset()
     """Operations that are not to be rewritten."""
+    hoists = True
+    """Whether what is the same in each turn of a loop is computed before it."""
 
     def __init__(self, device: Device) -> None:
         super().__init__(device, inlines=True)
@@ -132,6 +134,10 @@ class Simplifier(Graph):
         for narrow, single in inner._wide_inputs.items():
             if any(single is node for node in nodes):
                 inputs, operands = [*inputs, single], (*operands, self._for_blas(matrices[narrow]))
+        if self.hoists and (body.most is None or body.most > 1):
+            moved = invariants.hoisted(nodes, outputs, dict(zip(inputs[1 + count :], operands[count:])))
+            inputs, operands = [*inputs, *moved], (*operands, *moved.values())
+            nodes = needed_among(nodes, outputs)
         simplified = Simplified(
             nodes, inputs, outputs, body.turns, body.most, signature(nodes, inputs, outputs)
         )
@@ -250,13 +256,14 @@ class Simplifier(Graph):
         # An outer product, matrices too small to repay a call of BLAS, or one that costs more to widen.
         is_small = depth <= 1 or (work <= 64 and is_floating(a.like.dtype))
         # BLAS would copy the matrix beside a vector, and take a pass of its own.
-        least = _BEYOND_THE_CACHE if widens else _LONG_PRODUCT
+        least = _BEYOND_THE_CACHE if widens else 0
         has_vector = self.device is CPU and is_floating(dtype) and 1 in (rows, columns) and work >= least
-        is_narrow = self.device is CPU and dtype.char in "fd" and max(depth, min(rows, columns)) <= TINY
+        is_narrow = self.device is CPU and dtype.char in "fd" and min(depth, columns) <= TINY
+        is_narrow |= self.device is CPU and dtype.char in "fd" and work <= 512 and columns <= 16 >= depth
         may_repeat = dtype.char in "fd" and work >= _LONG_PRODUCT and 0 not in a.shape + b.shape
         if may_repeat and not is_small and (found := products.without_repeats(a, b)) is not None:
             return found
-        if is_small or has_vector or (is_narrow and columns > TINY):
+        if is_small or has_vector or is_narrow:
             return op.cast(products.summed(widened(a), widened(b)), dtype)
         return op.cast(op.matmul(self._for_blas(a), self._for_blas(b)), dtype) if widens else None
 

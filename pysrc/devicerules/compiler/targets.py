@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from devicerules.compiler import splitting
 from devicerules.compiler.explanation import Explanation
-from devicerules.compiler.lowering import lower
+from devicerules.compiler.lowering import Traits, lower
 from devicerules.compiler.replay import Replay
 from devicerules.compiler.stages import Stages
 from devicerules.core.graph import Node
@@ -14,6 +14,7 @@ from devicerules_gpu.devices import CPU, Device
 from devicerules_gpu.devices.lazy import LazyDevice
 from devicerules_gpu.errors import ArgumentError
 from devicerules_gpu.ir.overwriting import Replaced
+from devicerules_gpu.targets.cpu import jit
 from devicerules_gpu.targets.cpu.plan import Plan
 from devicerules_gpu.targets.cpu.workspace import Workspaces
 from devicerules_gpu.targets.cuda.linking import Linked
@@ -49,11 +50,16 @@ def for_cpu(
     graph = computation[:3]
     if computation.device is CPU and splitting.is_needed(computation.nodes):
         graph = splitting.split(*computation)
-    return Plan(lower(*graph, CPU), workspaces, replaced, flushes)
+    return Plan(
+        lower(*graph, CPU, Traits(guards=jit.host().vectors.has_masked_moves, reorders=True)),
+        workspaces,
+        replaced,
+        flushes,
+    )
 
 
 def for_cuda(computation: Computation, replaced: Replaced = ()) -> CudaPlan:
-    return CudaPlan(lower(*computation, rounds_each_step=True), replaced)
+    return CudaPlan(lower(*computation, Traits(rounds_each_step=True, guards=True)), replaced)
 
 
 def explained(computation: Computation, target: str | None) -> Explanation:

@@ -237,14 +237,7 @@ class Graph:
 
     def needed_for(self, outputs: Sequence[Node]) -> list[Node]:
         """One node for each operation that these depend on, in order."""
-        needed = {node.position for node in (*outputs, *self.effects)}
-        for node in reversed(self.nodes):
-            if node.position in needed and node.results and node is not node.results[0]:
-                needed ^= {node.position}
-                needed.add(node.results[0].position)
-            elif node.position in needed:
-                needed.update([x.position for x in node.operands if type(x) is Node])
-        return [node for node in self.nodes if node.position in needed]
+        return needed_among(self.nodes, (*outputs, *self.effects))
 
     def replay(self, *arguments: Value) -> list[Value]:
         """Apply its operations to these values, at whatever levels they have."""
@@ -263,6 +256,20 @@ class Graph:
                 made = [(node, result)] if node.results is None else zip(node.results, result)
                 values.update([(x.position, value) for x, value in made])
         return [values[x.position] for x in self.outputs]
+
+
+def needed_among(nodes: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
+    needed = {_first(node).position for node in outputs}
+    for node in reversed(nodes):
+        if node.position in needed:
+            needed.update(
+                [x.results[0].position if x.results else x.position for x in node.operands if type(x) is Node]
+            )
+    return [node for node in nodes if node.position in needed]
+
+
+def _first(node: Node) -> Node:
+    return node.results[0] if node.results else node
 
 
 def key_of(operation: Operation, operands: Sequence[Value], statics: Statics) -> Hashable:

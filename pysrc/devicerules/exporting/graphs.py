@@ -29,6 +29,7 @@ class Flexible(Simplifier):
     """Products and convolutions stay whole, since some formats have them. Each node knows its line."""
 
     left_alone = frozenset({table.matmul, *CONVOLUTIONS})
+    hoists = False
 
     def inner(self) -> Simplifier:
         return Flexible(self.device)

@@ -95,7 +95,7 @@ def test_the_thread_count_follows_the_variables_and_the_affinity(monkeypatch):
 def test_every_kernel_compiles_for_arm():
     import llvmlite.binding as llvm
 
-    from devicerules_gpu.targets.cpu.render import Vectors
+    from devicerules_gpu.targets.cpu.builder import Vectors
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()

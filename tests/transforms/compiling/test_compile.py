@@ -7,7 +7,7 @@ import pytest
 
 import devicerules as dr
 import devicerules.numpy as xp
-from devicerules_gpu.targets.cpu import jit, threads
+from devicerules_gpu.targets.cpu import jit
 from engines import DeviceRules
 from support import assert_close, calls_made, host, moved, normal
 from workloads import WORKLOADS
@@ -153,7 +153,7 @@ def explained(workload, scale=1):
 
 def test_tsne_holds_no_matrix():
     plan = explained("tsne")
-    assert 0 < max(buffer.size for buffer in plan.buffers) <= 2000 * 2 * threads.count()
+    assert 0 < max(buffer.size for buffer in plan.buffers) <= 2000 * 2 * 8  # a gradient for each chunk
     assert "bytes each" in str(plan) and "log" in str(plan)
     assert any(f"<{jit.host().vectors.lanes} x float>" in kernel.source for kernel in plan.kernels)
 

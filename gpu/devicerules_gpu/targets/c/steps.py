@@ -6,6 +6,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from devicerules_gpu.ir.kernel import Launch, nested
 from devicerules_gpu.ir.loops import Buffer, Loop
 from devicerules_gpu.ir.merging import merged
 from devicerules_gpu.ir.program import Contraction, Product, Program, Repeat, Step
@@ -13,7 +14,7 @@ from devicerules_gpu.sizes.polynomials import Polynomial
 from devicerules_gpu.sizes.size import Length, Size, estimate
 from devicerules_gpu.targets.c.render import Rendered, render
 from devicerules_gpu.targets.c.scalars import stored_type, type_of
-from devicerules_gpu.targets.cpu.parallel import launches
+from devicerules_gpu.targets.cpu.parallel import with_copies
 
 Statement = list[Any]
 """Text, buffers and lengths, to be joined."""
@@ -93,8 +94,9 @@ class Steps:
         found: list[Statement] = []
         for step in steps:
             if isinstance(step, Loop):
-                for _, launch, *_ in launches(step, self._e, is_parallel=False):
-                    found.append(self._call(render(launch), estimate(prod(launch.extents)) >= _LONG))
+                before, after, _ = with_copies(step, axes := nested(step), 0, 1, self._e)
+                call = self._call(render(Launch(step, axes)), estimate(prod(step.extents)) >= _LONG)
+                found += [*self._statements(before), call, *self._statements(after)]
             elif isinstance(step, Contraction):
                 found += self._statements(step.as_product(self._e))
             elif isinstance(step, Product):

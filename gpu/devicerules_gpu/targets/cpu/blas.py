@@ -20,8 +20,7 @@ import numpy as np
 
 from devicerules_gpu.ir.loops import INT64, Buffer
 from devicerules_gpu.ir.program import Place, Product, leading_dimension
-from devicerules_gpu.targets.cpu.builder import Builder, Value
-from devicerules_gpu.targets.cpu.render import Vectors
+from devicerules_gpu.targets.cpu.builder import Builder, Value, Vectors
 
 _WORTH_A_THREAD = 1 << 19  # multiplications
 _MOST_PIECES, _LEAST_PIECE = 32, 1 << 15  # elements of a result; each piece copies its operands again

@@ -4,12 +4,14 @@ import itertools
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from devicerules_gpu.ir.loops import BOOL, INT64
 from devicerules_gpu.shapes import DType
+
+SIGNATURE = '(ptr %arguments, ptr %buffers, i64 %chunk, i64 %chunks) "min-legal-vector-width"="512" nounwind'
 
 _ARITHMETIC = {  # for floats, integers and booleans
     "add": ("fadd", "add", "or"),
@@ -31,6 +33,19 @@ _INTRINSICS = {
     "trunc": "trunc",
     "rint": "rint",
 }
+
+
+class Vectors(NamedTuple):
+    lanes: int
+    """0 asks for scalars."""
+    masked: bool
+    """Whether masks cost nothing. If not, a loop ends with scalars."""
+    converts_float16: bool = False
+
+    @property
+    def has_masked_moves(self) -> bool:
+        """AVX has those, though it has no masks for arithmetic."""
+        return self.lanes >= 8
 
 
 def type_of(dtype: DType, lanes: int = 0) -> str:
@@ -84,7 +99,7 @@ class Value:
     def __or__(self, other: "Value | int") -> "Value":
         return self._with("bitwise_or", other)
 
-    def __lshift__(self, other: int) -> "Value":
+    def __lshift__(self, other: "Value | int") -> "Value":
         return self._with("left_shift", other)
 
     def __rshift__(self, other: int) -> "Value":
@@ -109,6 +124,8 @@ class Value:
 class Builder:
     def __init__(self, has_avx512: bool = False) -> None:
         self.has_avx512 = has_avx512
+        self.live: Value | None = None
+        """The lanes that count, unless all do."""
         self.lines: list[str] = []
         self.variables: list[str] = []
         self.declarations: dict[str, None] = {}
@@ -182,7 +199,26 @@ class Builder:
     def any(self, x: Value) -> Value:
         if not x.lanes:
             return x
+        x = x & self.live if self.live else x
         return Value(self, self.call(f"llvm.vector.reduce.or.{suffix(BOOL, x.lanes)}", "i1", [x]), BOOL)
+
+    def first_lanes(self, count: Value, lanes: int) -> Value:
+        """A mask. `count` lies between 0 and `lanes`."""
+        if not self.has_avx512:
+            places = self.vector(list(range(lanes)), np.dtype("i4"))
+            return places < self.splat(self.cast(count, places.dtype), lanes)
+        bits = self.raw(f"trunc {(count.like(1) << count) - 1} to i{lanes}")
+        return self.emit(f"bitcast i{lanes} {bits} to {type_of(BOOL, lanes)}", BOOL, lanes)
+
+    def transposed(self, square: list[Value]) -> list[Value]:
+        """Interleaving the halves of a square, again and again, transposes it."""
+        lanes = len(square)
+        picks = [[k // 2 + k % 2 * lanes + half for k in range(lanes)] for half in (0, lanes // 2)]
+        for _ in range(lanes.bit_length() - 1):
+            square = [
+                self.shuffle(x, each, y) for x, y in zip(square, square[lanes // 2 :]) for each in picks
+            ]
+        return square
 
     def bitcast(self, x: Value, dtype: DType) -> Value:
         return self.emit(f"bitcast {x} to {type_of(dtype, x.lanes)}", dtype, x.lanes)
@@ -228,8 +264,8 @@ class Builder:
         if name == "select":
             return self.select(*operands)
         if name in ("maximum", "minimum"):
-            wins = x > y if name == "maximum" else x < y
-            return self.select(wins | ~x.equals(x) if kind == "f" else wins, x, y)
+            winner = self.select(x > y if name == "maximum" else x < y, x, y)  # one instruction
+            return self.select(x.equals(x), winner, x) if kind == "f" else winner
         if name == "invert":
             return self.apply("bitwise_xor", x, x.like(-1))
         if name == "negative":
@@ -264,6 +300,19 @@ class Builder:
     def masked_store(self, pointer: str, mask: Value, value: Value) -> None:
         name = f"llvm.masked.store.{suffix(value.dtype, value.lanes)}.p0"
         self.call(name, "void", [value, ("ptr", pointer), ("i32", "1"), mask])
+
+    def element(self, pointer: str, offset: Value, dtype: DType) -> str:
+        return self.raw(f"getelementptr {type_of(dtype)}, ptr {pointer}, {offset}")
+
+    def word(self, k: Value | int) -> Value:
+        """One of a launch's arguments."""
+        at = self.constant(k) if isinstance(k, int) else k
+        return self.emit(f"load i64, ptr {self.element('%arguments', at, INT64)}", INT64)
+
+    def buffer(self, slot: Value, offset: Value) -> str:
+        """The pointer to so many bytes into one of a launch's buffers."""
+        start = self.raw(f"load ptr, ptr {self.raw(f'getelementptr ptr, ptr %buffers, {slot}')}")
+        return self.raw(f"getelementptr i8, ptr {start}, {offset}")
 
     def prefetch(self, pointer: str) -> None:
         hints = [("i32", "0"), ("i32", "3"), ("i32", "1")]  # to read, into every cache, data

@@ -51,15 +51,21 @@ def _clamp(x: Value, low: float, high: float) -> Value:
     return x.builder.select(x > high, high, x)
 
 
-def _reduce(x: Value, period: Decimal, head_bits: int) -> tuple[Value, Value]:
+class _Whole(NamedTuple):
+    """A whole number in both forms. LLVM drops the one that is not used."""
+
+    integer: Value
+    number: Value
+
+
+def _reduce(x: Value, period: Decimal, head_bits: int) -> tuple[_Whole, Value]:
     """An integer k and a remainder r with x = k * period + r."""
     form, b = _FORMATS[x.dtype.char], x.builder
     magic = x.like(1.5 * 2**form.mantissa)  # adding it rounds to an integer, which the low bits then hold
     shifted = _fma(x, float(1 / period), magic)
     k, (head, rest) = shifted - magic, _split(period, head_bits)
-    return b.bitcast(shifted, form.integer) - b.bitcast(magic, form.integer), _fma(
-        k, -rest, _fma(k, -head, x)
-    )
+    integer = b.bitcast(shifted, form.integer) - b.bitcast(magic, form.integer)
+    return _Whole(integer, k), _fma(k, -rest, _fma(k, -head, x))
 
 
 def _near_expm1(r: Value) -> Value:
@@ -68,7 +74,7 @@ def _near_expm1(r: Value) -> Value:
     return _fma(r * r, _horner(r, [1 / math.factorial(n) for n in range(2, degree + 1)]), r)
 
 
-def _exp_parts(x: Value) -> tuple[Value, Value]:
+def _exp_parts(x: Value) -> tuple[_Whole, Value]:
     """k and p with exp(x) = 2^k (1 + p)."""
     k, r = _reduce(x, _LN2, _FORMATS[x.dtype.char].mantissa - 11)
     return k, _near_expm1(r)
@@ -79,16 +85,26 @@ def _two_to(k: Value, like: Value) -> Value:
     return k.builder.bitcast((k + form.bias) << form.mantissa, like.dtype)
 
 
-def _scaled(x: Value, k: Value) -> Value:
+def _scaled(x: Value, k: _Whole) -> Value:
     """x 2^k, which overflows and becomes subnormal as it should. That takes two steps, or one instruction."""
     b = x.builder
-    if b.has_avx512 and x.lanes * x.dtype.itemsize == 64:
-        name = f"llvm.x86.avx512.mask.scalef.p{'s' if x.dtype.char == 'f' else 'd'}.512"
-        every_lane, usual_rounding = (f"i{x.lanes}", "-1"), ("i32", "4")
-        scaled = b.call(name, x.type, [x, b.cast(k, x.dtype), x, every_lane, usual_rounding])
-        return Value(b, scaled, x.dtype, x.lanes)
-    half = k >> 1
-    return x * _two_to(half, x) * _two_to(k - half, x)
+    if b.has_avx512 and x.lanes:
+        return _by_registers(x, k.number)
+    half = k.integer >> 1
+    return x * _two_to(half, x) * _two_to(k.integer - half, x)
+
+
+def _by_registers(x: Value, k: Value) -> Value:
+    """AVX-512's instruction for x 2^k, on a vector of any length."""
+    b, width = x.builder, 64 // x.dtype.itemsize
+    name = f"llvm.x86.avx512.mask.scalef.p{'s' if x.dtype.char == 'f' else 'd'}.512"
+    every_lane, usual_rounding, result = (f"i{width}", "-1"), ("i32", "4"), x
+    for first in range(0, x.lanes, width):
+        number, power = (b.shuffle(y, [min(first + j, x.lanes) for j in range(width)]) for y in (x, k))
+        scaled = b.call(name, number.type, [number, power, number, every_lane, usual_rounding])
+        spread = b.shuffle(Value(b, scaled, x.dtype, width), [j % width for j in range(x.lanes)])
+        result = b.shuffle(result, [j + x.lanes * (j >= first) for j in range(x.lanes)], spread)
+    return result
 
 
 def _exp_range(x: Value) -> tuple[float, float]:
@@ -110,8 +126,8 @@ def exp2(x: Value) -> Value:
     return _scaled(_near_expm1(r * math.log(2)) + 1, k)
 
 
-def _moderate_expm1(k: Value, p: Value) -> Value:
-    scale = _two_to(k, p)
+def _moderate_expm1(k: _Whole, p: Value) -> Value:
+    scale = _two_to(k.integer, p)
     return _fma(scale, p, scale - 1)
 
 
@@ -207,7 +223,7 @@ def _remainder(x: Value, quarter_turns: Value) -> Value:
 def _sinusoid(name: str, quarter_turns: int) -> Callable[[Value], Value]:
     def function(x: Value) -> Value:
         b = x.builder
-        turns, r = _reduce(b.cast(x, np.dtype("f8")), _HALF_PI, 32)
+        (turns, _), r = _reduce(b.cast(x, np.dtype("f8")), _HALF_PI, 32)
         turns, terms = b.cast(turns, np.dtype("i4")), 9 if x.dtype.char == "d" else 5
         r = _remainder(x, b.cast(turns, x.dtype)) if x.dtype.char == "d" else b.cast(r, x.dtype)
         turns, square = turns + quarter_turns, r * r

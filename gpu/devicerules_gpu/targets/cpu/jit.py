@@ -10,7 +10,7 @@ from typing import Any
 
 from devicerules_gpu.ir.loops import MATH
 from devicerules_gpu.targets import cache as disk
-from devicerules_gpu.targets.cpu.render import Vectors
+from devicerules_gpu.targets.cpu.builder import Vectors
 
 
 class Jit:

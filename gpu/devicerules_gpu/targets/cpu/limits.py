@@ -12,10 +12,9 @@ from devicerules_gpu.ir.layout import Layout
 from devicerules_gpu.ir.loops import Access, Buffer, Expressions, Loop, Sink
 from devicerules_gpu.ir.program import Place, Program
 from devicerules_gpu.targets.cpu import jit, threads
-from devicerules_gpu.targets.cpu.builder import Builder
-from devicerules_gpu.targets.cpu.fitting import Native
+from devicerules_gpu.targets.cpu.builder import SIGNATURE, Builder, Vectors
+from devicerules_gpu.targets.cpu.fitting import Entry
 from devicerules_gpu.targets.cpu.plan import Plan
-from devicerules_gpu.targets.cpu.render import SIGNATURE, Vectors
 from devicerules_gpu.targets.cpu.workspace import Workspaces
 
 _TURNS, _CHAINS = 1 << 16, 12
@@ -60,7 +59,7 @@ class _Multiplications(NamedTuple):
 def peak() -> float:
     """Operations on float32 a second."""
     chunks = 4 * threads.count()
-    table = np.array([0, 0, Native(_Multiplications(), []).address(), chunks, 3, 0], np.int64)
+    table = np.array([0, 0, Entry(_Multiplications()).address(), chunks, 3, 0], np.int64)
     workspace = [np.zeros(64, np.uint8)]
     seconds = _fastest(lambda: threads.runner()(table.ctypes.data, workspace, threads.pool()))
     return 2 * _TURNS * _CHAINS * jit.host().vectors.lanes * chunks / seconds

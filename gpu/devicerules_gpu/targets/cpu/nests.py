@@ -11,9 +11,9 @@ from typing import Any
 from devicerules_gpu.ir.kernel import SHORT, Site
 from devicerules_gpu.ir.loops import INT64, Buffer
 from devicerules_gpu.ir.program import Repeat, flattened
-from devicerules_gpu.targets.cpu.builder import Builder, Variable
-from devicerules_gpu.targets.cpu.fitting import Native, buffers_of, work_of
-from devicerules_gpu.targets.cpu.render import SIGNATURE, Scheduled, Vectors
+from devicerules_gpu.targets.cpu.builder import SIGNATURE, Builder, Variable, Vectors
+from devicerules_gpu.targets.cpu.fitting import Entry, Native, buffers_of, work_of
+from devicerules_gpu.targets.cpu.render import Scheduled
 
 _FEW = 4
 _MOST_INLINED = 256  # launches
@@ -47,11 +47,9 @@ class Nest:
         return self._b.raw(f"getelementptr i64, ptr %arguments, i64 {k}")
 
     def _address(self, buffer: Buffer) -> str:
-        b = self._b
-        slot, offset = (b.emit(f"load i64, ptr {self._word(len(self.arguments) + k)}", INT64) for k in (0, 1))
+        slot, offset = (self._b.word(len(self.arguments) + k) for k in (0, 1))
         self.arguments += (buffer, 0)
-        start = b.raw(f"load ptr, ptr {b.raw(f'getelementptr ptr, ptr %buffers, {slot}')}")
-        return b.raw(f"getelementptr i8, ptr {start}, {offset}")
+        return self._b.buffer(slot, offset)
 
     def _copy(self, buffer: Buffer, source: str, target: str) -> None:
         arguments = [("ptr", target), ("ptr", source), ("i64", str(_bytes(buffer))), ("i1", "false")]
@@ -75,7 +73,7 @@ class Nest:
 
     def _call(self, launch: Native) -> None:
         function, arguments = (self._word(len(self.arguments) + k) for k in (0, 1))
-        self.arguments += (launch.address(), *launch.arguments)
+        self.arguments += (Entry(launch.code), *launch.arguments)
         self._launch(self._b.raw(f"load ptr, ptr {function}"), arguments, "%buffers")
 
     def _inline(self, launch: Native) -> None:

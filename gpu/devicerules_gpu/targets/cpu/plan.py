@@ -18,10 +18,11 @@ from devicerules_gpu.ir.program import Call, Place, Program, Repeat, flattened
 from devicerules_gpu.targets.cpu import blas, jit, threads
 from devicerules_gpu.targets.cpu.fitting import (
     Code,
+    Entry,
     Fitted,
+    Fitter,
     Native,
     buffers_of,
-    fitted,
     is_native,
     is_nest,
     work_of,
@@ -50,7 +51,7 @@ class Plan:
         self._workspaces, self._flushes = workspaces, flushes
         steps = merged(program)
         self._overwritten = overwritable(program, steps, replaced)
-        self._steps = list(fitted(steps, program.expressions, threads.count()))
+        self._steps = list(Fitter(program.expressions, threads.count()).fitted(steps))
         self._outputs = [
             (
                 results.take if buffer.size * buffer.dtype.itemsize >= WORTH_REUSING else np.empty,
@@ -72,7 +73,9 @@ class Plan:
     # Explaining
 
     def _names(self) -> dict[Code, str]:
-        codes = [step.code for step in flattened(self._steps) if type(step) is Native]
+        codes = [
+            x.code for step in flattened(self._steps) if type(step) is Native for x in step.stages or [step]
+        ]
         kernels = dict.fromkeys(code for code in codes if type(code) is Scheduled)
         return {code: f"kernel {k}" for k, code in enumerate(kernels)}
 
@@ -87,6 +90,8 @@ class Plan:
         for step in steps:
             if isinstance(step, Repeat):
                 lines += step.described(self._lines(step.steps, names))
+            elif isinstance(step, Native) and step.stages:
+                lines += [f"{'and ' * bool(k)}{_described(x, names)}" for k, x in enumerate(step.stages)]
             else:
                 lines.append(_described(step, names))
         return lines
@@ -131,7 +136,7 @@ class Plan:
         table: list[int] = []
         for step in steps:
             if isinstance(step, Native):
-                address, chunks, arguments = step.address(), step.chunks, step.arguments
+                address, chunks, arguments = Entry(step.code).address(), step.chunks, step.arguments
             elif is_nest(step):
                 nest = Nest(step, jit.host().vectors, self._number_of)
                 address, chunks, arguments = jit.host().address(nest.source, inlines=True), 1, nest.arguments
@@ -153,6 +158,8 @@ class Plan:
                 words[k + 1] += self._offsets.get(argument, 0)
             elif type(argument) is Site:
                 words[k] = self._number_of(argument)
+            elif type(argument) is Entry:
+                words[k] = argument.address()
         return words
 
     def __call__(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
@@ -206,6 +213,8 @@ class Plan:
 
     def _bad_index(self, workspace: np.ndarray) -> Error:
         site, index, length = workspace[:24].view(np.int64).tolist()
+        if fail := self._sites[site - 1].fail:
+            fail()
         if index == OVERFLOW:
             return overflowed(self._sites[site - 1].line)
         return BadIndexError(
@@ -218,6 +227,8 @@ class Plan:
 def _described(step: Native | Call, names: dict[Code, str]) -> str:
     if isinstance(step, Call):
         return f"{step.name}, unfused"
+    if step.stages:
+        return "; and ".join(_described(x, names) for x in step.stages)
     where = " x ".join(map(str, step.extents)) + (f" in {step.chunks} chunks" if step.chunks > 1 else "")
     if isinstance(step.code, Scheduled):
         return f"{names[step.code]} over {where}: {step.code.kernel.summary()}"

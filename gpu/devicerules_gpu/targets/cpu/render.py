@@ -1,45 +1,35 @@
-"""Renders a kernel to LLVM. The outer loop is cut into chunks, and the inner one runs on vectors.
+"""Renders a kernel to LLVM. One loop is cut into chunks, and the inner one runs on vectors.
 
 Every kernel is `void (arguments, buffers, chunk, chunks)`. `buffers[0]` starts with the status: the site,
 index and length of an index that was out of range. A kernel returns at such an index. Once the status is not
 zero, for that reason or after Ctrl-C, a kernel may stop early.
-After a kernel's own arguments come three for each sink that is not a plain store: the buffer, offset and
-spacing of the private copies that chunks other than the first write to.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from math import prod
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from devicerules_gpu.dtypes import is_half, wide
-from devicerules_gpu.ir.kernel import Address, Instruction, Kernel, Number, Write
+from devicerules_gpu.dtypes import SINGLE, is_half, wide
+from devicerules_gpu.ir.kernel import Address, Instruction, Kernel, Write
 from devicerules_gpu.ir.loops import BOOL, INT64, MATH
 from devicerules_gpu.shapes import DType
-from devicerules_gpu.targets.cpu.builder import Builder, Value, Variable, suffix, type_of
+from devicerules_gpu.targets.cpu import panels
+from devicerules_gpu.targets.cpu.accessing import Accessor, Schedule
+from devicerules_gpu.targets.cpu.builder import SIGNATURE, Builder, Value, Variable, Vectors
 from devicerules_gpu.targets.cpu.elementary import POLYNOMIALS
-from devicerules_gpu.targets.cpu.halves import HalfBuilder
 from devicerules_gpu.updates import COMBINERS, identity
 
-SIGNATURE = '(ptr %arguments, ptr %buffers, i64 %chunk, i64 %chunks) "min-legal-vector-width"="512" nounwind'
-_AHEAD = 6  # turns of a loop
-_BYTE = np.dtype(np.uint8)
-
-
-class Vectors(NamedTuple):
-    lanes: int
-    """0 asks for scalars."""
-    masked: bool
-    """Whether masked loads and stores are fast. If not, a loop ends with scalars."""
-    converts_float16: bool = False
+_AHEAD = 8  # turns of a loop
+_BLOCK = 8  # vectors, which are added in float32 before they join a sum in float64
+_DOUBLE = np.dtype(np.float64)
 
 
 class Scheduled(NamedTuple):
     kernel: Kernel
-    own_arguments: int
-    split: int
+    schedule: Schedule
 
     def source(self, vectors: Vectors) -> str:
         return self.rendered(vectors).function(f"@kernel{SIGNATURE}")
@@ -50,70 +40,36 @@ class Scheduled(NamedTuple):
         return renderer.b
 
 
-class _Renderer:
-    def __init__(self, kernel: Kernel, own: int, split: int, vectors: Vectors) -> None:
-        self.split = split
-        self.kernel, self.vectors = kernel, vectors
-        self.b = HalfBuilder(vectors.masked, vectors.converts_float16)
+class _Renderer(Accessor):
+    def __init__(self, kernel: Kernel, schedule: Schedule, vectors: Vectors) -> None:
+        super().__init__(kernel, schedule, vectors)
         self.inner = len(kernel.extents) - 1
-        self.counters: list[Value] = []
-        self.values: dict[int, Value] = {}
-        self.lanes = 0
-        self.mask: Value | None = None
         self.totals: dict[Write, list[Variable]] = {}
-        self._arguments: dict[int, Value] = {}
-        self._chunk = Value(self.b, "%chunk", INT64)
-        self._next_private = own + 1
-        self._share = self._number((own,))
-        self._status = self.b.raw("load ptr, ptr %buffers")
-
+        """One for each pass."""
         self.depths: list[int] = []  # the innermost loop that each instruction depends on
         for instruction in kernel.instructions:
-            own = self._depth(instruction.detail) if type(instruction.detail) is Address else -1
+            own = _depth(instruction.detail.strides) if type(instruction.detail) is Address else -1
             self.depths.append(max([own, *[self.depths[k] for k in instruction.operands]]))
-        reads = [x for x in kernel.instructions if type(x.detail) is Address]
-        self.addresses: list[Address] = [x.detail for x in reads] + [write.address for write in kernel.writes]
-        for address in self.addresses:
-            self._fetch(address)
-        self.pointers = {x.detail.pointer: self._pointer(x.detail.pointer) for x in reads if x.name == "load"}
-        self.pointers |= {write.address.pointer: self._target(write) for write in kernel.writes}
+        self.passes = self._passes()
+        self.is_one_vector = self.passes[0] == kernel.extents[-1]
+        self.ranges = [self._range(axis) for axis in range(len(kernel.extents))]
 
-    # Arguments, all read before the loops
-
-    def _number(self, number: Number) -> Value:
-        if isinstance(number, int):
-            return self.b.constant(number)
-        if number[0] not in self._arguments:
-            slot = self.b.raw(f"getelementptr i64, ptr %arguments, i64 {number[0]}")
-            self._arguments[number[0]] = self.b.emit(f"load i64, ptr {slot}", INT64)
-        return self._arguments[number[0]]
-
-    def _fetch(self, address: Address) -> None:
-        gathers = [(argument + k,) for _, argument in address.gathers for k in range(3)]
-        for number in (*address.strides, *gathers, (address.pointer + 1,), *self.kernel.extents):
-            self._number(number)
-
-    def _pointer(self, argument: int) -> str:
-        slot = self.b.raw(f"getelementptr ptr, ptr %buffers, {self._number((argument,))}")
-        return self.b.raw(
-            f"getelementptr i8, ptr {self.b.raw(f'load ptr, ptr {slot}')}, {self._number((argument + 1,))}"
+    def _keeps_lanes(self, write: Write) -> bool:
+        """Whether the inner loop is one vector, and each lane has a reduction of its own."""
+        return (
+            self.is_one_vector
+            and write.address.strides[-1] != 0
+            and write.address.pointer not in self.schedule.turned
         )
-
-    def _target(self, write: Write) -> str:
-        pointer = self._pointer(write.address.pointer)
-        if write.kind == "set":
-            return pointer
-        first, self._next_private = self._next_private, self._next_private + 3
-        private = self.b.raw(
-            f"getelementptr i8, ptr {self._pointer(first)}, {(self._chunk - 1) * self._number((first + 2,))}"
-        )
-        return self.b.raw(f"select {self._chunk.equals(0)}, ptr {pointer}, ptr {private}")
-
-    def _depth(self, address: Address) -> int:
-        return max([axis for axis, stride in enumerate(address.strides) if stride != 0], default=-1)
 
     def _write_depth(self, write: Write) -> int:
-        return self.inner if write.address.gathers or write.kind == "set" else self._depth(write.address)
+        """The innermost loop around the store. Those further in add to a total."""
+        strides = write.address.strides
+        indexed = [self.depths[k] for k, _ in write.address.gathers]
+        if write.kind == "set" or self.inner in indexed:
+            return self.inner
+        depth = max([_depth(strides[:-1] if self._keeps_lanes(write) else strides), *indexed])
+        return self.inner if depth == self.inner - 1 and strides[-1] != 0 else depth
 
     # Loops
 
@@ -124,76 +80,83 @@ class _Renderer:
         if axis == 1:
             self._prefetch()
         reductions = [write for write in self.kernel.writes if self._write_depth(write) == axis - 1]
-        passes = self._passes()
         for write in reductions:
-            dtype = self._total_dtype(write, axis)
-            neutral = identity(write.kind, dtype)
-            self.totals[write] = [b.variable(b.constant(neutral, dtype, lanes)) for lanes in passes]
-        start, stop = self._range(axis)
-        if axis < self.inner:
-            with b.loop(start, stop) as counter, self._counting(counter):
-                self._heed_status(axis)
-                self.nest(axis + 1)
+            self.totals[write] = self._new_totals(write, self._total_dtype(write, axis))
+        if axis == self.inner and self.is_one_vector:
+            self._body(b.constant(0), 0, None)
+        elif axis == self.inner:
+            self._in_blocks(*self._trimmed(*self.ranges[axis]), self.passes[0], self._passes_over)
+        elif axis == self.inner - 1 and self.schedule.turned:
+            (start, stop), (first, last) = self.ranges[axis:]
+            with b.loop(start, stop, panels.ROWS) as row:
+                end = b.apply("minimum", row + panels.ROWS, stop)
+                with self.panelled(row, end - row, first, last - first):
+                    self._outer_loop(axis, row, end)
+        elif axis == self.inner - 1 and self.is_one_vector:
+            self._in_blocks(*self.ranges[axis], 1, partial(self._outer_loop, axis))
         else:
-            self._inner_loop(*self._trimmed(start, stop), passes)
+            self._outer_loop(axis, *self.ranges[axis])
         for write in reductions:
-            neutral = identity(write.kind, write.address.dtype)
-            parts = [b.fold(part.get(), self._combiner(write), neutral) for part in self.totals.pop(write)]
-            total = parts[0] if len(parts) == 1 else self._combiner(write)(*parts)
-            self._write(write, b.cast(total, write.address.dtype))
+            parts = [part.get() for part in self.totals.pop(write)]
+            if self._keeps_lanes(write):
+                with self._on_lanes(self.passes[0], None):
+                    self.write(write, parts[0])
+                continue
+            parts = [
+                b.fold(x, self._combiner(write), identity(write.kind, write.address.dtype)) for x in parts
+            ]
+            self.write(write, parts[0] if len(parts) == 1 else self._combiner(write)(*parts))
 
-    def _heed_status(self, axis: int) -> None:
-        """Only a nest of long loops can outlast a pass over memory, so only that looks at the status."""
-        if not all(isinstance(extent, int) for extent in self.kernel.extents[axis + 1 :]):
-            status = self.b.emit(f"load volatile i64, ptr {self._status}", INT64)
-            self.b.leave_if(~status.equals(0))
+    def _outer_loop(self, axis: int, start: Value, stop: Value) -> None:
+        with self.b.loop(start, stop) as counter, self._counting(counter):
+            # Only a nest of long loops can outlast a pass over memory, so only that looks at the status.
+            if not all(isinstance(extent, int) for extent in self.kernel.extents[axis + 1 :]):
+                self.b.leave_if(~self.b.emit(f"load volatile i64, ptr {self.status}", INT64).equals(0))
+            self.nest(axis + 1)
 
     def _combiner(self, write: Write) -> Callable[[Value, Value], Value]:
         return lambda x, y: self.b.apply(COMBINERS[write.kind], x, y)
 
+    def _new_totals(self, write: Write, dtype: DType) -> list[Variable]:
+        return [self.b.variable(self.b.constant(identity(write.kind, dtype), dtype, n)) for n in self.passes]
+
     def _total_dtype(self, write: Write, axis: int) -> DType:
         """Long sums of float32 are kept in float64."""
-        short = axis == self.inner and isinstance(self.kernel.extents[-1], int)
+        dtype = write.address.dtype
+        is_short = axis == self.inner and isinstance(self.kernel.extents[-1], int)
+        # What chooses a float64 buffer for lanes that are kept has seen how long their sums are.
         return (
-            np.dtype("f8")
-            if write.kind == "add" and write.address.dtype == "f4" and not short
-            else wide(write.address.dtype)
+            _DOUBLE
+            if write.kind == "add" and dtype == SINGLE and not (is_short or self._keeps_lanes(write))
+            else wide(dtype)
         )
 
     def _passes(self) -> list[int]:
         """The lanes of each pass over the inner loop; 0 is scalar."""
-        extent = self.kernel.extents[-1]
-        scatters = [write.address for write in self.kernel.writes if write.address.gathers]
-        # Lanes that scatter to one element would overwrite each other.
-        if (
-            extent == 1
-            or not self.vectors.lanes
-            or any(
-                a.strides[-1] == 0 or self.inner in [self.depths[k] for k, _ in a.gathers] for a in scatters
-            )
-        ):
+        extent, lanes = self.kernel.extents[-1], self.vectors.lanes
+        if extent == 1 or not lanes:
             return [0]
         if isinstance(extent, int):
             return [extent]
-        lanes = self.vectors.lanes
         if not self.vectors.masked:
             return [lanes, 0]
         return [lanes, lanes] if any(map(self._masks_slowly, self.addresses)) else [lanes]
 
     def _masks_slowly(self, address: Address) -> bool:
         """Then only the last vector has a mask. No instruction gathers or scatters 16 bits."""
-        stride = address.strides[-1]
-        is_spread = not isinstance(stride, int) or any(
-            self.depths[k] == self.inner for k, _ in address.gathers
-        )
-        return stride in (2, 3, 4) or (is_spread and is_half(address.dtype))
+        is_spread = not isinstance(address.strides[-1], int) or self._has_lanes_of_indices(address)
+        return is_spread and is_half(address.dtype)
+
+    def _has_lanes_of_indices(self, address: Address) -> bool:
+        return any(self.depths[k] == self.inner for k, _ in address.gathers)
 
     def _range(self, axis: int) -> tuple[Value, Value]:
-        b, extent = self.b, self._number(self.kernel.extents[axis])
-        if axis != self.split or isinstance(self.kernel.extents[axis], int):
+        b, extent = self.b, self.number(self.kernel.extents[axis])
+        if axis != self.schedule.split or isinstance(self.kernel.extents[axis], int):
             return b.constant(0), extent
-        start = self._chunk * self._share
-        return start, b.apply("minimum", start + self._share, extent)
+        share = self.number((self.schedule.own_arguments,))
+        start = self.chunk * share
+        return start, b.apply("minimum", start + share, extent)
 
     def _trimmed(self, start: Value, stop: Value) -> tuple[Value, Value]:
         b, (first, last) = self.b, self.kernel.span
@@ -209,38 +172,63 @@ class _Renderer:
         yield
         self.counters.pop()
 
-    def _inner_loop(self, start: Value, stop: Value, passes: list[int]) -> None:
-        b = self.b
-        if passes[0] == self.kernel.extents[-1]:
-            self._body(start, passes[0], None, 0)
-            return
-        if len(passes) == 2:
-            middle = start + ((stop - start) & -passes[0])
-            with b.loop(start, middle, passes[0]) as counter:
-                self._body(counter, passes[0], None, 0)
-            start = middle
-        lanes = passes[-1]
-        with b.loop(start, stop, lanes or 1) as counter:
-            mask = None
-            if lanes:
-                left = b.cast(b.apply("minimum", stop - counter, b.constant(lanes)), np.dtype("i4"))
-                mask = b.vector(list(range(lanes)), left.dtype) < b.splat(left, lanes)
-            self._body(counter, lanes, mask, len(passes) - 1)
+    @contextmanager
+    def _on_lanes(self, lanes: int, count: Value | None) -> Iterator[None]:
+        self.lanes, self.count, self.b.live = lanes, count, count and self.b.first_lanes(count, lanes)
+        yield
+        self.lanes, self.count, self.b.live = 0, None, None
 
-    def _body(self, counter: Value, lanes: int, mask: Value | None, which: int) -> None:
-        self.lanes, self.mask = lanes, mask
-        with self._counting(counter):
+    def _in_blocks(self, start: Value, stop: Value, step: int, run: Callable[[Value, Value], None]) -> None:
+        """Run a loop whose turns each add one vector to the totals."""
+        b, values = self.b, self.kernel.instructions
+        long = {
+            x: totals
+            for x, totals in self.totals.items()
+            if totals[0].like.dtype != SINGLE == values[x.value].dtype
+        }
+        if not long or not self.passes[0]:
+            run(start, stop)
+            return
+        with b.loop(start, stop, _BLOCK * step) as first:
+            self.totals |= {write: self._new_totals(write, SINGLE) for write in long}
+            run(first, b.apply("minimum", first + _BLOCK * step, stop))
+            for write, totals in long.items():
+                for total, part in zip(totals, self.totals[write]):
+                    total.set(total.get() + b.cast(part.get(), _DOUBLE))
+        self.totals |= long
+
+    def _passes_over(self, start: Value, stop: Value) -> None:
+        b, (*whole, lanes) = self.b, self.passes
+        if whole:
+            middle = start + ((stop - start) & -whole[0])
+            with b.loop(start, middle, whole[0]) as counter:
+                self._body(counter, 0, None)
+            start = middle
+        with b.loop(start, stop, lanes or 1) as counter:
+            self._body(
+                counter, len(whole), b.apply("minimum", stop - counter, b.constant(lanes)) if lanes else None
+            )
+
+    def _body(self, counter: Value, which: int, count: Value | None) -> None:
+        b, lanes, scatters = self.b, self.passes[which], []
+        with self._on_lanes(lanes, count), self._counting(counter):
             self._compute(self.inner)
             for write in self.kernel.writes:
-                value = self.b.splat(self.values[write.value], lanes)
-                if write not in self.totals:
-                    self._write(write, value)
-                    continue
-                total = self.totals[write][which]
-                if mask:
-                    value = self.b.select(mask, value, identity(write.kind, value.dtype))
-                total.set(self._combiner(write)(total.get(), self.b.cast(value, total.like.dtype)))
-        self.lanes, self.mask = 0, None
+                value = b.splat(self.values[write.value], lanes)
+                if write in self.totals:
+                    total = self.totals[write][which]
+                    joined = self._combiner(write)(b.cast(value, total.like.dtype), so_far := total.get())
+                    total.set(b.select(b.live, joined, so_far) if b.live else joined)
+                elif (
+                    lanes
+                    and write.address.gathers
+                    and (write.address.strides[-1] == 0 or self._has_lanes_of_indices(write.address))
+                ):
+                    scatters.append(write)
+                else:
+                    self.write(write, value)
+            if scatters:
+                self.write_lane_by_lane(scatters)
 
     def _prefetch(self) -> None:
         """Ask for the rows that a later turn of the outer loop will gather or scatter."""
@@ -252,13 +240,10 @@ class _Renderer:
             index = self.kernel.instructions[k]
             if index.name != "load" or index.operands or self.depths[k] != 0:
                 continue
-            self.counters[0] = b.apply("minimum", now + _AHEAD, self._number(self.kernel.extents[0]) - 1)
-            row = b.cast(self._instruction(index), INT64) * self._number((argument,))
+            self.counters[0] = b.apply("minimum", now + _AHEAD, self.number(self.kernel.extents[0]) - 1)
+            row = b.cast(self._instruction(index), INT64) * self.number((argument,))
             self.counters[0] = now
-            width = prod([n if isinstance(n, int) else 8 for n in self.kernel.extents[1:]])
-            width = width if isinstance(self.kernel.extents[-1], int) else 64  # a guess, for a long row
-            for start in range(0, width, 64 // address.dtype.itemsize)[:8]:
-                b.prefetch(self._element(address, row + start))
+            self.prefetch(address, row, self.ranges[1:])
 
     # Instructions
 
@@ -266,17 +251,18 @@ class _Renderer:
         for k, instruction in enumerate(self.kernel.instructions):
             if self.depths[k] == depth:
                 self.values[k] = self._instruction(instruction)
+                self.check(k)
 
     def _instruction(self, instruction: Instruction) -> Value:
         b, (name, dtype, _, detail) = self.b, instruction
         if name == "number":
-            bits = b.cast(self._number(detail), BOOL if dtype == BOOL else np.dtype(f"i{dtype.itemsize}"))
+            bits = b.cast(self.number(detail), BOOL if dtype == BOOL else np.dtype(f"i{dtype.itemsize}"))
             return b.bitcast(bits, dtype)
         if name == "position":
-            offsets = self._offsets(detail, spread=True)
-            return offsets + b.splat(self._number((detail.pointer + 1,)), offsets.lanes)
+            offsets = self.offsets(detail, spread=True)
+            return offsets + b.splat(self.number((detail.pointer + 1,)), offsets.lanes)
         if name == "load":
-            return self._load(detail, self._offsets(detail))
+            return self.load(detail)
         operands = [b.splat(self.values[k], self.lanes) for k in instruction.operands]
         if name == "cast":
             return b.cast(operands[0], dtype)
@@ -284,99 +270,6 @@ class _Renderer:
             return POLYNOMIALS[name](*operands)
         return b.library(MATH[name], *operands) if name in MATH else b.apply(name, *operands)
 
-    # Memory
 
-    def _offsets(self, address: Address, spread: bool = False) -> Value:
-        """The first lane's offset if the lanes lie close together; otherwise a vector of them all."""
-        b, offset = self.b, self.b.constant(0)
-        for counter, stride in zip(self.counters, address.strides):
-            if stride != 0:
-                offset = offset + counter * self._number(stride)
-        for instruction, argument in address.gathers:
-            index = self._checked(self.values[instruction], argument)
-            offset = b.splat(offset, index.lanes or offset.lanes) + b.splat(
-                index * b.splat(self._number((argument,)), index.lanes), index.lanes or offset.lanes
-            )
-        stride = address.strides[-1]
-        if self.lanes and (spread or offset.lanes or not isinstance(stride, int)):
-            lanes = b.vector(list(range(self.lanes)), INT64) * b.splat(self._number(stride), self.lanes)
-            return b.splat(offset, self.lanes) + lanes
-        return offset
-
-    def _checked(self, given: Value, argument: int) -> Value:
-        b, given = self.b, self.b.cast(given, INT64)
-        length = b.splat(self._number((argument + 1,)), given.lanes)
-        index = b.select(given < 0, given + length, given)
-        outside = ~b.emit(f"icmp ult {index}, {length.text}", BOOL, given.lanes)
-        bad = outside & self.mask if given.lanes and self.mask else outside
-        with b.leaving_if(b.any(bad)):
-            culprit = b.fold(b.select(bad, given, 0), lambda x, y: b.select(x.equals(0), y, x), 0)
-            for k, value in enumerate(
-                [self._number((argument + 2,)), culprit, self._number((argument + 1,))]
-            ):
-                b.lines.append(
-                    f"store {value}, ptr {b.raw(f'getelementptr i64, ptr {self._status}, i64 {k}')}"
-                )
-        return b.select(outside, 0, index)
-
-    def _element(self, address: Address, offset: Value) -> str:
-        stored = _BYTE if address.dtype == BOOL else address.dtype
-        return self.b.raw(f"getelementptr {type_of(stored)}, ptr {self.pointers[address.pointer]}, {offset}")
-
-    def _spaced_mask(self, stride: int) -> Value | None:
-        """The mask for a run of memory in which every `stride`-th element is a lane."""
-        if stride == 1:
-            return self.mask
-        live = self.mask or self.b.constant(1, BOOL, self.lanes)
-        picks = [self.lanes if k % stride else k // stride for k in range(self.lanes * stride)]
-        return self.b.shuffle(live, picks, live.like(0))
-
-    def _load(self, address: Address, offset: Value) -> Value:
-        b, lanes, stride = self.b, self.lanes, address.strides[-1]
-        stored, pointer = _BYTE if address.dtype == BOOL else address.dtype, self._element(address, offset)
-        if offset.lanes:
-            arguments = [(f"<{lanes} x ptr>", pointer), ("i32", "1"), self.mask or b.constant(1, BOOL, lanes)]
-            function = f"llvm.masked.gather.{suffix(stored, lanes)}.v{lanes}p0"
-            value = Value(
-                b,
-                b.call(function, type_of(stored, lanes), [*arguments, b.constant(0, stored, lanes)]),
-                stored,
-                lanes,
-            )
-            return b.cast(value, address.dtype)
-        assert isinstance(stride, int) or not lanes
-        step = stride if lanes and isinstance(stride, int) else 0
-        width, mask = lanes * step, self._spaced_mask(step) if step else None
-        if mask:
-            value = b.masked_load(pointer, mask, stored)
-        else:
-            value = b.emit(f"load {type_of(stored, width)}, ptr {pointer}, align 1", stored, width)
-        value = b.shuffle(value, list(range(0, width, step))) if step > 1 else value
-        return b.splat(b.cast(value, address.dtype), lanes)
-
-    def _write(self, write: Write, value: Value) -> None:
-        b, lanes, address = self.b, self.lanes, write.address
-        offset = self._offsets(address)
-        if write.kind != "set" and not write.overwrites:
-            value = self._combiner(write)(self._load(address, offset), value)
-        value, pointer = (
-            b.cast(value, _BYTE) if value.dtype == BOOL else value,
-            self._element(address, offset),
-        )
-        if offset.lanes:
-            arguments = [
-                value,
-                (f"<{lanes} x ptr>", pointer),
-                ("i32", "1"),
-                self.mask or b.constant(1, BOOL, lanes),
-            ]
-            b.call(f"llvm.masked.scatter.{suffix(value.dtype, lanes)}.v{lanes}p0", "void", arguments)
-            return
-        step = address.strides[-1] if lanes else 0
-        assert isinstance(step, int)
-        if step > 1:
-            value = b.shuffle(value, [k // step for k in range(lanes * step)])
-        if step and (mask := self._spaced_mask(step)):
-            b.masked_store(pointer, mask, value)
-        else:
-            b.lines.append(f"store {value}, ptr {pointer}, align 1")
+def _depth(strides: tuple[object, ...]) -> int:
+    return max([axis for axis, stride in enumerate(strides) if stride != 0], default=-1)

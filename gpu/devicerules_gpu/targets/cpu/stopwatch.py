@@ -11,10 +11,9 @@ import numpy as np
 from devicerules_gpu.ir.costs import Timing, cost_of, joined
 from devicerules_gpu.ir.program import Call, Repeat
 from devicerules_gpu.targets.cpu import jit
-from devicerules_gpu.targets.cpu.builder import Builder, Variable
+from devicerules_gpu.targets.cpu.builder import SIGNATURE, Builder, Variable, Vectors
 from devicerules_gpu.targets.cpu.fitting import Fitted, Native, is_nest
 from devicerules_gpu.targets.cpu.nests import is_small
-from devicerules_gpu.targets.cpu.render import SIGNATURE, Vectors
 
 
 class _Tick(NamedTuple):

@@ -11,14 +11,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from devicerules_gpu.ir.costs import product_extents
+from devicerules_gpu.ir.layout import Layout
 from devicerules_gpu.ir.loops import INT64, Access, Buffer, coalesce
 from devicerules_gpu.ir.program import Contraction, Product
 from devicerules_gpu.shapes import DType
 from devicerules_gpu.targets.cpu import blas
-from devicerules_gpu.targets.cpu.builder import Builder, Value, Variable, type_of
-from devicerules_gpu.targets.cpu.render import SIGNATURE, Vectors
+from devicerules_gpu.targets.cpu.builder import SIGNATURE, Builder, Value, Variable, Vectors, type_of
+from devicerules_gpu.targets.cpu.parallel import Split
+from devicerules_gpu.targets.cpu.pipelines import Stage, agreed, period
+
+SPEED = 8
+"""The terms that a product takes in the time that a kernel does one operation."""
 
 _PANEL_DEPTH = 256
+_WORTH_A_PANEL = 256  # rows
 _PART_BYTES = 1 << 19  # of `a`, which stay in the second cache while the panels go by
 _WORD = np.dtype("i4")
 
@@ -43,6 +50,8 @@ class _Sizes(NamedTuple):
     """A launch's arguments, after the three buffers and their offsets. The lists of axes follow them."""
 
     jobs: int
+    share: int
+    """The jobs of one chunk."""
     rows: int
     columns: int
     depth: int
@@ -64,11 +73,36 @@ def beats_blas(product: Product, vectors: Vectors, cpu: str) -> bool:
     This is tuned for AVX-512 alone.
     """
     (rows, depth), columns = product.a.layout.shape[-2:], product.b.layout.shape[-1]
-    return vectors.masked and 32 <= min(rows, columns, depth) <= (inf if cpu.startswith("znver") else 512)
+    return vectors.masked and 0 < min(rows, columns, depth) <= (inf if cpu.startswith("znver") else 512)
 
 
-def launch(step: Contraction, vectors: Vectors, threads: int) -> tuple[Tile, list[int | Buffer], int]:
-    """The kernel, its arguments and the number of chunks."""
+def stage(step: Contraction) -> Stage | None:
+    """A pipeline divides the first of its result's axes that has a length."""
+    (*lead, columns), depth = step.result.layout.shape, product_extents(step)[-1]
+    if prod(lead) == 1:
+        return None
+    axis, extent = next((k, n) for k, n in enumerate(lead) if n > 1)
+
+    def period_of(layout: Layout) -> int | None:
+        others = [pair for k, pair in enumerate(zip(layout.shape, layout.strides)) if k != axis]
+        return (
+            period(others, layout.offset, extent, layout.strides[axis])
+            if layout.shape[axis] == extent
+            else None
+        )
+
+    periods = [
+        (x.buffer, period_of(x.layout) if k != 1 or axis < step.batch else None)
+        for k, x in enumerate(step[:3])
+    ]
+    most = extent if axis < step.batch else max(prod(lead) // _WORTH_A_PANEL, 1)
+    return Stage(step, Split(0, extent, most), agreed(periods), prod(lead) * columns * depth // SPEED)
+
+
+def launch(
+    step: Contraction, vectors: Vectors, threads: int, share: int | None = None
+) -> tuple[Tile, list[int | Buffer], int]:
+    """The kernel, its arguments and the number of chunks. A pipeline gives a chunk's `share` of its axis."""
     (*lead, columns), dtype = step.result.layout.shape, step.result.buffer.dtype
     batch, split = lead[: step.batch], len(lead)
     a, b = (x.layout.broadcast((*batch, *x.layout.shape[step.batch :])) for x in step[:2])
@@ -77,13 +111,20 @@ def launch(step: Contraction, vectors: Vectors, threads: int) -> tuple[Tile, lis
     tile = _tile(dtype, columns, vectors, transposes)
     chunks = blas.threads_for(prod(lead) * columns * depth, threads)
     row_parts, column_parts = -(-rows * min(depth, _PANEL_DEPTH) * dtype.itemsize // _PART_BYTES), 1
-    if prod(batch) * row_parts < 4 * chunks:
+    if prod(batch) * row_parts < 4 * chunks and not share:
         if columns > max(rows, chunks * tile.columns):
             column_parts = chunks
         else:
             row_parts += -row_parts % chunks
     part_rows, part_columns = _share(rows, row_parts, tile.rows), _share(columns, column_parts, tile.columns)
+    extent = next((n for n in lead if n > 1), 1)
+    if share and prod(batch) == 1:
+        part_rows = rows // extent * share
     jobs = prod(batch) * -(-rows // part_rows) * -(-columns // part_columns)
+    if share:
+        each = 1 if prod(batch) == 1 else jobs // extent * share
+    else:
+        each = -(-jobs // (4 * chunks)) if chunks > 1 else jobs
     lists = [
         _axes(batch, a.strides[: step.batch], b.strides[: step.batch]),
         _axes(lead[step.batch :], *[a.strides[step.batch : split]] * 2),
@@ -93,12 +134,8 @@ def launch(step: Contraction, vectors: Vectors, threads: int) -> tuple[Tile, lis
     arguments: list[int | Buffer] = [
         x for place in step[:3] for x in (place.buffer, place.layout.offset * dtype.itemsize)
     ]
-    arguments += _Sizes(jobs, rows, columns, depth, part_rows, part_columns, b.strides[-1], *starts)
-    return (
-        tile,
-        arguments + [word for each in lists for word in each],
-        min(jobs, 4 * chunks) if chunks > 1 else 1,
-    )
+    arguments += _Sizes(jobs, each, rows, columns, depth, part_rows, part_columns, b.strides[-1], *starts)
+    return tile, arguments + [word for words in lists for word in words], -(-jobs // each)
 
 
 def _tile(dtype: DType, columns: int, vectors: Vectors, transposes: bool) -> Tile:
@@ -119,11 +156,6 @@ def _axes(extents: Sequence[int], first: Sequence[int], second: Sequence[int]) -
     return [len(words) // 3, *words]
 
 
-def _word(b: Builder, k: Value | int) -> Value:
-    at = b.constant(k) if isinstance(k, int) else k
-    return b.emit(f"load i64, ptr {b.raw(f'getelementptr i64, ptr %arguments, {at}')}", INT64)
-
-
 def _divided(x: Value, y: Value) -> tuple[Value, Value]:
     quotient = x.builder.emit(f"udiv {x}, {y.text}", INT64)
     return quotient, x - quotient * y
@@ -140,16 +172,16 @@ class _Walk:
 
     def _seek(self) -> None:
         b, position = self._b, self._position.get()
-        run = _word(b, self._axes + 1)
+        run = b.word(self._axes + 1)
         self._run_end.set(position + run - _divided(position, run)[1])
         rest = b.variable(position)
         for offset in self._offsets:
             offset.set(b.constant(0))
-        with b.loop(self._axes + 1, self._axes + _word(b, self._axes) * 3, 3) as at:
-            outer, counter = _divided(rest.get(), _word(b, at))
+        with b.loop(self._axes + 1, self._axes + b.word(self._axes) * 3, 3) as at:
+            outer, counter = _divided(rest.get(), b.word(at))
             rest.set(outer)
             for k, offset in enumerate(self._offsets, start=1):
-                offset.set(offset.get() + counter * _word(b, at + k))
+                offset.set(offset.get() + counter * b.word(at + k))
 
     def offsets(self) -> list[Value]:
         return [offset.get() for offset in self._offsets]
@@ -158,7 +190,7 @@ class _Walk:
         b = self._b
         self._position.set(self._position.get() + 1)
         for k, offset in enumerate(self._offsets, start=2):
-            offset.set(offset.get() + _word(b, self._axes + k))
+            offset.set(offset.get() + b.word(self._axes + k))
         with b.rarely(self._position.get().equals(self._run_end.get())):
             self._seek()
 
@@ -167,23 +199,22 @@ class _Writer:
     def __init__(self, tile: Tile) -> None:
         b = self.b = Builder()
         self._tile, self._vector = tile, b.constant(0, tile.dtype, tile.lanes)
-        self._size = dict(zip(_Sizes._fields, [_word(b, _SIZES_AT + k) for k in range(len(_Sizes._fields))]))
+        self._size = dict(zip(_Sizes._fields, [b.word(_SIZES_AT + k) for k in range(len(_Sizes._fields))]))
         self._panel = b.allocate(f"[{_PANEL_DEPTH * tile.vectors} x {self._vector.type}], align 64")
         self._depth_offsets = [b.allocate(f"[{_PANEL_DEPTH} x i64]") for _ in range(2)]
         with b.loop(b.constant(0), b.apply("minimum", self._size["depth"], b.constant(_PANEL_DEPTH))) as k:
             for j in range(tile.vectors * tile.transposes):  # or a subnormal beyond the last column is slow
                 self._in_panel(k, j).set(self._vector)
-        jobs, chunk, chunks = self._size["jobs"], Value(b, "%chunk", INT64), Value(b, "%chunks", INT64)
-        with b.loop(*[_divided(jobs * (chunk + k), chunks)[0] for k in (0, 1)]) as job:  # type: ignore[arg-type]
+        first = Value(b, "%chunk", INT64) * self._size["share"]
+        with b.loop(first, b.apply("minimum", first + self._size["share"], self._size["jobs"])) as job:
             self._job(job)
 
     def _at(self, pointer: str, offset: Value) -> str:
-        return self.b.raw(f"getelementptr {type_of(self._tile.dtype)}, ptr {pointer}, {offset}")
+        return self.b.element(pointer, offset, self._tile.dtype)
 
     def _buffer(self, k: int, offset: Value) -> str:
         b = self.b
-        start = b.raw(f"load ptr, ptr {b.raw(f'getelementptr ptr, ptr %buffers, {_word(b, 2 * k)}')}")
-        return self._at(b.raw(f"getelementptr i8, ptr {start}, {_word(b, 2 * k + 1)}"), offset)
+        return self._at(b.buffer(b.word(2 * k), b.word(2 * k + 1)), offset)
 
     def _depth_offset(self, operand: int, k: Value) -> Variable:
         return Variable(self.b.raw(f"getelementptr i64, ptr {self._depth_offsets[operand]}, {k}"), k)
@@ -258,18 +289,12 @@ class _Writer:
                 b.lines.append(f"store {element}, ptr {self._at(target, k * tile.columns)}")
 
     def _pack_transposed(self, corner: str, width: Value, depth: Value) -> None:
-        """In squares. Interleaving the halves of one, again and again, transposes it."""
         b, lanes, zero = self.b, self._tile.lanes, self.b.constant(0)
-        picks = [[k // 2 + k % 2 * lanes + half for k in range(lanes)] for half in (0, lanes // 2)]
         with b.loop(zero, width, lanes) as first, b.loop(zero, depth, lanes) as k:
             mask, start = self._masks(depth - k)[0], self._at(corner, self._depth_offset(1, k).get())
             columns = [b.apply("minimum", first + j, width - 1) for j in range(lanes)]
             square = [self._load(self._at(start, j * self._size["column_stride"]), mask) for j in columns]
-            for _ in range(lanes.bit_length() - 1):
-                square = [
-                    b.shuffle(x, each, y) for x, y in zip(square, square[lanes // 2 :]) for each in picks
-                ]
-            for j, row in enumerate(square):
+            for j, row in enumerate(b.transposed(square)):
                 Variable(self._at(self._panel, (k + j) * self._tile.columns + first), row).set(row)
 
     def _element(self, pointer: str) -> Value:

@@ -151,7 +151,7 @@ class _Renderer:
     def _locate(self, address: Address) -> tuple[str, str]:
         """An element's offset, and the condition that its indices are in range, if it has any."""
         terms = [f"c{axis} * {_number(step)}" for axis, step in enumerate(address.strides) if step != 0]
-        conditions = []
+        conditions = [] if address.guard is None else [f"v{address.guard}"]
         for instruction, argument in address.gathers:
             index, length = f"(u64)v{instruction}", f"(u64)a[{argument + 1}]"
             if self.kernel.instructions[instruction].dtype.kind == "i":

@@ -12,6 +12,7 @@ from devicerules_gpu.sizes.size import estimate
 
 _CHEAP = frozenset({Kind.ELEMENTWISE, Kind.VIEW, Kind.COPY, Kind.GATHER, Kind.SOURCE})
 _MOST_STEPS = 24  # of a computation that is repeated
+_LARGE = 1 << 12  # elements
 
 
 class Stacks:
@@ -25,10 +26,9 @@ class Stacks:
             inputs = [*self._carries, *map(forward.lifted, values[count:])]
             self._turn = Turn(body, active, forward.counter, inputs)
         self.chains = {k: versions(self._turn.outputs[k]) for k in undone}
-        self.constants, self.repeatable = (
-            dict(forward.constants),
-            _repeatable(forward, [*self.chains.values()]),
-        )
+        self.constants = dict(forward.constants)
+        self.repeatable, reading = _repeatable(forward, [*self.chains.values()])
+        self.spread = _spread(forward, self.repeatable - reading, self.repeatable)
         self.stacks: dict[Node, Value] = {}
         self.results: list[Value] = []
         # A trial of the walk back, which never runs, shows what it will ask for.
@@ -92,7 +92,11 @@ class _Unwinding(Body):
         is_rearranged = x.kind in (Kind.VIEW, Kind.COPY) and estimate(x.like.size) >= estimate(
             x.operands[0].like.size
         )
-        if x in saved.repeatable or (is_rearranged and x.operands[0] not in saved.repeatable):
+        if (
+            x in saved.repeatable
+            or x in saved.spread
+            or (is_rearranged and x.operands[0] not in saved.repeatable)
+        ):
             return x.redone(list(map(self.lifted, x.operands)))
         return self._popped(x)
 
@@ -125,11 +129,12 @@ class _Unwinding(Body):
         return last
 
 
-def _repeatable(body: Body, chains: Sequence[Sequence[Node]]) -> set[Node]:
+def _repeatable(body: Body, chains: Sequence[Sequence[Node]]) -> tuple[set[Node], set[Node]]:
     """What is the same in each turn, or follows cheaply from that, the counter and arrays that are undone.
 
     A part of an array that an outer loop changes is not among them, or that loop would save the whole.
     Nor is what was read before a write and used after it: it is needed before that write is undone.
+    The second set is what depends on the arrays that are undone.
     """
     undone = {x for chain in chains for x in chain}
     outliving = _outliving(body, undone)
@@ -146,6 +151,22 @@ def _repeatable(body: Body, chains: Sequence[Sequence[Node]]) -> set[Node]:
             kind.update([node] if not kind.isdisjoint(node.parents) else [])
         is_cheap = node.kind in _CHEAP or node in undone or node not in varying
         if own <= _MOST_STEPS and is_cheap and not (node in reading and node in outliving):
+            steps[node] = own
+    return set(steps), reading
+
+
+def _spread(body: Body, at_hand: set[Node], repeatable: set[Node]) -> set[Node]:
+    """Large arrays that follow cheaply from what is `at_hand`, and from small ones that are pushed."""
+    steps: dict[Node, int] = {}
+    for node in body.nodes:
+        size = estimate(node.like.size)
+        if node in repeatable or node.kind not in (Kind.ELEMENTWISE, Kind.VIEW) or size < _LARGE:
+            continue
+        others = [x for x in node.parents if x not in at_hand and x not in steps]
+        own = 1 + max([steps.get(x, 0) for x in node.parents], default=0)
+        if own <= _MOST_STEPS and all(
+            x not in repeatable and 8 * estimate(x.like.size) <= size for x in others
+        ):
             steps[node] = own
     return set(steps)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from devicerules.compiler.lowering import lower
+from devicerules.compiler.lowering import Traits, lower
 from devicerules.exporting.files import MARK
 from devicerules.exporting.formats import kernels
 from devicerules.exporting.model import Model, Port
@@ -90,7 +90,7 @@ class Library:
     def source(self) -> str:
         model, count = self.model, len(self.dimensions)
         inputs, outputs = ([port.node for port in ports] for ports in (model.inputs, model.outputs))
-        program = lower(model.nodes, [*inputs, *model.weights], outputs, CPU)
+        program = lower(model.nodes, [*inputs, *model.weights], outputs, CPU, Traits())
         buffers = [*program.inputs[: len(inputs)], *[place.buffer for place in program.outputs]]
         given = {x: f"p{k}" for k, x in enumerate(buffers)}
         given |= {x: f"weight_{k}" for k, x in enumerate(program.inputs[len(inputs) :])}
