@@ -36,6 +36,14 @@ def _power(e: Expressions, x: Expression, y: Expression) -> Expression:
     exponent = y.detail if y.name == "number" else None
     if exponent == 0.5:
         return e.apply("sqrt", x)
+    if exponent in (-2.5, -1.5, -0.5, 1.5, 2.5):  # as in laws of force, and in their derivatives
+        size = e.apply("abs", x)
+        result = e.apply("sqrt", e.select(e.compare("equal", x, e.number(-inf, x.dtype)), size, x))
+        result = e.apply("abs", result)
+        result = e.apply("divide", e.number(1, x.dtype), result) if y.detail < 0 else result
+        for _ in range(int(abs(y.detail))):
+            result = e.apply("divide" if y.detail < 0 else "multiply", result, size)
+        return result
     if exponent not in range(-4, 9):
         return e.apply("power", x, y)
     result = e.number(1, x.dtype)

@@ -10,6 +10,7 @@ import devicerules.numpy as xp
 from devicerules_gpu.targets.cuda import schedule
 from support import assert_close, host, normal
 
+from ...compiler import grid_programs
 from ...compiler import test_random_programs as random_programs
 from .emulator import KernelFault
 
@@ -73,6 +74,16 @@ def test_random_programs(device, first_length):
     @given(random_programs.programs(first_length))
     def holds(program):
         random_programs.check(*program, on_device)
+
+    holds()
+
+
+def test_arrays_in_parts(device):
+    @settings(max_examples=5 * random_programs.SCALE)
+    @given(grid_programs.programs([(37, 31), (400, 3), (12, 13, 14)]))
+    def holds(program):
+        program.check_value(np.float32, device)
+        program.check_gradient(len(program.lines) % 2 + 1, device)
 
     holds()
 

@@ -17,6 +17,8 @@ from devicerules_gpu.updates import COMBINERS
 
 _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.int32)
 
+_AHEAD = 1536  # bytes
+
 _Piece = tuple[str, Value, list[int]]
 """A vector's pointer and mask, and for each of its elements the lane that it belongs to, if any."""
 
@@ -33,6 +35,8 @@ class Schedule(NamedTuple):
     """The loop that the chunks divide."""
     turned: tuple[int, ...] = ()
     """The addresses that have a panel, by their pointers."""
+    streamed: tuple[int, ...] = ()
+    """Those that run through more than a cache holds. The processor does not foresee a load with a mask."""
 
 
 class Accessor:
@@ -42,7 +46,7 @@ class Accessor:
         self.counters: list[Value] = []
         self.values: dict[int, Value] = {}
         self.lanes = 0
-        self.count: Value | None = None
+        self.count: Value | int | None = None
         """Of the lanes that are live, unless all are."""
         self.chunk, self.status = Value(b, "%chunk", INT64), b.raw("load ptr, ptr %buffers")
         self._arguments: dict[int, Value] = {}
@@ -87,6 +91,18 @@ class Accessor:
         private = self.b.element(self._pointer(first), (self.chunk - 1) * self.number((first + 2,)), _BYTE)
         return self.b.raw(f"select {self.chunk.equals(0)}, ptr {pointer}, ptr {private}")
 
+    # Lanes
+
+    @contextmanager
+    def on_lanes(self, lanes: int, count: Value | int | None) -> Iterator[None]:
+        before, self.lanes, self.count = (self.lanes, self.count, self.b.live), lanes, count
+        self.b.live = self.b.first_lanes(self._live_count(), lanes) if count else None
+        yield
+        self.lanes, self.count, self.b.live = before
+
+    def _live_count(self) -> Value:
+        return self.b.constant(0).like(self.count or self.lanes)
+
     # Addresses
 
     def check(self, instruction: int) -> None:
@@ -108,13 +124,13 @@ class Accessor:
                 Variable(b.element(self.status, b.constant(k), INT64), value).set(value)
         return index
 
-    def _affine(self, address: Address, counters: Sequence[Value]) -> Value:
+    def affine(self, address: Address, counters: Sequence[Value]) -> Value:
         pairs = zip(counters, address.strides)
         return sum((x * self.number(stride) for x, stride in pairs if stride != 0), self.b.constant(0))
 
-    def offsets(self, address: Address, spread: bool = False) -> Value:
+    def _offsets(self, address: Address, spread: bool = False) -> Value:
         """The first lane's offset if the lanes lie close together; otherwise a vector of them all."""
-        b, offset, stride = self.b, self._affine(address, self.counters), address.strides[-1]
+        b, offset, stride = self.b, self.affine(address, self.counters), address.strides[-1]
         for _, argument in address.gathers:
             term = self._terms[argument]
             offset = b.splat(offset, term.lanes or offset.lanes) + b.splat(term, term.lanes or offset.lanes)
@@ -131,7 +147,7 @@ class Accessor:
         if panel := self._panels.get(address.pointer):
             row, column = (now - first for now, first in zip(self.counters[-2:], self._corner[-2:]))
             return self.b.element(panel, row * panels.PITCH + column, address.dtype), min(self.lanes, 1)
-        offset, stride = self.offsets(address), address.strides[-1]
+        offset, stride = self._offsets(address), address.strides[-1]
         step = stride if self.lanes and isinstance(stride, int) else 0
         return self._element(address, offset), None if offset.lanes else step
 
@@ -147,7 +163,7 @@ class Accessor:
             if guard and (mask := self._mask(guard)):
                 mask = b.shuffle(mask, owners, mask.like(0))
             else:
-                count = b.cast(self.count or b.constant(lanes), _WORD)
+                count = b.cast(self._live_count(), _WORD)
                 mask = b.vector(owners, _WORD) < b.splat(count, lanes)
             yield b.element(pointer, b.constant(first), dtype), mask, owners
 
@@ -156,6 +172,9 @@ class Accessor:
     def load(self, address: Address) -> Value:
         b, lanes, stored = self.b, self.lanes, _stored(address.dtype)
         pointer, step = self._place(address)
+        if step and address.pointer in self.schedule.streamed and address.pointer not in self._panels:
+            for ahead in range(0, lanes * step * stored.itemsize, 64):
+                b.prefetch(b.element(pointer, b.constant(_AHEAD + ahead), _BYTE))
         guard = None if address.guard is None else self.values[address.guard]
         if step is None:
             mask = self._mask(guard) or b.constant(1, BOOL, lanes)
@@ -179,6 +198,9 @@ class Accessor:
 
     def write(self, write: Write, value: Value) -> None:
         b, lanes, address = self.b, self.lanes, write.address
+        if isinstance(count := self.count, int):  # a load would have to wait for a store with a mask
+            with self.on_lanes(count, None):
+                return self.write(write, b.shuffle(value, list(range(count))))
         value = b.cast(value, address.dtype)
         if write.kind != "set" and not write.overwrites:
             value = b.apply(COMBINERS[write.kind], value, self.load(address))
@@ -200,9 +222,9 @@ class Accessor:
         b, spilled = self.b, []
         for write in writes:
             value = b.splat(self.values[write.value], self.lanes)
-            vectors = self.offsets(write.address, spread=True), b.cast(value, _stored(write.address.dtype))
+            vectors = self._offsets(write.address, spread=True), b.cast(value, _stored(write.address.dtype))
             spilled.append([b.variable(x) for x in vectors])
-        with b.loop(b.constant(0), self.count or b.constant(self.lanes)) as lane:
+        with b.loop(b.constant(0), self._live_count()) as lane:
             for write, pair in zip(writes, spilled):
                 dtype = write.address.dtype
                 offset, value = (
@@ -234,11 +256,8 @@ class Accessor:
         if address.pointer not in self._panels:
             return
         b, argument = self.b, self.schedule.own_arguments + 1 + self.schedule.turned.index(address.pointer)
-        matrix = (
-            self._element(address, self._affine(address, self._corner)),
-            self.number(address.strides[-1]),
-            columns,
-        )
+        corner = sum((self._terms[k] for _, k in address.gathers), self.affine(address, self._corner))
+        matrix = self._element(address, corner), self.number(address.strides[-1]), columns
         panel = self._panels[address.pointer], b.constant(panels.PITCH), rows
         source, target = (matrix, panel) if is_filling else (panel, matrix)
         function = b.raw(f"inttoptr {b.word(argument)} to ptr")
@@ -248,7 +267,7 @@ class Accessor:
     def prefetch(self, address: Address, row: Value, ranges: Sequence[tuple[Value, Value]]) -> None:
         """Ask for a row of a table, or for the part of it that the inner loops' `ranges` cover."""
         b, extents = self.b, self.kernel.extents[1:]
-        start = row + self._affine(address, [b.constant(0), *[first for first, _ in ranges]])
+        start = row + self.affine(address, [b.constant(0), *[first for first, _ in ranges]])
         if isinstance(extents[0], int):
             for k in range(0, prod(extents), 64 // address.dtype.itemsize):  # type: ignore[arg-type]
                 b.prefetch(self._element(address, start + k))

@@ -95,7 +95,7 @@ def _scaled(x: Value, k: _Whole) -> Value:
 
 
 def _by_registers(x: Value, k: Value) -> Value:
-    """AVX-512's instruction for x 2^k, on a vector of any length."""
+    """AVX-512's instruction for x 2^k. A vector of float64 may take two registers."""
     b, width = x.builder, 64 // x.dtype.itemsize
     name = f"llvm.x86.avx512.mask.scalef.p{'s' if x.dtype.char == 'f' else 'd'}.512"
     every_lane, usual_rounding, result = (f"i{width}", "-1"), ("i32", "4"), x
@@ -220,12 +220,28 @@ def _remainder(x: Value, quarter_turns: Value) -> Value:
     return x
 
 
+def _quarter_turns(x: Value) -> tuple[Value, Value, float]:
+    """Their number, what is left, and the largest `x` for which that keeps its digits."""
+    b = x.builder
+    if x.dtype.char == "f" and b.has_avx512:  # whose multiplications and additions are sure to be fused
+        turns, count = _reduce(x, _HALF_PI, 0)[0]
+        rest = _HALF_PI
+        for _ in range(3):
+            part = float(np.float32(rest))
+            x, rest = _fma(count, -part, x), rest - Decimal(part)
+        return turns, x, 1e5
+    (turns, count), r = _reduce(b.cast(x, np.dtype("f8")), _HALF_PI, 32)
+    return (
+        b.cast(turns, np.dtype("i4")),
+        _remainder(x, count) if x.dtype.char == "d" else b.cast(r, x.dtype),
+        1e6,
+    )
+
+
 def _sinusoid(name: str, quarter_turns: int) -> Callable[[Value], Value]:
     def function(x: Value) -> Value:
         b = x.builder
-        (turns, _), r = _reduce(b.cast(x, np.dtype("f8")), _HALF_PI, 32)
-        turns, terms = b.cast(turns, np.dtype("i4")), 9 if x.dtype.char == "d" else 5
-        r = _remainder(x, b.cast(turns, x.dtype)) if x.dtype.char == "d" else b.cast(r, x.dtype)
+        (turns, r, largest), terms = _quarter_turns(x), 9 if x.dtype.char == "d" else 5
         turns, square = turns + quarter_turns, r * r
         sine = _fma(
             r * square, _horner(square, [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, terms)]), r
@@ -234,8 +250,7 @@ def _sinusoid(name: str, quarter_turns: int) -> Callable[[Value], Value]:
         value = b.select((turns & 1).equals(0), sine, cosine)
         value = b.select((turns & 2).equals(0), value, -value)
         value = value if quarter_turns else b.select(x.equals(0), x, value)
-        huge = b.apply("abs", x) > 1e6  # the remainder would lose digits
-        return _or_library(name, value, ~huge, x)
+        return _or_library(name, value, ~(b.apply("abs", x) > largest), x)
 
     return function
 
@@ -245,6 +260,16 @@ def _or_library(name: str, value: Value, is_usual: Value, *operands: Value) -> V
     with b.rarely(b.any(~is_usual)):
         result.set(b.select(is_usual, value, b.library(name, *operands)))
     return result.get()
+
+
+def power(x: Value, y: Value) -> Value:
+    """A float64 has the digits to spare for a float32."""
+    b, double = x.builder, np.dtype("f8")
+    if x.dtype == double:
+        return b.library("pow", x, y)
+    is_usual = (x > 0) & (x < math.inf) & (b.apply("abs", y) < math.inf)
+    value = exp(b.cast(y, double) * _normal_log(b.cast(b.select(is_usual, x, 1), double)))
+    return _or_library("pow", b.cast(value, x.dtype), is_usual, x, y)
 
 
 def hypot(x: Value, y: Value) -> Value:
@@ -269,6 +294,7 @@ def arctan2(y: Value, x: Value) -> Value:
 
 
 POLYNOMIALS: dict[str, Callable[..., Value]] = {
+    "power": power,
     "hypot": hypot,
     "arctan2": arctan2,
     "exp": exp,

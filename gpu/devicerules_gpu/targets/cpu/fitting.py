@@ -8,7 +8,7 @@ from devicerules_gpu.ir.costs import Cost, cost_of, joined, product_extents
 from devicerules_gpu.ir.kernel import SHORT, Launch, nested, reduces_inner_loops
 from devicerules_gpu.ir.loops import Access, Buffer, Expressions, Loop
 from devicerules_gpu.ir.program import Call, Contraction, Product, Repeat, Step, flattened
-from devicerules_gpu.targets.cpu import blas, elimination, jit, parallel, pipelines, tiles
+from devicerules_gpu.targets.cpu import blas, elimination, jit, parallel, parts, pipelines, tiles
 from devicerules_gpu.targets.cpu.accessing import Schedule
 from devicerules_gpu.targets.cpu.builder import Vectors
 from devicerules_gpu.targets.cpu.panels import Transposer
@@ -95,6 +95,11 @@ class Fitter:
             yield _product(step, *tiles.launch(step, self._host.vectors, self._threads))
         elif isinstance(step, Repeat):
             yield step._replace(steps=list(self.fitted(step.steps)))
+        elif moves := parts.move(step, self._e):
+            loop, stand_in, whole = moves
+            for native in self._alone(loop):
+                assert isinstance(native, Native)
+                yield native._replace(arguments=[whole if x is stand_in else x for x in native.arguments])
         elif found := elimination.launch(step):
             code, arguments, chunks, work = found
             yield Native(code, arguments, chunks, step.operands[0].layout.shape, work, step)
@@ -137,8 +142,8 @@ class Fitter:
         return axes, turned, parallel.split_of(loop, axes, bool(turned))
 
     def _kernel(self, loop: Loop, share: int | None) -> tuple[Native, parallel.Copies]:
-        work = parallel.operations(loop)
-        if share is None and prod(loop.extents) < _WORTH_CUTTING:
+        work, is_large = parallel.operations(loop), prod(loop.extents) >= _WORTH_CUTTING
+        if share is None and not is_large:
             axes, turned, place, share, chunks = nested(loop), list[Access](), 0, _WORTH_CUTTING, 1
         else:
             axes, turned, split = self._arranged(loop)
@@ -146,14 +151,20 @@ class Fitter:
             chunks = -(-split.extent // share)
         copies = parallel.with_copies(loop, axes, place, chunks, self._e)
         launch = Launch(
-            loop, axes, parallel.longest_short(loop, axes, self._host.vectors.lanes) if place == 0 else SHORT
+            loop,
+            axes,
+            parallel.longest_short(loop, axes, self._host.vectors.lanes)
+            if place == 0 and self._host.vectors.masked
+            else SHORT,
         )
         panels = [
             address for x, address in launch.addresses if x in turned and launch.kernel.span == (None, None)
         ]
-        code = Scheduled(
-            launch.kernel, Schedule(len(launch.arguments), place, tuple([x.pointer for x in panels]))
-        )
+        streamed = [
+            y.pointer for x, y in launch.addresses if is_large and x.buffer and parallel.is_streamed(loop, x)
+        ]
+        schedule = Schedule(len(launch.arguments), place, tuple([x.pointer for x in panels]), tuple(streamed))
+        code = Scheduled(launch.kernel, schedule)
         extra = [share, *[Entry(Transposer(x.dtype.itemsize)) for x in panels], *copies.arguments]
         return Native(code, launch.arguments + extra, chunks, launch.extents, work, loop), copies
 

@@ -83,7 +83,10 @@ class Nest:
         words = [slots[x] if type(x) is Buffer else self._number_of(x) if type(x) is Site else x
                  for x in launch.arguments]  # fmt: skip
         # A vector of a few elements would go through memory whenever they are rearranged.
-        vectors = self._vectors if launch.extents[-1] > _FEW else self._vectors._replace(lanes=0)
+        # So would a buffer that is loaded with a mask.
+        vectors = self._vectors._replace(
+            lanes=self._vectors.lanes * (launch.extents[-1] > _FEW), masked=False
+        )
         kernel = code._replace(kernel=code.kernel._replace(extents=tuple(launch.extents))).rendered(vectors)
         b.declarations |= kernel.declarations
         listed = ", ".join(f"i64 {x}" for x in words)

@@ -20,6 +20,7 @@ _WORTH_A_COPY = 64  # additions to each element of a private copy, which must be
 _LONG_SUM = 4096  # additions to one float32 in memory
 _FEW_ROWS, _THEIR_STRIP = 128, 2048
 _MOST_PANELS = 6
+_BEYOND_THE_CACHE = 1 << 19  # bytes
 _FLOAT64 = np.dtype("f8")
 
 Axes = list[tuple[int, int]]
@@ -58,6 +59,11 @@ def turned(loop: Loop, axes: Axes) -> list[Access]:
         x for x in moves if x.strides[down] == 1 and x.strides[across] > 4 and x.buffer.dtype.itemsize >= 4
     ]
     return [x for x in found if not x.is_indirect and not x.guard][:_MOST_PANELS]
+
+
+def is_streamed(loop: Loop, x: Access) -> bool:
+    count = min(prod([n for n, stride in zip(loop.extents, x.strides) if stride]), x.buffer.size)
+    return not x.is_indirect and count * x.buffer.dtype.itemsize >= _BEYOND_THE_CACHE
 
 
 def longest_short(loop: Loop, axes: Axes, lanes: int) -> int:

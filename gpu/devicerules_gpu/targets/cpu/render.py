@@ -7,7 +7,7 @@ zero, for that reason or after Ctrl-C, a kernel may stop early.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -51,13 +51,13 @@ class _Renderer(Accessor):
             own = _depth(instruction.detail.strides) if type(instruction.detail) is Address else -1
             self.depths.append(max([own, *[self.depths[k] for k in instruction.operands]]))
         self.passes = self._passes()
-        self.is_one_vector = self.passes[0] == kernel.extents[-1]
+        self.is_unrolled = isinstance(kernel.extents[-1], int) and self.passes[0] > 0
         self.ranges = [self._range(axis) for axis in range(len(kernel.extents))]
 
     def _keeps_lanes(self, write: Write) -> bool:
-        """Whether the inner loop is one vector, and each lane has a reduction of its own."""
+        """Whether the inner loop is unrolled, and each lane has a reduction of its own."""
         return (
-            self.is_one_vector
+            self.is_unrolled
             and write.address.strides[-1] != 0
             and write.address.pointer not in self.schedule.turned
         )
@@ -82,8 +82,9 @@ class _Renderer(Accessor):
         reductions = [write for write in self.kernel.writes if self._write_depth(write) == axis - 1]
         for write in reductions:
             self.totals[write] = self._new_totals(write, self._total_dtype(write, axis))
-        if axis == self.inner and self.is_one_vector:
-            self._body(b.constant(0), 0, None)
+        if axis == self.inner and self.is_unrolled:
+            for which, counter, count in self._vectors():
+                self._body(counter, which, count)
         elif axis == self.inner:
             self._in_blocks(*self._trimmed(*self.ranges[axis]), self.passes[0], self._passes_over)
         elif axis == self.inner - 1 and self.schedule.turned:
@@ -92,16 +93,19 @@ class _Renderer(Accessor):
                 end = b.apply("minimum", row + panels.ROWS, stop)
                 with self.panelled(row, end - row, first, last - first):
                     self._outer_loop(axis, row, end)
-        elif axis == self.inner - 1 and self.is_one_vector:
+        elif axis == self.inner - 1 and self.is_unrolled:
             self._in_blocks(*self.ranges[axis], 1, partial(self._outer_loop, axis))
         else:
             self._outer_loop(axis, *self.ranges[axis])
         for write in reductions:
             parts = [part.get() for part in self.totals.pop(write)]
             if self._keeps_lanes(write):
-                with self._on_lanes(self.passes[0], None):
-                    self.write(write, parts[0])
+                for which, counter, count in self._vectors():
+                    skipped = [b.constant(0)] * (self.inner - axis)
+                    with self.on_lanes(self.passes[which], count), self._counting(*skipped, counter):
+                        self.write(write, parts[which])
                 continue
+            parts = [reduce(self._combiner(write), parts)] if len(set(self.passes)) == 1 else parts
             parts = [
                 b.fold(x, self._combiner(write), identity(write.kind, write.address.dtype)) for x in parts
             ]
@@ -136,11 +140,25 @@ class _Renderer(Accessor):
         extent, lanes = self.kernel.extents[-1], self.vectors.lanes
         if extent == 1 or not lanes:
             return [0]
+        if isinstance(extent, int) and extent > lanes and self.vectors.masked:
+            return [lanes] * -(-extent // lanes)
         if isinstance(extent, int):
-            return [extent]
+            pads = self.vectors.masked and extent > 4 and not any(map(self._masks_slowly, self.addresses))
+            return [1 << (extent - 1).bit_length() if pads else extent]  # LLVM takes an odd vector apart
         if not self.vectors.masked:
             return [lanes, 0]
         return [lanes, lanes] if any(map(self._masks_slowly, self.addresses)) else [lanes]
+
+    def _vectors(self) -> Iterator[tuple[int, Value, int | None]]:
+        """The passes of an inner loop that is unrolled, each with its counter and the count of its lanes."""
+        extent, lanes = self.kernel.extents[-1], self.passes[0]
+        assert isinstance(extent, int)
+        for which, first in enumerate(range(0, extent, lanes)):
+            yield (
+                which,
+                self.b.constant(first),
+                extent - first if extent - first < lanes else None,
+            )
 
     def _masks_slowly(self, address: Address) -> bool:
         """Then only the last vector has a mask. No instruction gathers or scatters 16 bits."""
@@ -167,16 +185,10 @@ class _Renderer(Accessor):
         return start, stop
 
     @contextmanager
-    def _counting(self, counter: Value) -> Iterator[None]:
-        self.counters.append(counter)
+    def _counting(self, *counters: Value) -> Iterator[None]:
+        self.counters += counters
         yield
-        self.counters.pop()
-
-    @contextmanager
-    def _on_lanes(self, lanes: int, count: Value | None) -> Iterator[None]:
-        self.lanes, self.count, self.b.live = lanes, count, count and self.b.first_lanes(count, lanes)
-        yield
-        self.lanes, self.count, self.b.live = 0, None, None
+        del self.counters[-len(counters) :]
 
     def _in_blocks(self, start: Value, stop: Value, step: int, run: Callable[[Value, Value], None]) -> None:
         """Run a loop whose turns each add one vector to the totals."""
@@ -209,9 +221,9 @@ class _Renderer(Accessor):
                 counter, len(whole), b.apply("minimum", stop - counter, b.constant(lanes)) if lanes else None
             )
 
-    def _body(self, counter: Value, which: int, count: Value | None) -> None:
+    def _body(self, counter: Value, which: int, count: Value | int | None) -> None:
         b, lanes, scatters = self.b, self.passes[which], []
-        with self._on_lanes(lanes, count), self._counting(counter):
+        with self.on_lanes(lanes, count), self._counting(counter):
             self._compute(self.inner)
             for write in self.kernel.writes:
                 value = b.splat(self.values[write.value], lanes)
@@ -254,21 +266,33 @@ class _Renderer(Accessor):
                 self.check(k)
 
     def _instruction(self, instruction: Instruction) -> Value:
-        b, (name, dtype, _, detail) = self.b, instruction
+        b, (name, dtype, given, detail) = self.b, instruction
         if name == "number":
             bits = b.cast(self.number(detail), BOOL if dtype == BOOL else np.dtype(f"i{dtype.itemsize}"))
             return b.bitcast(bits, dtype)
+        if (
+            name == "cast"
+            and dtype.kind == "u"
+            and (source := self.kernel.instructions[given[0]]).name == "position"
+        ):
+            return self._position(source.detail, dtype)
         if name == "position":
-            offsets = self.offsets(detail, spread=True)
-            return offsets + b.splat(self.number((detail.pointer + 1,)), offsets.lanes)
+            return self._position(detail, dtype)
         if name == "load":
             return self.load(detail)
-        operands = [b.splat(self.values[k], self.lanes) for k in instruction.operands]
+        operands = [b.splat(self.values[k], self.lanes) for k in given]
         if name == "cast":
             return b.cast(operands[0], dtype)
         if name in POLYNOMIALS:
             return POLYNOMIALS[name](*operands)
         return b.library(MATH[name], *operands) if name in MATH else b.apply(name, *operands)
+
+    def _position(self, address: Address, dtype: DType) -> Value:
+        """In a narrow dtype, a vector of them takes fewer registers."""
+        b, lanes = self.b, self.lanes
+        first = b.cast(self.affine(address, self.counters) + self.number((address.pointer + 1,)), dtype)
+        step = b.splat(b.cast(self.number(address.strides[-1]), dtype), lanes)
+        return b.splat(first, lanes) + b.vector(list(range(lanes)), dtype) * step if lanes else first
 
 
 def _depth(strides: tuple[object, ...]) -> int:
