@@ -16,8 +16,8 @@ STEPS = """{x} + {y}; {x} * xp.sin({y}); xp.exp(-{x} * {x}); xp.where({x} > 0, {
 xp.flip({x}, {k}); xp.roll({x}, {n}, {k}); xp.roll({x}, (1, -{n}), (0, -1)); padded(xp, {x}, {k})
 spliced(xp, {x}, {y}, {k}, {n}); {x} - xp.mean({y}, {k}, keepdims=True); {x} * xp.mean({y}); turned(xp, {x})
 {x} - xp.max({y}, {k}, keepdims=True); shares(xp, {x}, {k}); stencil(xp, {x}, {y}); mixed(xp, {x}, {n})
-overwritten(xp, {x}, {y}, {k}, {n}); by_fields(xp, {x}, {y}); {x}[some_rows({x})]; scattered(xp, {x}, {y})
-gram(xp, {x}, {y})""".replace("\n", ";").split(";")
+overwritten(xp, {x}, {y}, {k}, {n}); by_fields(xp, {x}, {y}); {x}[rows_of(xp, {x})]; gram(xp, {x}, {y})
+scattered(xp, {x}, {y})""".replace("\n", ";").split(";")
 
 
 def along(x, axis, item):
@@ -60,21 +60,21 @@ def overwritten(xp, x, y, axis, n):
 def mixed(xp, x, n):
     width = x.shape[-1]
     down, up = (normal(*shape, dtype=x.dtype) / width**0.5 for shape in [(width, 3 * n), (3 * n, width)])
-    return xp.tanh(x @ down) @ up
+    return xp.tanh(x @ xp.asarray(down)) @ xp.asarray(up)
 
 
 def by_fields(xp, x, y):
     return xp.stack([x[..., -k] * y[..., k] for k in range(x.shape[-1])], -1) if x.shape[-1] <= 12 else x
 
 
-def some_rows(x):
-    return np.arange(len(x)) * 7 % (len(x) - 1)
+def rows_of(xp, x):
+    return xp.asarray(np.arange(len(x)) * 7 % (len(x) - 1))
 
 
 def scattered(xp, x, y):
     out = xp.zeros_like(x)
-    xp.add.at(out, some_rows(x), x * 0.5)
-    xp.add.at(out, some_rows(x)[::-1], -y * 0.5)
+    xp.add.at(out, rows_of(xp, x), x * 0.5)
+    xp.add.at(out, rows_of(xp, x)[::-1], -y * 0.5)
     return out
 
 

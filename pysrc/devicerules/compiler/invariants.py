@@ -24,14 +24,15 @@ def hoisted(
             invariant[node] = _own_cost(node) + max([invariant[x] for x in node.parents], default=0)
     used = [*outputs, *[x for node in nodes if node not in invariant for x in node.parents]]
     chosen: dict[Node, None] = {}
-    for node in (pending := list(dict.fromkeys(used))):
-        if node in invariant and invariant[node] >= _WORTH_A_LOAD:
+    pending = set(used)
+    for node in reversed(nodes):
+        if node in pending and invariant.get(node, 0) >= _WORTH_A_LOAD:
             # What repeats its operands' elements would take more memory than they do.
             is_spread = (
                 node.like.size > max(x.like.size for x in node.parents) and node.operation is not table.matmul
             )
             if node.kind is Kind.VIEW or is_spread:
-                pending += [x for x in node.parents if x not in pending]
+                pending.update(node.parents)
             else:
                 chosen[node] = None
     outside = dict(constants)

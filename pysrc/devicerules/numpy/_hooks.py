@@ -1,6 +1,7 @@
 """Answers NumPy's and CuPy's own functions when they are called on a tracer."""
 
 import inspect
+import operator
 import sys
 from functools import cache
 from typing import Any
@@ -151,6 +152,25 @@ def _without_dtype(function: Function) -> Function:
 
 for _name in ("argmax", "argmin"):
     attach(_name)(_without_dtype(getattr(Tracer, _name)))
+
+
+def _in_either_direction(function: Function, is_in_place: bool) -> Function:
+    """`cupy.sort` and `cupy.argsort` pass their methods `descending`. NaN stays last then too."""
+
+    def method(x: Any, *args: Any, descending: bool = False, **options: Any) -> Any:
+        if not descending:
+            return function(x, *args, **options)
+        reverse: Function = operator.invert if x.dtype.kind in "biu" else operator.neg
+        result = function(mirrored := reverse(x), *args, **options)
+        if is_in_place:
+            x[...] = reverse(mirrored)
+        return result
+
+    return method
+
+
+for _name in ("sort", "argsort"):
+    attach(_name)(_in_either_direction(getattr(Tracer, _name), _name == "sort"))
 
 
 @attach("_scatter_op")

@@ -13,16 +13,11 @@ import re
 import shutil
 import subprocess
 import sys
-from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 
-_USERS = [
-    *(f"cupy_backends/cuda/libs/{name}" for name in ("cublas", "cusolver", "cusparse")),
-    "cupy/cuda/cufft",
-    "cupyx/_cusolver",
-]
-"""The modules that link to those libraries."""
+_BOUND = ("cublas", "cusolver", "cusolverDn", "cusolverSp", "cusparse")
+"""The libraries that CuPy reaches through nvmath's tables. It links to cuFFT itself."""
 
 _BODIES = {  # the stubs that have something to tell
     "cusolverGetProperty": "(int which, int* value) { *value = which ? 0 : 12; return 0; }",
@@ -31,6 +26,7 @@ _BODIES = {  # the stubs that have something to tell
     "cublas.getrsBatched": "(long h, int t, int n, int r, long a, int l, long p, long b, int m, int* info)"
     "{ *info = 0; return 0; }",
 }
+_PROPERTIES = ctypes.PYFUNCTYPE(ctypes.py_object)(lambda: {"warpSize": 32})
 _KEPT = ("check_status", "get_build_version", "_getCUDAMajorVersion")
 
 
@@ -49,6 +45,7 @@ def install(folder):
     mock = _library(folder / "mock.so", Path(__file__).with_suffix(".c").read_text())
     for name in ("runtime", "driver"):
         _replace_functions(importlib.import_module(f"cupy_backends.cuda.api.{name}"), mock)
+    _point(sys.modules["cupy_backends.cuda.api.runtime"].__pyx_capi__["getDeviceProperties"], _PROPERTIES)
     _stub_libraries(folder)
     _skip_compiling(folder)
     _stub_what_remains()
@@ -65,10 +62,14 @@ def _library(path, code, *options):
     return ctypes.PyDLL(str(path), ctypes.RTLD_GLOBAL)
 
 
+def _point(capsule, function):
+    ctypes.pythonapi.PyCapsule_SetPointer.argtypes = [ctypes.py_object, ctypes.c_void_p]
+    ctypes.pythonapi.PyCapsule_SetPointer(capsule, ctypes.cast(function, ctypes.c_void_p))
+
+
 def _replace_functions(module, mock):
-    get_name, set_pointer = ctypes.pythonapi.PyCapsule_GetName, ctypes.pythonapi.PyCapsule_SetPointer
+    get_name = ctypes.pythonapi.PyCapsule_GetName
     get_name.argtypes, get_name.restype = [ctypes.py_object], ctypes.c_char_p
-    set_pointer.argtypes = [ctypes.py_object, ctypes.c_void_p]
     for name, capsule in module.__pyx_capi__.items():
         returns, is_function, _ = get_name(capsule).decode().partition("(")
         if not is_function or name in _KEPT:
@@ -78,28 +79,32 @@ def _replace_functions(module, mock):
         function.restype = (
             ctypes.py_object if gives_none else ctypes.c_int if returns == "int " else ctypes.c_long
         )
-        set_pointer(capsule, ctypes.cast(function, ctypes.c_void_p))
+        _point(capsule, function)
         setattr(module, name, lambda *numbers, f=function: f(*map(ctypes.c_long, numbers)))
 
 
 def _stub_libraries(folder):
     from cuda import pathfinder
 
-    site, needed = Path(importlib.util.find_spec("cupy").origin).parents[1], defaultdict(set)
-    for user in _USERS:
-        table = subprocess.check_output(["readelf", "-W", "--dyn-syms", *site.glob(f"{user}.*so")], text=True)
-        for symbol, library in re.findall(r"UND (\w+)@(libcu[\w.]+)", table):
-            needed[library].add(symbol)
-    solver = next(symbols for library, symbols in needed.items() if "cusolver" in library)
-    solver |= {"cusolverDnXgeev", "cusolverDnXgeev_bufferSize"}  # CuPy looks these up by name
-    stubs, load = {}, pathfinder.load_nvidia_dynamic_lib
-    for library, symbols in needed.items():
-        (versions := folder / "versions").write_text(f"{library} {{ global: *; }};")
-        code = "\n".join(f"int {symbol}{_body(symbol)}" for symbol in symbols)
-        stub = _library(folder / library, code, f"-Wl,-soname,{library},--version-script,{versions}")
-        stubs[library[3:].partition(".")[0]] = SimpleNamespace(_handle_uint=stub._handle)
+    tables = [importlib.import_module(f"nvmath.bindings.cy{name}").__pyx_capi__ for name in _BOUND]
+    capsules = {name: capsule for table in tables for name, capsule in table.items()}
+    stubs = _library(folder / "stubs.so", _code(capsules))
+    for name, capsule in capsules.items():
+        _point(capsule, getattr(stubs, name))
+    (user,) = Path(importlib.util.find_spec("cupy").origin).parent.glob("cuda/cufft.*so")
+    table = subprocess.check_output(["readelf", "-W", "--dyn-syms", user], text=True)
+    symbols, (library, *_) = zip(*re.findall(r"UND (\w+)@(libcufft[\w.]+)", table))
+    (versions := folder / "versions").write_text(f"{library} {{ global: *; }};")
+    fourier = _library(folder / library, _code(symbols), f"-Wl,-soname,{library},--version-script,{versions}")
     # It would look for what the real libraries depend on.
-    pathfinder.load_nvidia_dynamic_lib = lambda name: stubs.get(name) or load(name)
+    loaded, load = dict.fromkeys(_BOUND, stubs) | {"cufft": fourier}, pathfinder.load_nvidia_dynamic_lib
+    pathfinder.load_nvidia_dynamic_lib = lambda name: (
+        SimpleNamespace(_handle_uint=loaded[name]._handle) if name in loaded else load(name)
+    )
+
+
+def _code(symbols):
+    return "\n".join(f"int {symbol}{_body(symbol)}" for symbol in symbols)
 
 
 def _body(symbol):
@@ -125,7 +130,7 @@ def _stub_what_remains():
     import cupy
     from cupy_backends.cuda.libs import cusolver
 
-    cupy.cuda.thrust.sort = cupy.cuda.thrust.argsort = lambda *arguments: None
+    cupy.cuda.thrust.sort = cupy.cuda.thrust.argsort = lambda *arguments, **options: None
     for name, function in list(vars(cusolver).items()):
         if name.endswith("_bufferSize"):  # a stub leaves the size unset
             setattr(cusolver, name, lambda *arguments, f=function: _small(f(*arguments)))

@@ -20,7 +20,8 @@ DISPATCHING = """
     lib.sum(x); lib.sum(x, axis=0, keepdims=True); lib.mean(x); lib.prod(x); lib.max(x, 0); lib.min(x)
     lib.var(x); lib.std(x); x * lib.argmax(x); x * lib.argmin(x, 1); lib.trace(x); lib.diagonal(x)
     lib.reshape(x, 9); lib.ravel(x); lib.transpose(x); lib.swapaxes(x, 0, 1); lib.squeeze(x); lib.flip(x, 0)
-    lib.repeat(x, 2, 0); lib.clip(x, 0, 1); lib.sort(x); lib.copy(x); lib.outer(x, x); lib.linalg.norm(x)
+    lib.repeat(x, 2, 0); lib.clip(x, 0, 1); lib.sort(x); lib.copy(x); lib.outer(x, x)
+    x * lib.argsort(x)
     lib.exp(x); lib.tanh(x); lib.abs(x); lib.maximum(c, x); lib.divide(c, x); lib.where(x > 0, x, c)
     lib.dot(x, c); c @ x; x @ c; c - x; c / x; (c * x) ** 2; x * (c < x)
     np.add(c, x); np.dot(c, x); np.concatenate([c, x])
@@ -54,7 +55,7 @@ def test_a_cupy_spelling_traces_to_the_kernels_of_ours(traced_only, spelling):
         ours = "lib.matmul(c, x)"
     found, expected = dr.explain(captured(spelling, cupy, c), x), dr.explain(captured(ours, xp, c), x)
     assert found.kernels
-    if not any(name in spelling for name in ("norm", "outer", "sort")):  # CuPy composes these in its own way
+    if not any(name in spelling for name in ("outer", "sort")):  # CuPy composes these in its own way
         assert (found.steps, found.kernels) == (expected.steps, expected.kernels)
 
 
@@ -83,6 +84,18 @@ def test_the_user_sees_a_cupy_array_where_cupy_does_not(traced_only):
     assert dr.explain(asking, storageless(3, 3)).steps == dr.explain(silent, storageless(3, 3)).steps != []
 
 
+@pytest.mark.parametrize("x", [np.array([1.0, np.nan, 3, 1]), np.array([1, 0, 3, 1], np.uint8)])
+def test_the_methods_sort_downwards_for_cupy(x):
+    def f(x):
+        y = x.copy()
+        y.sort(axis=-1, kind=None, descending=True)
+        return y, x.argsort(axis=-1, kind=None, descending=True)
+
+    values, order = dr.compile(f)(x)
+    assert order.tolist() == [2, 0, 3, 1]
+    np.testing.assert_array_equal(values, x[order])
+
+
 def test_special_functions_dispatch(traced_only):
     special, x = pytest.importorskip("cupyx.scipy.special"), storageless(3)
     for name in ("erf", "expit", "gammaln"):
@@ -95,6 +108,7 @@ def test_special_functions_dispatch(traced_only):
         *["lib.matmul(c, x)", "lib.dot(c, x)", "np.matmul(c, x)", "lib.tensordot(x, x)", "lib.stack([x, x])"],
         *["lib.einsum('ij->', x)", "lib.asarray(x)", "lib.cumsum(x)", "lib.expand_dims(x, 0)"],
         *["lib.broadcast_to(x, (2, 3, 3))", "c.__iadd__(x)", "c.__setitem__(..., x)"],
+        "lib.linalg.norm(x)",
         "lib.ElementwiseKernel('T x', 'T y', 'y = 2 * x', 'cupy_exp')(x)",
     ],
 )
