@@ -186,7 +186,7 @@ def nested(loop: Loop, for_vectors: bool = False) -> list[tuple[int, int]]:
         in_memory = any(x.fresh and x.access.strides[axis] for x in loop.sinks)
         return (
             jumps
-            + 1.5 * (extent < LONG and (extent <= SHORT or axes[-1][0] <= SHORT))
+            + 1.5 * (extent < LONG and (extent < SHORT or axes[-1][0] < SHORT))
             + 0.25 * in_memory
             + 0.5 * (extent < min(LONG, axes[-1][0]))
         )

@@ -11,6 +11,7 @@ _SMALL_LIMITS, _LARGE_LIMITS = (
     (40, 480),
 )  # sinks and expressions, whose compiling a large loop repays
 _MOST_PARTNERS = 4
+_MOST_STREAMS = 8  # stores, unless a merger may make some of them needless
 _WORTH_SHARING = 1 << 14  # elements
 
 
@@ -87,6 +88,9 @@ def _absorb(host: Step, guest: Loop) -> bool:
     dependent = [load for load in guest.loads() if load.detail.buffer in targets]
     earlier = set(host.loads())  # of what it overwrites, they must not see the new value
     if any(load.detail not in stored or load in earlier for load in dependent):
+        return False
+    stores = sum(sink.kind == "set" for sink in (*host.sinks, *guest.sinks))
+    if stores > _MOST_STREAMS and not dependent and any(sink.kind == "set" for sink in guest.sinks):
         return False
     host.forwarded.update({load: stored[load.detail] for load in dependent})
     host.sinks += guest.sinks

@@ -37,13 +37,15 @@ class Product(NamedTuple):
     b: Place
     result: Place
     origins: Origins = frozenset()
+    accumulates: bool = False
+    """Whether it adds to what the result holds. Only the CPU's do."""
 
     @staticmethod
     def accepts(layout: Layout) -> bool:
         return leading_dimension(layout) is not None
 
     def as_contraction(self) -> "Contraction":
-        return Contraction(self.a, self.b, self.result, len(self.result.layout.shape) - 2, self.origins)
+        return Contraction(*self[:3], len(self.result.layout.shape) - 2, *self[3:])
 
 
 class Contraction(NamedTuple):
@@ -59,6 +61,7 @@ class Contraction(NamedTuple):
     batch: int
     """How many axes it has."""
     origins: Origins = frozenset()
+    accumulates: bool = False
 
     def as_product(self, e: Expressions) -> list[Loop | Product]:
         """Through a copy of each operand that is not a matrix already."""
@@ -138,7 +141,9 @@ def reads(step: Step) -> list[Buffer]:
         return step.state() + [buffer for each in step.steps for buffer in reads(each)]
     if isinstance(step, Loop):
         return [load.detail.buffer for load in step.loads()]
-    return [place.buffer for place in (step.operands if isinstance(step, Call) else (step.a, step.b))]
+    if isinstance(step, Call):
+        return [place.buffer for place in step.operands]
+    return [step.a.buffer, step.b.buffer, *[step.result.buffer] * step.accumulates]
 
 
 def writes(step: Step) -> list[Buffer]:

@@ -171,7 +171,7 @@ class _Lowering(Elements):
         """The last one that is not short, if short ones follow it."""
         if not self._traits.reorders or len(shape) < 2 or 0 in shape:
             return None
-        long = max([axis for axis, n in enumerate(shape) if n > SHORT], default=len(shape) - 1)
+        long = max([axis for axis, n in enumerate(shape) if n >= SHORT], default=len(shape) - 1)
         return long if prod(shape[long + 1 :]) > 1 and prod(shape[: long + 1]) >= 2 * LONG else None
 
     def _ordered(self, like: Spec, order: Sequence[int]) -> Place:

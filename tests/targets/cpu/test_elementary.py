@@ -63,6 +63,20 @@ def test_functions_of_two_numbers(name, most_ulps, dtype):
     assert np.max(np.abs(found[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))) <= most_ulps
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("exponent", [-2.5, -1.5, -0.5, 1.5, 2.5, 0.3, -7.7, None])
+def test_powers(exponent, dtype):
+    if np.finfo(np.longdouble).eps >= np.finfo(dtype).eps:
+        pytest.skip("this platform has no wider float to check against")
+    x = np.append(samples(dtype)[::7], np.array([0, -0.0, 1, -1, np.inf, -np.inf, np.nan], dtype))
+    y = np.roll(x, 1) if exponent is None else dtype(exponent)
+    found = dr.compile(lambda x, y: x ** (y if exponent is None else exponent))(x, y)
+    exact = x.astype(np.longdouble) ** y
+    finite = np.isfinite(rounded := exact.astype(dtype))
+    np.testing.assert_array_equal(found[~finite], rounded[~finite])
+    assert np.max(np.abs(found[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))) <= 3
+
+
 @pytest.mark.parametrize("name, most_ulps", [("erf", 3), ("erfc", 5)])
 def test_error_functions(name, most_ulps):
     x = np.concatenate([samples(np.float32), np.linspace(-11, 11, 100_001), [0, np.inf, -np.inf]], dtype="f")

@@ -35,17 +35,25 @@ def run_step(code, **variables):
     return run_python(STEP + textwrap.dedent(code), env=os.environ | variables)
 
 
-@pytest.mark.parametrize("count", [1, 2, 7])
-def test_results_repeat_bit_for_bit_whatever_the_pool_is_doing(count):
+def test_results_are_the_same_bits_on_any_number_of_threads_whatever_the_pool_is_doing():
     code = """
         import hashlib
         from concurrent.futures import ThreadPoolExecutor
         check()
-        digest = lambda _: hashlib.sha256(b"".join(r.tobytes() for r in step(x, index))).hexdigest()
-        print(*set(ThreadPoolExecutor(4).map(digest, range(40))))
+        from devicerules_gpu.targets.cpu import tiles
+        tiles.beats_blas = lambda *_: False
+        @dr.compile
+        def others(x):
+            w, wide = x[:600].reshape(24, 600), x.reshape(600, 800)
+            turn = lambda _, u: dr.special.logsumexp(xp.tanh(u @ wide.T), axis=0) @ wide + u / 2
+            return x[:900] @ w, dr.grad(lambda u: dr.fori_loop(0, 3, turn, u).sum())(wide[:40])
+        eager = dr.grad(lambda x: xp.sum(x[index] ** 2))
+        results = lambda: (*step(x, index), *others(x), eager(x.copy()))
+        digest = lambda _: hashlib.sha256(b"".join(r.tobytes() for r in results())).hexdigest()
+        print(*set(ThreadPoolExecutor(4).map(digest, range(24))))
     """
-    first, second = (run_step(code, DEVICERULES_NUM_THREADS=str(count)) for _ in range(2))
-    assert first == second and len(first.split()) == 1
+    (digests,) = {run_step(code, DEVICERULES_NUM_THREADS=str(count)) for count in (1, 2, 7)}
+    assert len(digests.split()) == 1
 
 
 def test_threads_may_compile_at_once():

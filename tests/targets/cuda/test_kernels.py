@@ -88,6 +88,16 @@ def test_arrays_in_parts(device):
     holds()
 
 
+def test_a_profile_has_each_launch(device):
+    def f(x):
+        return dr.fori_loop(0, 3, lambda _, x: xp.sin(x @ x), x)
+
+    kernels = dr.profile(f, dr.to_device(normal(8, 8), device)).kernels
+    (product,), (sine,) = ([x for x in kernels if word in x.name] for word in ("matmul", "sin"))
+    assert (product.runs, product.operations, sine.runs, sine.bytes) == (3, 3 * 2 * 8**3, 3, 3 * 2 * 8 * 64)
+    assert sine.lines == product.lines != []
+
+
 def test_a_long_reduction_takes_two_stages_and_stays_accurate(device):
     x = np.full(400_000, 0.1, np.float32)
     assert len(dr.explain(xp.sum, x, target="cuda").steps) == 2

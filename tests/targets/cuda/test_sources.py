@@ -16,6 +16,7 @@ from devicerules_gpu.devices.runtime import OPTIONS
 from devicerules_gpu.indexing import Index
 from devicerules_gpu.targets.cuda.source import template
 from engines import DeviceRules
+from losses import LOSSES, ours
 from support import host, normal, run_python
 from workloads import WORKLOADS
 
@@ -85,6 +86,12 @@ def test_nvrtc_compiles_a_workload(name):
     explanation = compile_kernels(step, *args)
     assert explanation.kernels
     assert not [line for line in explanation.steps if "unfused" in line]
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_nvrtc_compiles_a_loss_of_another_field(name):
+    f, args = LOSSES[name](ours(), np.random.default_rng(0), 1)
+    assert compile_kernels(f, *args).kernels
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

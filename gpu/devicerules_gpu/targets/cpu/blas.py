@@ -153,7 +153,7 @@ def launch(product: Product) -> tuple[list[int | Buffer], int]:
                 ord("NT"[b_by_columns]),
                 ord("NT"[a_by_columns]),
             ]
-            runs += [len(some_columns), len(some_rows), depth, one, 0]
+            runs += [len(some_columns), len(some_rows), depth, one, one * product.accumulates]
             corners = [(0, some_columns.start), (some_rows.start, 0), (some_rows.start, some_columns.start)]
             leading = [dimensions[1][1], dimensions[0][1], columns]
             for place, layout, corner, distance in zip(

@@ -31,6 +31,8 @@ class Transposer(NamedTuple):
             across, down = b.first_lanes(width, lanes), b.first_lanes(height, lanes)
             places = [b.apply("minimum", row + k, rows - 1) * source_pitch + column for k in range(lanes)]
             square = [b.masked_load(b.element("%source", x, dtype), across, dtype) for x in places]
+            for place in places:  # for the next panel
+                b.prefetch(b.element("%source", place + ROWS + lanes, dtype))
             # Those beyond the last column are stored over it, before it is.
             for k, line in reversed(list(enumerate(b.transposed(square)))):
                 place = b.apply("minimum", column + k, columns - 1) * target_pitch + row

@@ -80,8 +80,10 @@ class Pipeline:
     def shares(self) -> list[int]:
         """The turns that each stage takes in one chunk."""
         stages, rows = self.stages, _rows(self.stages)
-        for_threads = min(sum(x.work for x in stages) // WORTH_A_CHUNK, MOST_CHUNKS)
-        for_cache = sum(_bytes(x) for x, each in self._periods.items() if each) // _BLOCK_BYTES
+        work = sum(x.work for x in stages)
+        for_threads = min(work // WORTH_A_CHUNK, MOST_CHUNKS)
+        # No operation moves more than a few bytes, however large the buffers are.
+        for_cache = min(sum(_bytes(x) for x, each in self._periods.items() if each), 2 * work) // _BLOCK_BYTES
         chunks = max(min(max(for_threads, for_cache), _most_chunks(stages)), 1)
         block = min(-(-rows // (1 << chunks.bit_length() - 1)), rows // _fewest_chunks(stages))
         block -= block % 16 if block > 64 and any(x.split.unit > 1 for x in stages) else 0

@@ -9,6 +9,7 @@ import numpy as np
 from devicerules_gpu.errors import ArgumentError, BadIndexError, Error
 from devicerules_gpu.indexing import OVERFLOW, overflowed
 from devicerules_gpu.ir import memory
+from devicerules_gpu.ir.accumulating import accumulated
 from devicerules_gpu.ir.costs import Timing
 from devicerules_gpu.ir.kernel import Site
 from devicerules_gpu.ir.loops import Buffer
@@ -49,7 +50,7 @@ class Plan:
         self, program: Program, workspaces: Workspaces, replaced: Replaced = (), flushes: bool = False
     ) -> None:
         self._workspaces, self._flushes = workspaces, flushes
-        steps = merged(program)
+        steps = merged(accumulated(program))
         self._overwritten = overwritable(program, steps, replaced)
         self._steps = list(Fitter(program.expressions, threads.count()).fitted(steps))
         self._outputs = [

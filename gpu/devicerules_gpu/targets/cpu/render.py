@@ -22,7 +22,7 @@ from devicerules_gpu.targets.cpu.builder import SIGNATURE, Builder, Value, Varia
 from devicerules_gpu.targets.cpu.elementary import POLYNOMIALS
 from devicerules_gpu.updates import COMBINERS, identity
 
-_AHEAD = 8  # turns of a loop
+_AHEAD = 12  # turns of a loop
 _BLOCK = 8  # vectors, which are added in float32 before they join a sum in float64
 _DOUBLE = np.dtype(np.float64)
 

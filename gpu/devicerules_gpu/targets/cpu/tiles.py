@@ -58,6 +58,7 @@ class _Sizes(NamedTuple):
     part_rows: int
     part_columns: int
     column_stride: int
+    accumulates: int
     batch_axes: int
     row_axes: int
     depth_axes: int
@@ -134,7 +135,9 @@ def launch(
     arguments: list[int | Buffer] = [
         x for place in step[:3] for x in (place.buffer, place.layout.offset * dtype.itemsize)
     ]
-    arguments += _Sizes(jobs, each, rows, columns, depth, part_rows, part_columns, b.strides[-1], *starts)
+    arguments += _Sizes(
+        jobs, each, rows, columns, depth, part_rows, part_columns, b.strides[-1], step.accumulates, *starts
+    )
     return tile, arguments + [word for words in lists for word in words], -(-jobs // each)
 
 
@@ -253,7 +256,12 @@ class _Writer:
                     for x, j in itertools.product(targets, range(tile.vectors)):
                         b.prefetch(self._at(result, x + column + j * tile.lanes))
                     totals = self._multiplied([self._at(left, x) for x in sources], depth)
-                    self._add([self._at(result, x + column) for x in targets], totals, width, done > 0)
+                    self._add(
+                        [self._at(result, x + column) for x in targets],
+                        totals,
+                        width,
+                        done + size["accumulates"] > 0,
+                    )
 
     def _rows(self, down: _Walk, first: Value, end: Value) -> tuple[list[Value], list[Value]]:
         """Where a tile's rows are in `a` and in the result. Its first stands for any beyond the end."""
