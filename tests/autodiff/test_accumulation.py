@@ -176,3 +176,8 @@ def test_a_large_array_that_is_both_operands(name, finish, mode):
     smooth = np.abs(f(x + 1e-6) - f(x - 1e-6)) < 1e-3
     found = mode(dr.grad(lambda x: xp.sum(f(x))))(x)
     assert_close(found[smooth], ((f(x + 1e-6) - f(x - 1e-6)) / 2e-6)[smooth], atol=1e-6)
+
+
+def test_a_large_array_that_gets_only_a_zero():
+    x = np.ones(1 << 18)
+    assert not dr.grad(lambda x: xp.sum(xp.sin(xp.sign(x * 2))))(x).any()

@@ -113,6 +113,36 @@ class Program:
         found = dr.compile(lambda *a: self.f(xp, *a))(*moved(inputs, device))
         self._compare(found, self.f(np, *inputs), 1e4 * np.finfo(dtype).eps)
 
+    def check_halves(self, dtype):
+        inputs = self.inputs(dtype)
+        expected = self.f(np, *[x.astype(float) for x in inputs])
+        found = dr.compile(lambda *a: self.f(xp, *a))(*inputs)
+        for x, y in zip(found, expected, strict=True):
+            assert x.dtype == dtype and np.linalg.norm(x - y) <= 0.05 * (1 + np.linalg.norm(y))
+
+    def check_batch_of_tangents(self):
+        """Against central differences."""
+        (x, y), step = self.inputs(), 1e-6
+        tangents = normal(2, *self.shape, seed=3)
+        pushed = dr.vmap(
+            lambda v, x, y: dr.jvp(lambda x: self.f(xp, x, y)[0], (x,), (v,))[1], (0, None, None)
+        )
+        for found, v in zip(dr.compile(pushed)(tangents, x, y), tangents):
+            slope = (self.f(np, x + step * v, y)[0] - self.f(np, x - step * v, y)[0]) / (2 * step)
+            assert np.quantile(abs(found - slope), 0.99) <= 1e-5 * (1 + abs(slope).max())  # some cross a kink
+
+    def check_writes(self):
+        def write(xp, x, y):
+            first, second = self.f(xp, x, y)
+            kept = xp.sum(second * y, -1)
+            x[...] = first * 0.5
+            y *= 2
+            return kept
+
+        given, plain = ([np.ascontiguousarray(x) for x in self.inputs()] for _ in range(2))
+        found = dr.compile(lambda *a: write(xp, *a))(*given)
+        self._compare([found, *given], [write(np, *plain), *plain], 1e-11)
+
     def check_gradient(self, turns, device="cpu"):
         """Against the same loop in Python, with no kernels."""
 

@@ -20,6 +20,24 @@ def test_values(program, dtype):
     program.check_value(dtype)
 
 
+@settings(max_examples=30 * SCALE)
+@given(programs())
+def test_writes_to_arguments(program):
+    program.check_writes()
+
+
+@settings(max_examples=10 * SCALE)
+@given(programs())
+def test_half_precision(program):
+    program.check_halves(np.float16)
+
+
+@settings(max_examples=10 * SCALE)
+@given(programs())
+def test_batches_of_tangents(program):
+    program.check_batch_of_tangents()
+
+
 @settings(max_examples=20 * SCALE)
 @given(programs())
 @pytest.mark.parametrize("turns", [1, 3])

@@ -86,11 +86,50 @@ def test_what_no_turn_changes_is_computed_once():
     assert_close(dr.compile(f)(x, w), x / 32 + np.exp(w @ w) * 31 / 16)
 
 
-def test_a_loop_that_never_runs_checks_no_index():
+def test_a_loop_that_never_runs_raises_nothing():
     def f(x, i, n):
-        return dr.fori_loop(0, n, lambda _, y: y + xp.exp(x[i]), x)
+        return dr.fori_loop(0, n, lambda _, y: y + xp.exp(x[i]) + i**-i, x)
 
     assert_close(dr.compile(f)(np.ones(2), np.array([5, 5]), np.array(0)), np.ones(2))
+
+
+def read_and_then_scaled(xp, x, b):
+    y = xp.tanh(x + b)
+    b *= 0.5
+    return y
+
+
+def scaled_by_other_rows(xp, x, b):
+    x /= xp.exp(x[::-1]).sum(axis=1, keepdims=True)
+    return b
+
+
+def stepped(xp, x, b):
+    force = xp.sum(xp.sin(x[:, None, :3] - x[:, :3]), axis=1)
+    x[:, :3] += 0.1 * force
+    x *= xp.max(abs(xp.roll(x, 1, 0) - x), axis=1, keepdims=True)
+    b -= xp.mean(x, axis=0)
+    return force
+
+
+@pytest.mark.parametrize("f", [read_and_then_scaled, scaled_by_other_rows, stepped])
+def test_a_pipeline_reads_an_argument_before_it_is_overwritten(f):
+    given, plain = ([normal(400, 400), normal(400)] for _ in range(2))
+    assert_close(dr.compile(lambda x, b: f(xp, x, b))(*given), f(np, *plain))
+    for x, y in zip(given, plain):
+        assert_close(x, y)
+
+
+def test_a_pipeline_that_fails_leaves_the_arguments_alone():
+    @dr.compile
+    def f(x, table, index):
+        x += xp.sum(xp.exp(table[index]), axis=1, keepdims=True)
+
+    x, index = np.zeros((9000, 40)), np.zeros(9000, int)
+    index[4000] = 7
+    with pytest.raises(IndexError):
+        f(x, np.ones((3, 50)), index)
+    assert not x.any()
 
 
 def test_a_loop_saves_the_vectors_that_a_matrix_follows_from():

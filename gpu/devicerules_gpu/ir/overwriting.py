@@ -14,7 +14,7 @@ def overwritable(program: Program, steps: list[Step], replaced: Replaced) -> dic
     """From each such output's position to its input's. None is written before a step that can fail."""
     if not replaced:
         return {}
-    safe_from = max([k + 1 for k, step in enumerate(steps) if _can_fail(step)], default=0)
+    safe_from = max([k + 1 for k, step in enumerate(steps) if can_fail(step)], default=0)
     last_read = {buffer: k for k, step in enumerate(steps) for buffer in reads(step)}
     writers: dict[Buffer, list[int]] = defaultdict(list)
     for k, step in enumerate(steps):
@@ -28,7 +28,7 @@ def overwritable(program: Program, steps: list[Step], replaced: Replaced) -> dic
     return {k: j for k, j in enumerate(replaced) if may_share(program.outputs[k].buffer, program.inputs[j])}
 
 
-def _can_fail(step: Step) -> bool:
+def can_fail(step: Step) -> bool:
     if isinstance(step, Loop):
         return any(access.gathers for access in step.accesses())
     return not isinstance(step, (Product, Contraction))

@@ -97,7 +97,9 @@ def _pull_dense(backward: Backward, edge: Edge, like: Spec, partial: bool, value
     if max(like.size, target.size) >= like.device.fuses_from and _may_fuse(
         backward, slot, value, mask, *saved
     ):
-        so_far = backward.accumulator(slot).withdraw() if mask is None else None
+        so_far = (
+            backward.accumulator(slot).withdraw() if mask is None and slot in backward.cotangents else None
+        )
         result, mask = fused(
             _contribution, like.device, pullback, like, target, partial, so_far, value, mask, *saved
         )

@@ -6,9 +6,7 @@ from devicerules.compiler import scalars
 from devicerules.compiler.fusion import has_kernel
 from devicerules.core.graph import Node, needed_among
 from devicerules.core.primitive import Kind, Value, table
-
-_HARMLESS = frozenset({Kind.ELEMENTWISE, Kind.VIEW, Kind.REDUCTION})
-"""They cannot raise, so it does not matter if the loop has no turn."""
+from devicerules_gpu.dtypes import is_inexact
 
 _WORTH_A_LOAD = 4  # additions
 
@@ -19,8 +17,7 @@ def hoisted(
     """The nodes of a body that have become its inputs, each with its value outside."""
     invariant = dict.fromkeys(constants, 0)  # with the cost of each element
     for node in nodes:
-        is_harmless = node.kind in _HARMLESS or node.operation in (table.matmul, table.full, table.positions)
-        if is_harmless and all(x in invariant for x in node.parents):
+        if _cannot_raise(node) and all(x in invariant for x in node.parents):
             invariant[node] = _own_cost(node) + max([invariant[x] for x in node.parents], default=0)
     used = [*outputs, *[x for node in nodes if node not in invariant for x in node.parents]]
     chosen: dict[Node, None] = {}
@@ -42,6 +39,17 @@ def hoisted(
     for node in chosen:
         node.operation, node.kind, node.operands, node.statics = table.input, table.input.kind, (), ()
     return {node: outside[node] for node in chosen}
+
+
+def _cannot_raise(node: Node) -> bool:
+    """Then it does not matter if the loop has no turn. NumPy's power of integers can."""
+    if node.kind is Kind.ELEMENTWISE:
+        return is_inexact(node.like.dtype) or has_kernel(node)
+    return node.kind in (Kind.VIEW, Kind.REDUCTION) or node.operation in (
+        table.matmul,
+        table.full,
+        table.positions,
+    )
 
 
 def _own_cost(node: Node) -> int:

@@ -85,7 +85,7 @@ def _cited(lines: Sequence[Line]) -> list[str]:
 
 
 def profiled(computation: Computation, inputs: list[Value], flushes: bool) -> Profile:
-    nodes, _, outputs, device = computation
+    nodes, _, _, device = computation
     run = runnable(computation, Workspaces(), flushes=flushes)
 
     def call() -> None:
@@ -96,9 +96,7 @@ def profiled(computation: Computation, inputs: list[Value], flushes: bool) -> Pr
             stopwatch.wait(device)
 
     seconds = _median_time(call)
-    moved = sum(
-        x.like.size * x.like.dtype.itemsize for x in {*outputs, *set(computation.inputs) & set(nodes)}
-    )
+    moved = _bytes(computation)
     work: dict[int, int] = defaultdict(int)
     _count(nodes, 1, work)
     operations, bandwidth, peak = sum(work.values()), None, None
@@ -150,6 +148,17 @@ def _grouped(timings: Iterable[Timing]) -> list[KernelTime]:
     return sorted(found, key=lambda x: -x.seconds)
 
 
+def _bytes(computation: Computation) -> int:
+    """Of an argument that is only sliced or gathered from, just those parts count."""
+    nodes, inputs, outputs, _ = computation
+    needed: dict[Node, int] = defaultdict(int, {x: x.like.size for x in outputs})
+    for node in reversed(nodes):
+        for k, x in enumerate(node.parents):
+            is_part = node.kind in (Kind.VIEW, Kind.GATHER) and not k
+            needed[x] = min(needed[x] + (needed[node] if is_part else x.like.size), x.like.size)
+    return sum(needed[x] * x.like.dtype.itemsize for x in (*inputs, *outputs))
+
+
 def _count(nodes: Sequence[Node], times: int, work: dict[int, int]) -> None:
     """Add up the operations, by the bytes of their elements. A loop of unknown length counts once."""
     for node in nodes:
@@ -157,14 +166,16 @@ def _count(nodes: Sequence[Node], times: int, work: dict[int, int]) -> None:
             turns = node.statics[0].turns
             _count(node.statics[0].nodes, times * (1 if turns is None else turns), work)
         else:
-            work[node.like.dtype.itemsize] += times * _operations(node)
+            dtype = node.like.dtype
+            parts = 2 if dtype.kind == "c" else 1
+            work[dtype.itemsize // parts] += times * parts**2 * _operations(node)
 
 
 def _operations(node: Node) -> int:
     size = node.like.size
     if node.kind is Kind.ELEMENTWISE:
         return size * scalars.operations(node.operation)
-    if node.kind in (Kind.REDUCTION, Kind.ALONG_AXIS) and node.operation is not table.concatenate:
+    if node.kind is Kind.REDUCTION or node.operation in (table.cumsum, table.cumprod):
         return node.operands[0].like.size
     if node.kind is Kind.UPDATE and node.operation.combiner != "set":
         return getattr(node.operands[1], "like", node.like.scalar).size

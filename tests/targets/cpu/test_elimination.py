@@ -65,3 +65,19 @@ def test_a_failure_in_a_loop_raises_with_its_line(name, problem):
     with pytest.raises(np.linalg.LinAlgError, match=rf"(?s){problem}.*dr.scan"):
         f(spoilt)
     assert_close(f(matrices), 10 * np.eye(2))
+
+
+def test_what_numpy_finds_singular_is_singular():
+    rng, invert = np.random.default_rng(0), dr.compile(xp.linalg.inv)
+    low_rank = [rng.integers(-9, 10, (n, n - 1)) @ rng.integers(-9, 10, (n - 1, n)) for n in [2, 3, 4] * 30]
+    found = [a for a in [np.arange(1, 10).reshape(3, 3), *low_rank] if np.linalg.det(a) == 0]
+    assert len(found) > 20
+    for a in found:
+        with pytest.raises(np.linalg.LinAlgError):
+            invert(a.astype(float))
+    for regular in (
+        np.diag([1e200, 1e-200, 1]),
+        scipy.linalg.hilbert(10),
+        np.array([[1, 1], [1, 1 + 1e-14]]),
+    ):
+        assert_close(invert(regular), np.linalg.inv(regular), 1e-3)

@@ -38,6 +38,7 @@ def test_what_must_move_and_be_computed():
     assert kernel.bytes == profile.bytes == 2 * x.nbytes + y.nbytes
     assert kernel.operations == profile.operations == 2 * x.size
     assert profile.limit == max(profile.bytes / profile.bandwidth, profile.operations / profile.peak)
+    assert dr.profile(lambda x: x[0] * 2, x).bytes == 2 * y.nbytes
 
 
 @pytest.mark.parametrize("shape", [(3,), (300, 300)])
@@ -101,3 +102,10 @@ def test_subnormal_numbers_are_flushed_only_when_asked(dtype, size):
     flushing = pickle.loads(pickle.dumps(dr.compile(halved, flush_subnormals=True)))
     assert not flushing(x).any() and (flushing(4 * x) == 2 * x).all()
     assert (x * 0.5).all() and (dr.compile(halved)(x) == x * 0.5).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_functions_take_a_flushed_number_for_zero(dtype):
+    x = np.full(20, np.finfo(dtype).tiny / 4, dtype)
+    logarithm, power, root = dr.compile(lambda x: (xp.log(x), x**0.3, xp.cbrt(x)), flush_subnormals=True)(x)
+    assert (logarithm == -np.inf).all() and not power.any() and not root.any()

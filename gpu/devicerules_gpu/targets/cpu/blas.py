@@ -20,6 +20,7 @@ import numpy as np
 
 from devicerules_gpu.ir.loops import INT64, Buffer
 from devicerules_gpu.ir.program import Place, Product, leading_dimension
+from devicerules_gpu.targets.cpu import jit
 from devicerules_gpu.targets.cpu.builder import Builder, Value, Vectors
 
 _WORTH_A_THREAD = 1 << 19  # multiplications
@@ -85,12 +86,19 @@ class _Library:
                     self._set(self._before)
 
 
-library = cache(_Library)
+_library = cache(_Library)
+
+
+def library() -> _Library:
+    with jit.lock:  # two threads must not load it at once
+        return _library()
 
 
 def on_one_thread(function: Callable[..., int]) -> Callable[..., int]:
+    blas = library()
+
     def held(*arguments: Any) -> int:
-        with library():
+        with blas:
             return function(*arguments)
 
     return held

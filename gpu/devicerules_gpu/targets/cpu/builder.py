@@ -11,7 +11,10 @@ import numpy as np
 from devicerules_gpu.ir.loops import BOOL, INT64
 from devicerules_gpu.shapes import DType
 
-SIGNATURE = '(ptr %arguments, ptr %buffers, i64 %chunk, i64 %chunks) "min-legal-vector-width"="512" nounwind'
+SIGNATURE = (
+    "(ptr %arguments, ptr %buffers, i64 %chunk, i64 %chunks) nounwind"
+    ' "min-legal-vector-width"="512" "denormal-fp-math"="dynamic"'
+)
 
 _ARITHMETIC = {  # for floats, integers and booleans
     "add": ("fadd", "add", "or"),
@@ -277,6 +280,10 @@ class Builder:
     def library(self, function: str, *operands: Value) -> Value:
         """A function of C's mathematics library, lane by lane."""
         x = operands[0]
+        # The library reads their bits, and would misjudge a subnormal number that counts as zero.
+        operands = tuple(
+            [self.select(y.equals(0), self.intrinsic("copysign", y.like(0), y), y) for y in operands]
+        )
         function += "f" if x.dtype.char == "f" else ""
         result = Value(self, "poison", x.dtype, x.lanes)
         for k in range(x.lanes or 1):

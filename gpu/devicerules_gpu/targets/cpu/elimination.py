@@ -1,6 +1,7 @@
 """Small systems, inverses, determinants and Cholesky factors, in a kernel that a native loop can call.
 
-Like NumPy, it computes in float64 and exchanges rows.
+Like NumPy, it computes in float64 and exchanges rows. Whether LAPACK finds a singular matrix depends on
+how it rounds, so here a pivot with no right digit counts as zero.
 """
 
 from contextlib import AbstractContextManager
@@ -108,24 +109,33 @@ class _Writer:
         with self.b.leaving_if(condition):
             Variable(self.b.raw("load ptr, ptr %buffers"), self._site).set(self._site)
 
+    def _unless_noise(self, pivot: Value, cancelled: Value) -> Value:
+        """Zero, if the pivot is no more than the rounding of what was subtracted to get it."""
+        b = self.b
+        noise = cancelled * b.cast(self._n, _DOUBLE) * (4 * float(np.finfo(_DOUBLE).eps))
+        return b.select(b.apply("abs", pivot) < noise, 0, pivot)
+
     def _eliminate(self) -> Value:
         """Leaves an upper triangle. Gives the sign of the exchanges."""
         b, n, at = self.b, self._n, self._at
         sign = b.variable(b.constant(1, _DOUBLE))
-        with self._over(0, n - 1) as k:
+        with self._over(0, n) as k:
             best, largest = b.variable(k), b.variable(b.apply("abs", at(k, k).get()))
             with self._over(k + 1, n) as i:
                 size = b.apply("abs", at(i, k).get())
                 best.set(b.select(size > largest.get(), i, best.get()))
                 largest.set(b.select(size > largest.get(), size, largest.get()))
             sign.set(b.select(best.get().equals(k), sign.get(), -sign.get()))
-            with self._over(k, self._width) as j:
+            with self._over(0, self._width) as j:
                 upper, lower = at(k, j).get(), at(best.get(), j).get()
                 at(best.get(), j).set(upper)
                 at(k, j).set(lower)
-            pivot = at(k, k).get()
+            cancelled = b.variable(b.constant(0, _DOUBLE))
+            with self._over(0, k) as j:
+                cancelled.set(cancelled.get() + b.apply("abs", at(k, j).get() * at(j, k).get()))
+            at(k, k).set(pivot := self._unless_noise(at(k, k).get(), cancelled.get()))
             with self._over(b.select(pivot.equals(0), n, k + 1), n) as i:
-                factor = at(i, k).get() / pivot
+                at(i, k).set(factor := at(i, k).get() / pivot)
                 with self._over(k + 1, self._width) as j:
                     at(i, j).set(at(i, j).get() - factor * at(k, j).get())
         return sign.get()
@@ -157,9 +167,10 @@ class _Writer:
     def _factorise(self) -> None:
         b, n, at = self.b, self._n, self._at
         with self._over(0, n) as j:
+            given = at(j, j).get()
             with self._over(j, n) as i, self._over(0, j) as k:
                 at(i, j).set(at(i, j).get() - at(i, k).get() * at(j, k).get())
-            square = at(j, j).get()
+            square = self._unless_noise(at(j, j).get(), (given - at(j, j).get()) * 0.125)
             self._fail_if(b.apply("less_equal", square, square.like(0)))
             root = b.apply("sqrt", square)
             with self._over(0, n) as i:

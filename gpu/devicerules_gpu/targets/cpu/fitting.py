@@ -59,12 +59,13 @@ Fitted = Native | Call | Repeat
 
 
 class Fitter:
-    def __init__(self, e: Expressions, threads: int) -> None:
+    def __init__(self, e: Expressions, threads: int, homes: dict[Buffer, Buffer]) -> None:
         """Only a product by tiles is cut up according to `threads`, since no cut changes its result."""
         self._e, self._threads, self._host = e, max(threads, 2), jit.host()
+        self._homes = homes
 
     def fitted(self, steps: Sequence[Step]) -> Iterator[Fitted]:
-        pipeline = Pipeline()
+        pipeline = Pipeline(self._homes)
         for step in map(self._by_tiles, steps):
             is_small = isinstance(step, Loop) and prod(step.extents) < _WORTH_CUTTING
             stage = None if is_small and not pipeline.stages else self._stage(step)
@@ -75,7 +76,7 @@ class Fitter:
                 pipeline.ignores(step) and (not stage or stage.work * 4 < pipeline.stages[0].work)
             ):
                 yield from self._together(pipeline)
-                pipeline = Pipeline()
+                pipeline = Pipeline(self._homes)
             if stage and not is_small and not pipeline.stages:
                 pipeline.add(stage)
             else:

@@ -8,6 +8,7 @@ from math import gcd
 from typing import NamedTuple
 
 from devicerules_gpu.ir.loops import Buffer
+from devicerules_gpu.ir.overwriting import can_fail
 from devicerules_gpu.ir.program import Call, Repeat, Step, reads, writes
 from devicerules_gpu.targets.cpu.builder import SIGNATURE, Builder, Vectors
 from devicerules_gpu.targets.cpu.parallel import MOST_CHUNKS, WORTH_A_CHUNK, Split
@@ -46,14 +47,18 @@ def agreed(pairs: Iterable[tuple[Buffer, int | None]]) -> Periods:
 
 
 class Pipeline:
-    def __init__(self) -> None:
+    def __init__(self, homes: dict[Buffer, Buffer]) -> None:
+        """`homes` has the results that go into an argument's memory, which no error may leave changed."""
         self.stages: list[Stage] = []
+        self._homes = homes
         self._periods: Periods = {}
         self._written: set[Buffer] = set()
 
     def takes(self, stage: Stage) -> bool:
         """Whether the stage can be the next, and gains from that."""
-        stages, shared = [*self.stages, stage], self._periods.keys() & stage.periods.keys()
+        stages, periods = [*self.stages, stage], self._periods_of(stage)
+        if self._overwrites(stage.step) and any(can_fail(x.step) for x in self.stages):
+            return False
         if (
             len(stages) > _MOST_STAGES
             or min(_rows(stages), _most_chunks(stages)) < 2
@@ -62,20 +67,31 @@ class Pipeline:
             return False
         if _fewest_chunks(stages) > _most_chunks(stages):
             return False
-        local = {x for x in shared if stage.periods[x] and stage.periods[x] == self._periods[x]}
-        conflicts = shared & {*self._written, *writes(stage.step)}
+        shared = self._periods.keys() & periods.keys()
+        local = {x for x in shared if periods[x] and periods[x] == self._periods[x]}
+        conflicts = shared & {*self._written, *map(self._memory, writes(stage.step))}
         return conflicts <= local and bool(conflicts or any(_bytes(x) >= _WORTH_SHARING for x in local))
 
     def ignores(self, step: Step) -> bool:
         """Whether the step may run first."""
-        if isinstance(step, (Call, Repeat)):
+        if isinstance(step, (Call, Repeat)) or self._overwrites(step):
             return False
-        return self._written.isdisjoint(reads(step)) and self._periods.keys().isdisjoint(writes(step))
+        is_ready = self._written.isdisjoint(map(self._memory, reads(step)))
+        return is_ready and self._periods.keys().isdisjoint(writes(step))
 
     def add(self, stage: Stage) -> None:
         self.stages.append(stage)
-        self._periods = agreed([*self._periods.items(), *stage.periods.items()])
-        self._written.update(writes(stage.step))
+        self._periods = agreed([*self._periods.items(), *self._periods_of(stage).items()])
+        self._written.update(map(self._memory, writes(stage.step)))
+
+    def _memory(self, buffer: Buffer) -> Buffer:
+        return self._homes.get(buffer, buffer)
+
+    def _periods_of(self, stage: Stage) -> Periods:
+        return agreed([(self._memory(x), each) for x, each in stage.periods.items()])
+
+    def _overwrites(self, step: Step) -> bool:
+        return not self._homes.keys().isdisjoint(writes(step))
 
     def shares(self) -> list[int]:
         """The turns that each stage takes in one chunk."""

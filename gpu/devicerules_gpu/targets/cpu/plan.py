@@ -52,7 +52,8 @@ class Plan:
         self._workspaces, self._flushes = workspaces, flushes
         steps = merged(accumulated(program))
         self._overwritten = overwritable(program, steps, replaced)
-        self._steps = list(Fitter(program.expressions, threads.count()).fitted(steps))
+        homes = {program.outputs[k].buffer: program.inputs[j] for k, j in self._overwritten.items()}
+        self._steps = list(Fitter(program.expressions, threads.count(), homes).fitted(steps))
         self._outputs = [
             (
                 results.take if buffer.size * buffer.dtype.itemsize >= WORTH_REUSING else np.empty,
