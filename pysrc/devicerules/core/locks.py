@@ -9,11 +9,13 @@ import numpy as np
 
 from devicerules_gpu.devices import CPU, device_of_type
 from devicerules_gpu.dtypes import is_numeric
+from devicerules_gpu.targets.cpu.comparing import have_same_bits
 
 SMALL = 1 << 16
 """Up to this many bytes, a copy costs next to nothing."""
 
 _SAMPLES = 1 << 10
+_WORTH_A_KERNEL = 1 << 22  # bytes
 
 
 def comparison(array: Any) -> Callable[[], bool]:
@@ -36,6 +38,8 @@ def comparison(array: Any) -> Callable[[], bool]:
         kept = CPU.snapshot(np.asarray(array))  # all who compare with one array share this copy
 
         def has_same_elements() -> bool:
+            if array.nbytes >= _WORTH_A_KERNEL and array.flags.c_contiguous:
+                return have_same_bits(np.asarray(array), kept)
             return CPU.snapshot(np.asarray(array)) is kept
 
     return lambda: array.shape == shape and array.dtype == dtype and has_same_elements()

@@ -613,3 +613,13 @@ def test_repeated_tracing_warns_once_and_names_the_cause():
             assert_close(scheduled(X) + corrected(X, t), X / t + X / (1 - 0.9**t))
     assert [each.filename for each in caught] == [__file__] * 2
     assert "`state.rate`" in str(caught[0].message) and "argument 2" in str(caught[1].message)
+
+
+@pytest.mark.parametrize("place", [0, 700_001, -1])
+def test_one_changed_element_of_a_very_large_array_is_seen(place):
+    w = np.ones(1_200_003, np.float32)
+    w[5] = np.nan
+    f = dr.compile(lambda x: x * np.nansum(2 * w))
+    assert f(1.0) == f(1.0) == 2 * (w.size - 1)
+    w[place] = 3
+    assert f(1.0) == 2 * (w.size + 1)
