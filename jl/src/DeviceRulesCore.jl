@@ -32,16 +32,21 @@ include("modes.jl")
 include("tracing/tape.jl")
 include("tracing/backward.jl")
 include("tracing/duals.jl")
+include("tracing/shortcuts.jl")
 include("tracing/numbers.jl")
 include("tracing/broadcast.jl")
 include("tracing/arrays.jl")
 include("tracing/reductions.jl")
 include("tracing/linalg.jl")
 include("tracing/factorisations.jl")
+include("tracing/qr.jl")
+include("tracing/arguments.jl")
 include("tracing/transforms.jl")
 include("tracing/byrule.jl")
 include("tracing/warm.jl")
 
 include("testing/Testing.jl")
+
+__init__() = Base.Experimental.register_error_hint(hint, MethodError)
 
 end

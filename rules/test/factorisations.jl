@@ -23,6 +23,10 @@ weighed(y) = sum(abs2.(y) .* reshape(1:length(y), size(y)))
     ("cholesky's solve", x -> (c = cholesky(Symmetric(x * x')); (c \ x[1, :]) .* logdet(c)), GENERAL),
     ("exp", x -> exp(4x) / 1000, GENERAL),
     ("qr", x -> qr(x').R, TALL),
+    ("the thin Q", x -> ((Q, R) = qr(x); Matrix(Q) .+ Q * R), TALL),
+    ("the square Q", x -> qr(x).Q' * [1.0, -2.0, 4.0] .+ qr(x).Q[:, end], TALL),
+    ("a complex Q", x -> (Q = qr(x .+ im .* x .^ 2).Q; (Q * GENERAL) * Q'), TALL),
+    ("least squares by qr", x -> qr(x) \ [1.0, 2.0, 4.0], TALL),
     ("svd", x -> svd(x).U .* svdvals(x)', TALL),
     ("complex svd", x -> svd(x' .+ im .* x' .^ 2).Vt, TALL),
     ("opnorm", x -> [opnorm(x)], TALL),
@@ -30,7 +34,8 @@ weighed(y) = sum(abs2.(y) .* reshape(1:length(y), size(y)))
     ("complex eigvals", eigvals, GENERAL),
     ("eigen", x -> eigen(Symmetric(x)).vectors, GENERAL),
 ]
-    @test agrees(only(gradient(weighed ∘ f, x)), numeric_gradient(weighed ∘ f, x))
+    value, (found,) = withgradient(weighed ∘ f, x)
+    @test value ≈ weighed(f(x)) && agrees(found, numeric_gradient(weighed ∘ f, x))
 end
 
 @testset "fft" for n in (1, 5, 12)

@@ -165,7 +165,6 @@ end
     x = [1.0, 2.0]
     @test_throws "needs a real number" gradient(identity, x)
     @test_throws "no argument holds floating" gradient(sum, [1, 2])
-    @test_throws "cannot differentiate with respect to" gradient(f -> f.factor, Scaled(1.0))
     @test_throws "cannot be changed in place" gradient(x -> (x[1] = 0; sum(x)), x)
     @test_throws "cannot be changed in place" gradient(x -> sum(x .*= 2), x)
     @test_throws "would drop its gradient" gradient(x -> sum(zeros(2) .= x), x)

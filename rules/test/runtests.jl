@@ -10,7 +10,8 @@ end
 
 include("setup.jl")
 
-const FILES = ["language", "protocol", "rules", "gradient", "factorisations", "layers", "testing", "docs"]
+const FILES = ["language", "protocol", "rules", "gradient", "arguments", "special_values", "factorisations",
+    "layers", "testing", "docs"]
 const CHOSEN = filter(!=("--compiled"), ARGS)
 CHOSEN ⊆ FILES || error("choose among $(join(FILES, ", "))")
 

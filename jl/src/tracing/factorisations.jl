@@ -45,13 +45,6 @@ for B in (AbstractVector, AbstractMatrix)
     @eval Base.:\(c::TracedCholesky, b::$B) = solved(op.solve_upper, c.factors', solved(op.solve_lower, c.factors, b))
 end
 
-"The thin factors, as a named tuple of dense matrices."
-function LinearAlgebra.qr(x::TracedMatrix)
-    k = minimum(size(x))
-    Q, R = blocks(op.qr(x[:, 1:k]))
-    return (; Q, R = iswide(x) ? hcat(R, Q' * x[:, k+1:end]) : R)
-end
-
 "A complex vector's phase is free. Fixing its largest element as positive gives it a derivative."
 function phases(vectors)
     eltype(primal(vectors)) <: Real && return true

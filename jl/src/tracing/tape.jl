@@ -47,14 +47,20 @@ const TracedRow = Union{Adjoint{<:TracedNumber,<:TracedVector},Transpose{<:Trace
 const Traced = Union{TracedNumber,AbstractArray{<:TracedNumber}}
 
 "Whether a traced value is anywhere inside `x`: in a container, or among what a closure captured."
-function holdstraced(@nospecialize(x), seen = Base.IdSet{Any}())
-    x isa Traced && return true
-    (isbits(x) || x isa Union{Type,Module} || (x isa AbstractArray && isbitstype(eltype(x))) || x in seen) &&
-        return false
+holdstraced(@nospecialize(x)) = !isbits(x) && holds(part -> part isa Traced, x)
+
+"What has no numbers of the user's inside, whatever its fields may be."
+const Opaque = Union{Type,Module,Symbol,String,Core.TypeName,Method,Task,IO}
+
+"Whether `x`, or anything inside it, passes `test`."
+function holds(@nospecialize(test), @nospecialize(x), seen = Base.IdSet{Any}())
+    test(x) && return true
+    isflat = x isa DenseArray && isbitstype(eltype(x))
+    (isflat || x isa Union{Opaque,Traced} || x in seen) && return false
     ismutable(x) && push!(seen, x)
     parts = x isa DenseArray ? (x[i] for i in eachindex(x) if isassigned(x, i)) :
             (getfield(x, i) for i in 1:nfields(x) if isdefined(x, i))
-    return any(part -> holdstraced(part, seen), parts)
+    return any(part -> holds(test, part, seen), parts)
 end
 
 tracedtype(T::Type{<:Real}) = TracedReal{T}

@@ -1,21 +1,10 @@
 # The functions that users call.
 
 const Branch = Union{Tuple,NamedTuple,Array{<:Union{AbstractArray,Tuple,NamedTuple}},Array{Any}}
-const Discrete = Union{Integer,CartesianIndex,AbstractString,AbstractChar,Symbol,Nothing,Type,Val}
 
 "Map `f` over the leaves of tuples, named tuples and arrays of arrays."
 mapleaves(f, x) = f(x)
 mapleaves(f, x::Branch) = map(child -> mapleaves(f, child), x)
-
-function input(tape::Tape, @nospecialize(x))
-    x isa Floating && return input!(tape, x)
-    # A wrapper such as `x'` is copied once, so that the words see the plain array type.
-    x isa AbstractArray{<:Floating} && return input!(tape, isdense(x) ? x : evaluate(op.copy, x))
-    x isa Union{CarrierNumber,Traced} && throw(ArgumentError(NESTED))
-    (x isa Union{Discrete,AbstractArray{<:Discrete}} || Base.issingletontype(typeof(x))) && return variable(x)
-    throw(ArgumentError(
-        "cannot differentiate with respect to a $(typeof(x)); pass its arrays in a named tuple, or capture it"))
-end
 
 @noinline projected(y, Δ) = ProjectTo(y)(Δ)  # a function, for the reason that `likeof` is one
 
@@ -34,11 +23,13 @@ end
 
 mapvariables(f, x::Variable) = f(x)
 mapvariables(f, x) = map(child -> mapvariables(f, child), x)
+mapvariables(f, x::AbstractDict) = Dict(key => mapvariables(f, child) for (key, child) in x)
 
 function output(tape::Tape, @nospecialize(y))
     if !(y isa Traced) && holdstraced(y)
         throw(ArgumentError("a $(nameof(typeof(y))) hides traced values; return them in a named tuple"))
     end
+    y isa DualNumber && refuse_state()
     result = variable(y)
     return result.tape === nothing || result.tape === tape ? result : throw(ArgumentError(NESTED))
 end
@@ -51,15 +42,17 @@ end
 """
 function pullback(f, args...)
     tape = Tape()
-    inputs = mapleaves(x -> input(tape, x), args)
+    entrance = Entrance(tape)
+    entered, inputs = enter(entrance, args)
     if isempty(tape.records)
         throw(ArgumentError("no argument holds floating-point numbers; convert one with `float`"))
     end
     outputs = try
-        mapleaves(y -> output(tape, y), f(mapvariables(x -> x.tape === nothing ? x.value : traced(x), inputs)...))
+        mapleaves(y -> output(tape, y), f(entered...))
     finally
         tape.open = false
     end
+    foreach(writeback!, entrance.objects === nothing ? () : values(entrance.objects))
     return mapvariables(y -> y.value, outputs), Back(tape, inputs, outputs)
 end
 
@@ -93,8 +86,8 @@ end
     gradient(f, args...)
 
 A tuple with the gradient of the real number `f(args...)` for each argument. Arguments are numbers,
-arrays, and tuples or named tuples of them. A gradient is a dense array of its argument's type, size and
-element type, on the same device. Integers get `nothing`.
+arrays, and structs, closures, tuples or `Dict`s of them. An array's gradient is a dense array of its type, size
+and element type, on the same device. A struct's is a named tuple. Integers get `nothing`.
 
     gradient(x -> sum(abs2, x) - tr(x), zeros(2, 2))  # ([-1.0 0.0; 0.0 -1.0],)
 """

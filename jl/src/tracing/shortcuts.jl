@@ -1,0 +1,55 @@
+# LinearAlgebra leaves work out where a number is exactly 0 or 1, and the derivative goes with it. Parameters
+# start at just those values. So when such a test would be true of a traced number, it matters who asks.
+
+const LIBRARIES = r"[/\\](LinearAlgebra|SparseArrays|Statistics)[/\\]src[/\\]"
+
+"Those that compute the same the long way, if they are told that the number is nothing special."
+const SKIPPING = r"^#?_*(MulAddMul|modify|.*mul|dot|axp|kron|istri[ul]|isdiag|isbanded)"
+
+"Those whose result is the answer to the test, or has no derivative."
+const ASKING = r"^(#?_*is[a-z]|==$|rank$|nnz$|count$|find)"
+
+"Those that only pass the test on."
+const HELPING = r"^(macro expansion|#\d.*|_*(all_?)?iszero.*)$"
+
+@enum Answer truthful ordinary refused
+
+function answer(frames)
+    isours(frame) = startswith(string(frame.file), dirname(@__DIR__))
+    isbase(frame) = !isabspath(string(frame.file)) && endswith(string(frame.file), ".jl")
+    islibrary(frame) = contains(string(frame.file), LIBRARIES)
+    beyond = Iterators.takewhile(frame -> isours(frame) || isbase(frame) || islibrary(frame), frames)
+    names = [string(frame.func) for frame in beyond if islibrary(frame)]
+    (isempty(names) || contains(last(names), ASKING)) && return truthful
+    asker = names[something(findfirst(!contains(HELPING), names), 1)]
+    return contains(asker, SKIPPING) ? ordinary : contains(asker, r"ishermitian|issymmetric") ? truthful : refused
+end
+
+const ANSWERS = Dict{UInt,Answer}()  # by the stack, which is slow to put into names
+const ANSWERING = ReentrantLock()
+
+place(frame::Ptr) = UInt(frame)
+place(frame) = hash(frame.stmt, objectid(frame.code))  # in the interpreter
+
+"What to tell the caller about a traced number that is exactly 0 or 1."
+@noinline function isspecial()
+    stack = backtrace()
+    key = foldr(hash, map(place, stack); init = UInt(0))
+    found = lock(() -> get!(() -> answer(stacktrace(stack)), ANSWERS, key), ANSWERING)
+    found === refused && throw(ArgumentError(
+        "a library's generic code met a traced number that is exactly 0 or 1, and might drop its gradient; " *
+        "build the matrix from whole arrays, as with `reshape`, `hcat` or `diagm`"))
+    return found === truthful
+end
+
+"Whether the derivative of `x` could be lost. A GPU's kernel cannot ask, and calls no such library."
+iswatched(x) = false
+iswatched(x::TracedReal) = x.variable.tape !== nothing
+iswatched(x::Dual{<:Real,<:Any,Stamp}) = !all(iszero, x.partials)
+
+@inline function equals(x, y)
+    primal(x) == primal(y) || return false
+    return iswatched(x) == iswatched(y) || !(iszero(primal(x)) || isone(primal(x))) || isspecial()
+end
+@inline Base.iszero(x::Carrier) = equals(x, false)
+@inline Base.isone(x::Carrier) = equals(x, true)
