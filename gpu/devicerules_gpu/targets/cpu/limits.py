@@ -23,7 +23,7 @@ _FEWEST_BYTES, _MOST_BYTES = 1 << 20, 1 << 28
 
 def _fastest(call: Callable[[], object]) -> float:
     times: list[float] = []
-    while len(times) < 3 or sum(times) < 0.02:
+    while len(times) < 12 or sum(times) < 0.05:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
