@@ -4,7 +4,10 @@ ours(Δ) = Δ
 ours(::CRC.NoTangent) = DR.NoTangent()
 ours(::CRC.AbstractZero) = DR.ZeroTangent()
 ours(Δ::CRC.AbstractThunk) = DR.Thunk(() -> ours(CRC.unthunk(Δ)))
-ours(Δ::CRC.Tangent) = map(ours, CRC.backing(Δ))
+ours(Δ::CRC.Tangent) = ours(CRC.backing(Δ))
+ours(Δ::Union{Tuple,NamedTuple}) = map(ours, Δ)
+ours(Δ::Array) = eltype(Δ) <: Number ? Δ : map(ours, Δ)
+ours(Δ::AbstractDict) = Dict(key => ours(part) for (key, part) in Δ)
 ours(Δ::CRC.NotImplemented) = DR.Thunk(() -> throw(CRC.NotImplementedException(Δ)))
 
 # A symbolic cotangent never leaves: another package sees a dense array on the input's device.
@@ -18,7 +21,7 @@ arrived(Δ, y) = Δ
 arrived(Δ::DR.AbstractThunk, y) = arrived(DR.unthunk(Δ), y)
 arrived(Δ::Tuple, y::Tuple) = map(arrived, Δ, y)
 function arrived(Δ::AbstractArray{<:Number}, y::AbstractArray)
-    typeof(Δ) === typeof(y) && return Δ
+    (typeof(Δ) === typeof(y) || Δ isa DR.Traced || y isa DR.Traced) && return Δ
     dense = similar(y, eltype(Δ), size(Δ))
     return Δ isa Array ? copyto!(dense, Δ) : (dense .= Δ)
 end

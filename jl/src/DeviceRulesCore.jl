@@ -7,7 +7,9 @@ module DeviceRulesCore
 
 using Base.Broadcast: Broadcasted, BroadcastStyle, materialize
 using LinearAlgebra
+using Random
 
+include("latency.jl")
 include("protocol.jl")
 
 include("language/ir.jl")
@@ -23,6 +25,7 @@ include("language/python_samples.jl")
 
 include("words/like.jl")
 include("words/scalars.jl")
+include("words/discards.jl")
 include("words/arrays.jl")
 include("words/indexing.jl")
 include("words/matrices.jl")
@@ -30,20 +33,36 @@ include("words/windows.jl")
 include("modes.jl")
 
 include("tracing/tape.jl")
+include("tracing/spares.jl")
+include("tracing/values.jl")
 include("tracing/backward.jl")
 include("tracing/duals.jl")
-include("tracing/shortcuts.jl")
-include("tracing/numbers.jl")
+include("tracing/operations.jl")
+include("tracing/seeding.jl")
 include("tracing/broadcast.jl")
-include("tracing/arrays.jl")
-include("tracing/reductions.jl")
-include("tracing/linalg.jl")
-include("tracing/factorisations.jl")
-include("tracing/qr.jl")
+include("tracing/trees.jl")
 include("tracing/arguments.jl")
 include("tracing/transforms.jl")
 include("tracing/byrule.jl")
-include("tracing/warm.jl")
+
+include("overloads/claim.jl")
+include("overloads/shortcuts.jl")
+include("overloads/numbers.jl")
+include("overloads/random.jl")
+include("overloads/windows.jl")
+include("overloads/indexing.jl")
+include("overloads/buffers.jl")
+include("overloads/shapes.jl")
+include("overloads/reductions.jl")
+include("overloads/wrappers.jl")
+include("overloads/inplace.jl")
+include("overloads/products.jl")
+include("overloads/norms.jl")
+include("overloads/systems.jl")
+include("overloads/factorisations.jl")
+include("overloads/qr.jl")
+include("overloads/spectra.jl")
+include("overloads/functions.jl")
 
 include("testing/Testing.jl")
 

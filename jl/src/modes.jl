@@ -9,16 +9,22 @@ end
 struct Conjugated{F} <: Function
     formula::F
 end
-@inline (kernel::Conjugated)(Δ, saved::Vararg{Any,N}) where {N} = conj(kernel.formula(conj(Δ), saved...))
+@inline (kernel::Conjugated)(Δ, saved::Vararg{Any,N}) where {N} =
+    conjugate(only(changed(kernel.formula, (conjugate(Δ),), saved)))
+
+@inline conjugate(ẋ) = ẋ isa Real ? ẋ : following(ẋ, conj(ẋ))
+
+"An operand's cotangent, before it is fitted to the operand."
+@inline pulled(form, derivative::Derivative, Δ) = derivative.formula(Δ, derivative.saved...)
+@inline function pulled(::Val{:elementwise}, (; formula, saved)::Derivative, Δ)
+    return (Δ, saved...) isa Tuple{Vararg{Number}} ? Conjugated(formula)(Δ, saved...) : Conjugated(formula).(Δ, saved...)
+end
 
 cotangent(form, derivative::Nothing, like::Like, Δ) = eltype(like) === Bool ? NoTangent() : ZeroTangent()
-cotangent(::Val{:elementwise}, derivative::Derivative, like::Like, Δ) =
-    @thunk fit(like, Conjugated(derivative.formula).(Δ, derivative.saved...))
-
 function cotangent(form, derivative::Derivative, like::Like, Δ)
     # A formula that ends in a symbolic cotangent must run now, for the caller to see that it can add in place.
-    derivative.symbolic || return @thunk fit(like, derivative.formula(Δ, derivative.saved...))
-    result = derivative.formula(Δ, derivative.saved...)
+    derivative.symbolic || return @thunk fit(like, pulled(form, derivative, Δ))
+    result = pulled(form, derivative, Δ)
     return result isa AbstractThunk ? result : fit(like, result)
 end
 

@@ -73,7 +73,7 @@ Base.broadcastable(x::AbstractThunk) = Base.broadcastable(unthunk(x))
 const Floating = Union{AbstractFloat,Complex{<:AbstractFloat}}
 
 "Whether `x` is of the type that `similar` gives, and so not a range or a wrapper such as `x'`."
-isdense(x::AbstractArray) = typeof(x) === typeof(similar(x, ntuple(_ -> 0, ndims(x))))
+isdense(x::AbstractArray) = x isa Array || typeof(x) === typeof(similar(x, ntuple(_ -> 0, ndims(x))))
 
 iswritable(x) = false
 iswritable(x::AbstractArray{<:Floating}) = x isa SubArray ? iswritable(parent(x)) : isdense(x)
@@ -105,11 +105,11 @@ ProjectTo(x::AbstractArray{T,N}) where {T<:Number,N} = ProjectTo{T === Bool ? No
 
 (project::ProjectTo)(dx::AbstractZero) = dx
 (project::ProjectTo)(dx::AbstractThunk) = @thunk project(unthunk(dx))
-(project::ProjectTo{T,Nothing})(dx::Number) where {T} = T === NoTangent ? NoTangent() : scalar(op.cast, dx, T)
+(project::ProjectTo{T,Nothing})(dx::Number) where {T} = T === NoTangent ? NoTangent() : element(op.cast, dx, T)
 function (project::ProjectTo{T,<:Dims})(dx::AbstractArray) where {T}
     T === NoTangent && return NoTangent()
     if any(axis -> size(dx, axis) != get(project.size, axis, 1), 1:max(ndims(dx), length(project.size)))
         throw(DimensionMismatch("a tangent of size $(size(dx)) does not fit an array of size $(project.size)"))
     end
-    return evaluate(op.cast, size(dx) == project.size ? dx : reshape(dx, project.size), T)
+    return op.cast(size(dx) == project.size ? dx : reshape(dx, project.size), T)
 end

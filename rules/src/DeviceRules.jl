@@ -5,17 +5,17 @@ Derivative rules that never touch an element, so that a gradient stays on its in
 """
 module DeviceRules
 
-using DeviceRulesCore: DeviceRulesCore, gradient, withgradient, pullback, byrule, @elementwise, @linear, @general,
-    @samples
+using DeviceRulesCore: DeviceRulesCore, gradient, withgradient, pullback, jacobian, hessian, byrule,
+    @elementwise, @linear, @general, @samples
 using DeviceRulesCore.Testing: test_rule, test_gradient
 using LinearAlgebra: tr
 
-export gradient, withgradient, pullback, byrule, tr, @elementwise, @linear, @general, @samples
+export gradient, withgradient, pullback, jacobian, hessian, byrule, tr, @elementwise, @linear, @general, @samples
 export test_rule, test_gradient
 
 # Public too, but not exported: ChainRulesCore exports most of these names.
 using DeviceRulesCore: op, rrule, frule, NoTangent, ZeroTangent, AbstractZero, Thunk, InplaceableThunk,
-    AbstractThunk, @thunk, unthunk, ProjectTo, add!!, TracedArray, Testing
+    AbstractThunk, @thunk, unthunk, ProjectTo, add!!, ruleconfig, TracedArray, Testing
 
 include("arithmetic.jl")
 include("exponential.jl")

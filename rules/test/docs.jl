@@ -6,7 +6,7 @@ const DOCS = joinpath(@__DIR__, "..", "..", "docs")
     sandbox = Module()
     blocks = [m[1] for m in eachmatch(r"```julia\n(.*?)```"s, read(joinpath(DOCS, page), String))]
     # These need a network or other packages, and are run by the installation and ecosystem tests.
-    filter!(block -> !occursin(r"using (Pkg|Zygote)", block), blocks)
+    filter!(block -> !occursin(r"using (Pkg|Zygote|DifferentiationInterface)", block), blocks)
     claims = 0
     for block in blocks
         claims += count(r"^\S.*  # [-(\[\d].*$"m, block)
@@ -18,7 +18,7 @@ end
 
 @testset "the exported names are fixed" begin
     @test Set(string.(names(DeviceRules))) == Set(split("""
-        DeviceRules gradient withgradient pullback byrule tr
+        DeviceRules gradient withgradient pullback jacobian hessian byrule tr
         @elementwise @linear @general @samples test_rule test_gradient"""))
     @test names(DeviceRules.DeviceRulesCore) == [:DeviceRulesCore]
 end

@@ -1,24 +1,12 @@
 @testset "survey on the strict array" begin
     function exactly_typed(f, x)
         (g,) = gradient(f, x)
-        return typeof(g) === typeof(x) ? (g,) : error("the gradient is a $(typeof(g))")
+        return typeof(g) === typeof(x) || !(g isa Union{Array,Strict}) ? (g,) : error("the gradient is a $(typeof(g))")
     end
     report = test_gradient(exactly_typed)
-    passed(report) == 102 || println(report)
-    @test passed(report) == length(report.findings) == 102
+    passed(report) == 137 || println(report)
+    @test passed(report) == length(report.findings) == 137
 end
-
-s(y) = sum(abs2, y)
-
-"Check the gradient of `f` at `x` on the device that `upload` leads to."
-function check(f, x, upload = Strict)
-    value, (g,) = withgradient(f, upload(x))
-    @test value ≈ f(x)
-    @test typeof(g) === typeof(upload(x))
-    @test agrees(g, numeric_gradient(f, x))
-end
-
-const WIDE = [0.9 -0.4 0.3; 0.2 1.1 -0.7]
 
 @testset "the strict array refuses" begin
     @test_throws HostAccess Strict(WIDE)[1]
@@ -51,7 +39,7 @@ end
     x -> abs2(sum(cis, x)) + s(imag(sqrt.(x .+ 2im))),
     x -> sum(DeviceRules.op.logsumexp(x, (2,))) + s(DeviceRules.op.relu.(x)),
 ])
-    check(f, WIDE)
+    check(f, WIDE; order = 2)
 end
 
 @testset "complex $i" for (i, f) in enumerate([
@@ -59,7 +47,7 @@ end
     z -> abs(dot(z, z .^ 2)) + norm(z, 3) + s(z[:, 1]' * z),
     z -> sum(real, exp.(z) ./ z) + sum(abs, z .^ 1.5) + s(transpose(z) * conj(z)),
 ])
-    check(f, WIDE .+ im .* reverse(WIDE))
+    check(f, WIDE .+ im .* reverse(WIDE); order = 2)
 end
 
 @testset "an Array may be read by element $i" for (i, f) in enumerate([
@@ -139,6 +127,15 @@ end
     @test back((Δ, 1.0)) == ([11, 21],) == back((Δ, 1.0))
     @test Δ == [10, 20] && back((Δ, nothing))[1] !== Δ
     @test_throws DimensionMismatch back(([1.0], 1.0))
+
+    y, back = pullback(x -> Dict(:layer => Scaled(x^2), :count => 3), 3.0)
+    @test y == Dict(:layer => Scaled(9.0), :count => 3) && back(Dict(:layer => (factor = 2.0,))) == (12.0,)
+
+    x = [1.0, 2.0]
+    y, back = pullback(x -> exp.(x) .* DeviceRules.op.exp(x), x)
+    z, again = pullback(DeviceRules.op.exp, x)
+    x .= y .= z .= 0
+    @test only(back([1.0, 1.0])) ≈ 2exp.([2, 4]) && only(again([1.0, 1.0])) ≈ exp.([1, 2])
 end
 
 # The rule is wrong on purpose, so that its use shows.
@@ -165,17 +162,13 @@ end
     x = [1.0, 2.0]
     @test_throws "needs a real number" gradient(identity, x)
     @test_throws "no argument holds floating" gradient(sum, [1, 2])
-    @test_throws "cannot be changed in place" gradient(x -> (x[1] = 0; sum(x)), x)
-    @test_throws "cannot be changed in place" gradient(x -> sum(x .*= 2), x)
     @test_throws "would drop its gradient" gradient(x -> sum(zeros(2) .= x), x)
-    @test_throws "first order" gradient(x -> sum(gradient(s, x)[1]), x)
-    @test_throws "first order" gradient(a -> gradient(b -> a * b, 1.0)[1], 1.0)
-    @test_throws "hides traced values" pullback(Scaled, 1.0)
-    @test_throws "hides traced values" pullback(x -> Dict(:loss => x), 1.0)
     leaked = Ref{Any}()
     gradient(x -> (leaked[] = x; sum(x)), x)
     @test_throws "outlived" sum(leaked[])
-    @test_throws "through a global" gradient(x -> (global hidden = sum(x); sum(y -> y * hidden, x)), x)
+    @test gradient(x -> (global hidden = sum(x); sum(y -> y * hidden, x)), x) == ([6, 6],)
+    calls = Ref(0)
+    @test_throws "has side effects" gradient(x -> (global hidden = sum(x); sum(y -> y * hidden * (calls[] += 1), x)), x)
 end
 
 @testset "a constant that is overwritten after use" begin

@@ -1,6 +1,8 @@
 # The tests that need only standard libraries.
 #
-#     julia rules/test/runtests.jl [--compiled] [name...]
+#     julia rules/test/runtests.jl [--compiled] [--full] [name...]
+#
+# With --full, the long sweeps run whole, and not as a sample.
 
 # The arrays are tiny and nearly every line runs once, so interpreting is ten times quicker than compiling.
 if Base.JLOptions().compile_enabled == 1 && !("--compiled" in ARGS)
@@ -10,9 +12,9 @@ end
 
 include("setup.jl")
 
-const FILES = ["language", "protocol", "rules", "gradient", "arguments", "special_values", "factorisations",
-    "layers", "testing", "docs"]
-const CHOSEN = filter(!=("--compiled"), ARGS)
+const FILES = ["language", "protocol", "rules", "gradient", "arguments", "special_values", "mutation",
+    "nesting", "wrappers", "factorisations", "layers", "testing", "docs"]
+const CHOSEN = setdiff(ARGS, ["--compiled", "--full"])
 CHOSEN ⊆ FILES || error("choose among $(join(FILES, ", "))")
 
 @testset "DeviceRules" begin

@@ -1,5 +1,7 @@
 # Base and LinearAlgebra take short cuts at 0, 1 and -1. A gradient there is right, or the call throws.
 
+using Printf
+
 "Whether `f` has its own value and the right gradient at `x`. It is `missing` where `f` is not smooth."
 function isright(f, x)
     expected = try
@@ -76,4 +78,54 @@ end
     @test_throws "between its calls" gradient(v -> (global kept = 0.0; sum(y -> (global kept += y), v)), x)
     @test_throws "between its calls" gradient(v -> (global kept = 0.0; sum(y -> (z = kept; global kept = y; z), v)), x)
     @test_throws "between its calls" gradient(v -> (sum(y -> (global kept = y), v); kept), x)
+end
+
+const STARTS = [0.0 1.0 -1.0; 1.0 -1.0 0.0; 0.0 0.0 1.0]
+
+# Each function gets a traced array, and then an ordinary one of traced numbers, for which Base's generic code runs.
+@testset "at 0, 1 and -1: $text" for (text, f) in @cases begin
+    sum(x), sum(abs2, x; dims = 1), prod(x), prod(x; dims = 2), cumsum(x; dims = 1), cumprod(x; dims = 2), mean(x)
+    var(x), std(x; dims = 1), cov(x), cor(x), norm(x), norm(x, 3), normalize(x[:, 1]), dot(x, x), tr(x)
+    x * x, x' * x, x * x[:, 1], x[:, 1]' * x * x[:, 2], dot(x[:, 1], x, x[:, 3]), x[1] * x * x[:, 2], x^3, kron(x, x)
+    x + I, x[1] * I - x, x * (x[2] * I), triu(x), tril(x), diag(x), diagm(x[:, 1]), cross(x[:, 1], x[:, 2])
+    Diagonal(x) * x, x * UpperTriangular(x), Symmetric(x) * x[:, 1], LowerTriangular(x + 2I) \ x, Tridiagonal(x) * x
+    det(x), logabsdet(x)[1], inv(x), x \ x[:, 1], x' / x, pinv(x), lu(x + 3I).U, x[:, 1:2] \ x[:, 3]
+    det(triu(x) + 2I + tril(x, -1) .* x[1]), inv(x .* x[1] + I), (x .* x[1] + I) \ x[:, 2], exp(x), exp(x .* x[1])
+    cholesky(Symmetric(x .* x[1] + I)).U, sqrt(x .* x[1] + I), log(x .* x[1] + I), eigvals(Symmetric(x)), svdvals(x)
+    qr(x + 2I).R .^ 2, opnorm(x), eigvecs(Symmetric(x)) .^ 2
+    mul!(copy(x), x, x, x[1], x[2]), mul!(x[:, 1], x, x[:, 2], x[2], x[1]), axpy!(x[1], x, copy(x)), lmul!(x[2], copy(x))
+    reverse(x), circshift(x, 1), repeat(x, 2), diff(x; dims = 1), [x x; x x], permutedims(x), x[[1, 1, 2], :]
+end
+    for g in (f, f ∘ collect)
+        @test isright(weighed ∘ g, STARTS)
+    end
+end
+
+@testset "a sparse matrix does not drop a traced zero" begin
+    sparse = Base.require(Base.PkgId(Base.UUID("2f01184e-e22b-5df5-ae63-d93ebab69eaf"), "SparseArrays")).sparse
+    @test_throws "exactly 0 or 1" Base.invokelatest(gradient, v -> sum(sparse(diagm(v))), [0.0, 2.0])
+end
+
+@testset "discarded branches" begin
+    v = Strict([-1.0, 0.0, 4.0])
+    slopes(f) = Array(only(gradient(f, v)))
+    @test slopes(v -> (y = max.(v, 0); sum(sqrt.(y[[1, 3]])))) == [0, 0, 0.25]
+    @test slopes(v -> (y = sqrt.(abs.(v)); sum(ifelse.(v .> 0, y, 0)))) == [0, 0, 0.25]
+    @test slopes(v -> (y = log.(abs.(v))'; maximum(y .+ Strict([1.0, 2.0])))) == [0, 0, 0.25]
+    @test slopes(v -> (y = cbrt.(v); sum(DeviceRules.op.relu(y .- 1)))) ≈ [0, 0, 4^(-2 / 3) / 3]
+    @test !any(signbit, slopes(v -> sum(max.(v, 1)) + sum(v[3:3])))
+    @test gradient(t -> sqrt(max(t, 0)) + max(sqrt(t + 1), 1), -1.0) == (0,)
+    # A zero that was computed is no discarded one: the slope here is 1.
+    @test isnan(slopes(v -> (y = cbrt.(v); sum(y .^ 3)))[2]) && isnan(slopes(v -> sum(cbrt.(v .^ 3)))[2])
+    @test slopes(v -> sum(sqrt.(v .^ 2))) == [-1, 0, 1]
+end
+
+@testset "types, identity and domains are as they are alone" begin
+    @test gradient(t -> t isa AbstractFloat ? t^2 : t, 3.0) == (6,)
+    @test gradient(v -> copy(v) === v || v'' !== v || float(v) !== v ? 0 : sum(v), [1.0]) == ([1],)
+    guarded(t) = try sqrt(t) catch problem; problem isa DomainError ? -t : rethrow() end
+    @test gradient(guarded, -4.0) == (-1,) && gradient(v -> sum(guarded, v), [-4.0, 4.0]) == ([-1, 0.25],)
+    @test_throws DomainError gradient(v -> sum(log.(v)), [-1.0])
+    @test_throws DomainError gradient(t -> t^0.5, -1.0)
+    @test withgradient(t -> t * length(@sprintf("%.3f", t)), 1.0).val == 5
 end

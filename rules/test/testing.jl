@@ -49,4 +49,10 @@ end
     @test verdict((f, x) -> (1.0 .* gradient(f, x)[1],)) === :wrong_type
     @test verdict((f, x) -> (x .= gradient(f, x)[1],)) === :aliased
     @test verdict((f, x) -> error("no rule")) === :unsupported
+
+    faulty(other, pattern) = only(test_gradient(other; pattern, upload = identity).findings).verdict
+    @test faulty((f, x) -> (gradient(f, x)[1] .* (x .!= 0),), "det([1 3") === :wrong_value  # a short cut at 0
+    @test faulty((f, x) -> (nothing,), "m.weight") === :wrong_value
+    constant(f, x) = x isa DeviceRules.TracedArray ? (zero(x),) : gradient(f, x)  # an inner gradient is lost
+    @test faulty(constant, "D(y -> s(y * y), x)") === :wrong_value
 end

@@ -16,4 +16,4 @@ def test_ecosystem_suite(julia):
             "set DEVICERULES_JULIA_ECOSYSTEM to a Julia project with Zygote, ChainRulesCore and JLArrays"
         )
     printed = julia(f"--project={project}", "rules/test/ecosystem.jl").stdout
-    assert "gradient: 102 of 102" in printed and "Zygote: 102 of 102" in printed
+    assert "gradient: 137 of 137" in printed

@@ -4,11 +4,12 @@
 slope(f; step = 1e-6) = (f(step) - f(-step)) / 2step
 
 "The gradient of the real `f` at `x`, as dL/dRe + i dL/dIm."
-numeric_gradient(f, x::Real) = slope(t -> f(x + t))
-numeric_gradient(f, x::Complex) = complex(slope(t -> f(x + t)), slope(t -> f(x + t * im)))
-function numeric_gradient(f, x::AbstractArray)
+numeric_gradient(f, x::Real; options...) = slope(t -> f(x + t); options...)
+numeric_gradient(f, x::Complex; options...) =
+    complex(slope(t -> f(x + t); options...), slope(t -> f(x + t * im); options...))
+function numeric_gradient(f, x::AbstractArray; options...)
     return map(CartesianIndices(x)) do i
-        numeric_gradient(element -> f(setindex!(Array(x), element, i)), x[i])
+        numeric_gradient(element -> f(setindex!(Array(x), element, i)), x[i]; options...)
     end
 end
 

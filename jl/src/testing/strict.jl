@@ -20,6 +20,11 @@ Base.similar(::Strict, T::Type, size::Dims) = Strict(Array{T}(undef, size))
 Base.reshape(x::Strict, size::Dims) = Strict(reshape(x.data, size))
 Base.dataids(x::Strict) = Base.dataids(x.data)
 Base.Array(x::Strict) = copy(x.data)
+Base.copy(x::Strict) = Strict(copy(x.data))
+Base.copyto!(x::Strict, source::Array) = (copyto!(x.data, source); x)
+Base.copyto!(x::Strict, source::Strict) = (copyto!(x.data, source.data); x)
+Base.fill!(x::Strict, value) = (fill!(x.data, value); x)
+Base.findall(x::Strict{Bool}) = Strict(findall(x.data))
 Base.show(io::IO, x::Strict) = print(io, "Strict(", x.data, ")")
 Base.show(io::IO, ::MIME"text/plain", x::Strict) = show(io, x)
 
@@ -39,7 +44,11 @@ function Base.getindex(x::Strict, indices...)
     result = x.data[map(index, indices)...]
     return result isa Array ? Strict(result) : throw(HostAccess("scalar indexing"))
 end
-Base.setindex!(::Strict, value, indices...) = throw(HostAccess("scalar indexing"))
+function Base.setindex!(x::Strict, value, indices...)
+    value isa AbstractArray || throw(HostAccess("scalar indexing"))
+    x.data[map(index, indices)...] = value isa Array ? value : inside(value)
+    return x
+end
 Base.checkindex(::Type{Bool}, axis::AbstractUnitRange, i::Strict) = checkindex(Bool, axis, i.data)
 
 struct StrictStyle{N} <: AbstractArrayStyle{N} end
@@ -53,6 +62,11 @@ function Broadcast.materialize!(::StrictStyle, destination, bc::Broadcasted)
 end
 
 Base.mapreduce(f, combine, x::Wrapped; keywords...) = outside(mapreduce(f, combine, inside(x); keywords...))
+for f in (:any, :all)
+    @eval Base.$f(x::Strict{Bool}) = $f(x.data)
+    @eval Base.$f(test::Function, x::Strict) = $f(test, x.data)
+end
+LinearAlgebra.dot(x::Strict, y::Strict) = dot(x.data, y.data)
 Base.findmax(x::Strict; dims = :) = map(outside, findmax(x.data; dims))
 Base.permutedims(x::Strict, order) = Strict(permutedims(x.data, order))
 Base.cumsum(x::Strict; dims) = Strict(cumsum(x.data; dims))
@@ -61,6 +75,9 @@ DeviceRulesCore.routine(f, xs::Strict...) = outside(f(map(inside, xs)...))  # as
 
 const Matrices = (Strict{<:Any,2}, Adjoint{<:Any,<:Strict{<:Any,2}}, Transpose{<:Any,<:Strict{<:Any,2}},
     Adjoint{<:Any,<:Strict{<:Any,1}})
+for A in Matrices[1:3]
+    @eval Base.:*(a::$A, b::Strict{<:Any,1}) = Strict(Matrix(inside(a)) * b.data)
+end
 for A in Matrices, B in Matrices
     @eval Base.:*(a::$A, b::$B) = Strict(Matrix(inside(a)) * Matrix(inside(b)))
 end

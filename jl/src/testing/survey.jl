@@ -1,4 +1,4 @@
-# The expressions of survey.txt, as functions of one array, run against any `gradient` function.
+# The expressions of survey.txt and programs.txt, as functions of one array, run against any `gradient` function.
 
 module Survey
 
@@ -7,8 +7,28 @@ const V = [0.6, -1.4, 0.9, 0.3]
 const CONSTANT = [0.5 1.2 -0.3 0.8; -0.9 0.4 1.1 0.2; 0.7 -0.6 0.1 1.4; -0.2 1.0 -1.3 0.6]
 const INDICES = [1, 1, 3]
 
-include_dependency("survey.txt")
-const TEXTS = filter(!startswith("#"), readlines(joinpath(@__DIR__, "survey.txt")))
+const STARTS = [0.0, 1.0, -1.0, 0.0]
+
+struct Model{W}
+    weight::W
+end
+closure(weight) = y -> weight * y
+
+"An argument's name in the expressions, its numbers, the argument that holds them, and the way back from its gradient."
+const ARGUMENTS = [
+    (:v, V, identity, identity), (:z, STARTS, identity, identity), (:h, STARTS, identity, identity),
+    (:m, X, Model, g -> g.weight), (:d, X, x -> Dict(:weight => x), g -> g[:weight]), (:c, X, closure, g -> g.weight),
+    (:x, X, identity, identity)]
+
+"Whether `name` is read in the expression, and is not assigned there."
+isargument(name::Symbol, text) = contains(text, Regex("\\b$name\\b")) && !contains(text, Regex("\\b$name = "))
+
+function texts(file)
+    include_dependency(file)
+    return filter(line -> !isempty(line) && !startswith(line, "#"), readlines(joinpath(@__DIR__, file)))
+end
+const EXPRESSIONS = texts("survey.txt")
+const TEXTS = [EXPRESSIONS; texts("programs.txt")]
 
 # The package does not depend on Statistics, so the expressions are evaluated only when they are asked for.
 function sandbox()
@@ -37,17 +57,18 @@ function test_gradient(gradient; upload = Strict, pattern = "")
     isempty(texts) && throw(ArgumentError("no expression contains $(repr(pattern))"))
     scope = Survey.sandbox()
     findings = map(texts) do text
-        name, input = occursin(r"\bv\b", text) ? (:v, Survey.V) : (:x, Survey.X)
-        f = Core.eval(scope, :(($name, W, IDX) -> $(Meta.parse(text))))
-        check() = Base.invokelatest(check_expression, gradient, f, input, upload)
+        name, input, wrap, unwrap = Survey.ARGUMENTS[findfirst(a -> Survey.isargument(first(a), text), Survey.ARGUMENTS)]
+        f = Core.eval(scope, :(($name, W, IDX, D) -> $(Meta.parse(text))))
+        check() = Base.invokelatest(check_expression, gradient, f, input, wrap, unwrap, name === :h ? identity : upload)
         return attempt(check, text; otherwise = :unsupported)
     end
     return Report(string(gradient), findings)
 end
 
-function check_expression(gradient, f, input, upload)
+function check_expression(gradient, f, input, wrap, unwrap, upload)
     x, W, IDX = upload(Float32.(input)), upload(Float32.(Survey.CONSTANT)), upload(copy(Survey.INDICES))
-    g = only(gradient(x -> f(x, W, IDX), x))
+    found = only(gradient(x -> f(x, W, IDX, (f, y) -> only(gradient(f, y))), wrap(x)))
+    g = found === nothing ? found : unwrap(found)
     g isa AbstractArray || conclude(:wrong_value, "The gradient is $(repr(g)).")
     # A lazy wrapper around the device's array, such as an `Adjoint`, is a defensible convention.
     stored = parent(g)
@@ -55,7 +76,8 @@ function check_expression(gradient, f, input, upload)
         conclude(:wrong_type, "The gradient is a $(typeof(g)), not a $(typeof(x)).")
     end
     size(g) == size(x) || conclude(:wrong_type, "The gradient has size $(size(g)), not $(size(x)).")
-    expected = numeric_gradient(x -> f(x, Survey.CONSTANT, Survey.INDICES), input)
+    inner(f, y) = numeric_gradient(f, y; step = 1e-3)  # a wide step, so that its rounding survives the outer one
+    expected = numeric_gradient(x -> f(wrap(x), Survey.CONSTANT, Survey.INDICES, inner), input)
     require_close("The gradient", similar(x) .= g, "finite differences", expected; rtol = 1e-4, atol = 0)
     Base.mightalias(g, x) && conclude(:aliased, "The gradient shares memory with the input.")
     host(x) == Float32.(input) || conclude(:aliased, "The input was changed.")

@@ -1,127 +1,79 @@
 # The arguments as `f` gets them: copies of their containers, with traced numbers and arrays in place of floats.
 
-"A mutable argument, the copy that `f` gets, and what that held when `f` got it."
-struct Copied
-    original::Any
-    copy::Any
-    parts::Any
-    variables::Any
+"An array of the caller's, and the traced array that `f` gets for it."
+mutable struct Borrowed
+    const original::AbstractArray
+    const before::UInt32  # its fingerprint
+    const standin::TracedArray
+    const previous::Union{Borrowed,Nothing}
 end
+Base.iterate(last::Borrowed, next = last) = next === nothing ? nothing : (next, next.previous)
 
-mutable struct Entrance
+mutable struct Entrance <: Walk
     const tape::Tape
-    objects::Union{Nothing,IdDict{Any,Union{Nothing,Copied}}}  # an entry is nothing while it is being entered
+    const copying::Bool  # whether the caller runs again before the backward pass, and might change an array
+    borrowed::Union{Borrowed,Nothing}
+    objects::Union{Nothing,Objects}
 end
-Entrance(tape::Tape) = Entrance(tape, nothing)
+Entrance(tape::Tape, copying::Bool) = Entrance(tape, copying, nothing, nothing)
 
-const FloatLeaf = Union{Floating,AbstractArray{<:Floating}}
+isleaf(::Entrance, x) = x isa Union{Floating,AbstractArray{<:Floating}}
 
-hasfloats(x) = x isa Union{FloatLeaf,Traced} ||
-    (x isa DenseArray && isbitstype(eltype(x)) && !isempty(x) && !(eltype(x) <: Number) && holds(hasfloats, first(x)))
+function leaf(entrance::Entrance, x)
+    (; tape) = entrance
+    eltype(x) <: DualNumber && refuse_hidden()
+    x isa Union{Diagonal,Bidiagonal,LinearAlgebra.AbstractTriangular} && (tape.densified = true)
+    # A wrapper such as `x'` is copied once, so that the words see the plain array type.
+    outer = x isa Traced ? live(variable(x)) : x isa Number ? x : !isdense(x) ? evaluate(op.copy, x) :
+            entrance.copying ? copy(x) : x
+    input = Variable(valueof(outer), node!(tape, nodeof(outer), nothing))
+    standin = traced(input)
+    x isa Number || (entrance.borrowed = Borrowed(x, fingerprint(x), standin, entrance.borrowed))
+    return standin, input
+end
 
-isgenerator(T::Type) = T !== Any && (nameof(T) === :AbstractRNG || isgenerator(supertype(T)))
-
-"`x` for `f`, and its variables in the shape of its gradient."
-function enter(entrance::Entrance, @nospecialize(x))
-    x isa Union{CarrierNumber,Traced} && throw(ArgumentError(NESTED))
-    if x isa FloatLeaf
-        # A wrapper such as `x'` is copied once, so that the words see the plain array type.
-        input = input!(entrance.tape, x isa Number || isdense(x) ? x : evaluate(op.copy, x))
-        return traced(input), input
-    elseif x isa Union{Tuple,NamedTuple}
-        pairs = map(part -> enter(entrance, part), x)
-        return map(first, pairs), map(last, pairs)
-    elseif isgenerator(typeof(x)) || !(x isa Branch || holds(hasfloats, x))
-        return x, variable(nothing)
-    elseif x isa Array
-        pairs = map(part -> enter(entrance, part), x)
-        return map(first, pairs), map(last, pairs)
+"A number that changes when `x` does. It costs one pass, where a copy would cost memory too."
+fingerprint(x::TracedArray) = root(x).version % UInt32
+fingerprint(x::AbstractArray{<:TracedNumber}) = mapreduce(objectid, hash, Base.Generator(identity, x); init = UInt(0)) % UInt32
+fingerprint(x::AbstractArray) = isbits(x) ? UInt32(0) : sum(mixed.(x, LinearIndices(x))) % UInt32
+function fingerprint(x::Array{<:Plain})
+    total = UInt32(0)
+    @inbounds @simd for i in eachindex(x)
+        total += mixed(x[i], i)
     end
-    return ismutable(x) ? entered_once(entrance, x) : rebuilt(entrance, x)
+    return total
 end
 
-function entered_once(entrance::Entrance, @nospecialize(x))
-    objects = entrance.objects = something(entrance.objects, IdDict{Any,Union{Nothing,Copied}}())
-    if !haskey(objects, x)
-        objects[x] = nothing
-        copy, variables = rebuilt(entrance, x)
-        objects[x] = Copied(x, copy, contents(copy), variables)
-    end
-    found = objects[x]
-    found === nothing && throw(ArgumentError("a $(nameof(typeof(x))) among the arguments contains itself"))
-    return found.copy, found.variables
-end
+@inline mixed(x, i::Int) = (y = bits(x) * (2i % UInt32 | 0x1); y ⊻ (y >> 15)) * 0x9e3779b1
+@inline bits(x::Complex) = bits(real(x)) + 0x85ebca6b * (y = bits(imag(x)); y ⊻ (y >> 15))
+@inline bits(x::Real) = hash(x) % UInt32
+@inline bits(x::Union{Float16,Float32}) = UInt32(reinterpret(Unsigned, x))
+@inline bits(x::Float64) = (y = reinterpret(UInt64, x); (y ⊻ (y >> 32)) % UInt32)
 
-contents(x::AbstractDict) = IdDict{Any,Any}(x)
-contents(x) = IdDict{Any,Any}(name => getfield(x, name) for name in fieldnames(typeof(x)))
-
-"A dictionary like `x` that takes any value. A `Dict` keeps its slots, and so the order of its entries."
-opened(x::AbstractDict) = empty(x, keytype(x), Any)
-function opened(x::Dict{K}) where {K}
-    twin = copy(x)
-    fields = map(fieldnames(Dict)) do name
-        name === :vals ? similar(twin.vals, Any) : getfield(twin, name)
-    end
-    return Dict{K,Any}(fields...)
-end
-
-function rebuilt(entrance::Entrance, x::AbstractDict)
-    pairs = [key => enter(entrance, value) for (key, value) in x]
-    copy = opened(x)
-    foreach(((key, (value, _)),) -> copy[key] = value, pairs)
-    return copy, Dict(key => variables for (key, (_, variables)) in pairs)
-end
-
-function rebuilt(entrance::Entrance, @nospecialize(x))
-    names = fieldnames(typeof(x))
-    all(name -> isdefined(x, name), names) && !(x isa AbstractArray) || refuse_argument(x, "it is no plain struct")
-    pairs = [enter(entrance, getfield(x, name)) for name in names]
-    fields = Any[first(pair) for pair in pairs]
-    T = widened(typeof(x), fields)
-    for (name, field) in zip(names, fields)
-        field isa fieldtype(T, name) || refuse_argument(x, "its field `$name` is a $(fieldtype(typeof(x), name))")
-    end
-    # Its constructors might change the fields again, or refuse them.
-    copy = ccall(:jl_new_structv, Any, (Any, Ptr{Any}, UInt32), T, fields, length(fields))
-    return copy, NamedTuple{names}(Tuple(map(last, pairs)))
-end
-
-refuse_argument(x, why) = throw(ArgumentError(
-    "cannot differentiate with respect to a $(nameof(typeof(x))), since $why; give each field with floats a type " *
-    "parameter, as in `struct Layer{W}; weight::W; end`, or capture what is constant"))
-
-"`T` with the parameters that these fields call for, if its bounds allow them."
-function widened(T::DataType, fields::Vector{Any})
-    general = Base.unwrap_unionall(T.name.wrapper)
-    parameters = IdDict{Any,Any}(zip(general.parameters, T.parameters))
-    for (k, field) in enumerate(fields)
-        field isa fieldtype(T, k) || bind!(parameters, general.types[k], typeof(field))
-    end
-    try
-        return isempty(T.parameters) ? T : T.name.wrapper{(parameters[P] for P in general.parameters)...}
-    catch problem
-        return problem isa TypeError ? T : rethrow()
+"Throw if `f` wrote to an argument that it also knows under another name, where the write would have shown."
+Base.@nospecializeinfer function require_unaliased(entrance::Entrance, @nospecialize(f))
+    entrance.borrowed === nothing && return
+    for borrowed in entrance.borrowed
+        dynamic(isintact, borrowed, borrowed.original, borrowed.standin, entrance, f)::Bool && continue
+        throw(ArgumentError("the function writes to an argument that it also knows by another name; pass a `copy`"))
     end
 end
 
-bind!(parameters, declared, found) = nothing
-bind!(parameters, declared::TypeVar, found) = parameters[declared] = found
-bind!(parameters, declared::UnionAll, found) = bind!(parameters, declared.body, found)
-bind!(parameters, declared::Union, found) = foreach(T -> bind!(parameters, T, found), (declared.a, declared.b))
-function bind!(parameters, declared::DataType, found::DataType)
-    found.name === declared.name || return found === Any ? nothing : bind!(parameters, declared, supertype(found))
-    return foreach((P, Q) -> bind!(parameters, P, Q), declared.parameters, found.parameters)
+function isintact(borrowed::Borrowed, original, standin, entrance::Entrance, @nospecialize(f))
+    return fingerprint(original) == borrowed.before && (standin.version == 0 || !dynamic(isaliased, entrance, original, f)::Bool)
+end
+
+function isaliased(entrance::Entrance, @nospecialize(original), @nospecialize(f))
+    overlaps(x) = x isa AbstractArray && !isempty(x) && Base.mightalias(x, original)
+    return count(other -> overlaps(other.original), entrance.borrowed) > 1 || holds(overlaps, f)
 end
 
 "Make the assignments that `f` made to a copy, such as a recurrent cell's new state, to the original too."
-function writeback!((; original, copy, parts)::Copied)
+function writeback!(exit::Exit, (; original, copy, parts)::Copied)
     now = contents(copy)
     for (key, part) in now
         haskey(parts, key) && parts[key] === part && continue
-        value = mapleaves(primal, part)
-        if holdstraced(value)
-            throw(ArgumentError("the function stored a $(nameof(typeof(part))) of traced values in an argument"))
-        end
+        value = first(walked(exit, part))
         original isa AbstractDict ? (original[key] = value) : setproperty!(original, key, value)
     end
     foreach(key -> haskey(now, key) || delete!(original, key), keys(parts))

@@ -1,46 +1,98 @@
 # The backward pass: it walks the tape, and adds each slot's cotangents up.
 
-"The cotangent of each slot so far. One that is not `owned` may be shared, and is never written."
-struct Cotangents
-    tape::Tape
-    values::Vector{Any}
-    owned::BitVector
+"The cotangent of each slot so far, or nothing. One that is not `Owned` may be shared, and is never written."
+mutable struct Cotangents
+    const values::Vector{Any}
+    const inputs::Int
+    const traced::Bool  # whether an outer tape may record this pass
 end
-Cotangents(tape::Tape) = Cotangents(tape, Any[ZeroTangent() for _ in tape.records], falses(length(tape.records)))
+function Cotangents(tape::Tape, traced::Bool)
+    return Cotangents(fill!(Vector{Any}(undef, lastnode(tape).slot), nothing), tape.inputs, traced | tape.nested)
+end
 
-function accumulate!(cotangents::Cotangents, slot::Int, @nospecialize(Δ))
-    like, total = cotangents.tape.records[slot].like, cotangents.values[slot]
-    isarray = like.prototype !== nothing  # quicker to ask than `isa LikeNumber`
-    if Δ isa InplaceableThunk && isarray
-        total = Δ.add!(ownedcotangent(cotangents, slot))
-    else
-        Δ = unthunk(Δ)
-        Δ isa AbstractZero && return
-        Δ = fit(like, Δ)
-        total isa AbstractZero && return (cotangents.values[slot] = Δ; nothing)
-        both = Broadcasted(+, (total, Δ))
-        total = cotangents.owned[slot] ? (total .= both) : filled(like, both, tangenttype(like))
-    end
-    cotangents.values[slot], cotangents.owned[slot] = total, isarray
+unowned(Δ) = Δ
+unowned(Δ::Owned) = Δ.buffer
+
+buffer(like::Like, x::Traced) = blank(like, tangenttype(like)) .= x
+buffer(like::LikeNumber, x::TracedNumber) = element(op.cast, x, tangenttype(like))
+
+"What nothing has reached is discarded, except in a gradient."
+nothingness(cotangents::Cotangents, (; slot, like)::Target) =
+    slot <= cotangents.inputs ? zero(tangenttype(like)) : -zero(tangenttype(like))
+
+"The buffer of a slot, with its cotangent so far."
+function buffer!(cotangents::Cotangents, to::Target)
+    total, start = cotangents.values[to.slot], nothingness(cotangents, to)
+    total isa Owned && return unowned(total)
+    owned = cotangents.traced ? dynamic(tracedbuffer, to.like, total, start) :
+            total === nothing ? Owned(fill!(similar(to.like, typeof(start)), start)) : dynamic(plainbuffer, to.like, total, start)
+    cotangents.values[to.slot] = owned
+    return unowned(owned)
+end
+plainbuffer(like::Like, total, start) = Owned(buffer(like, Broadcasted(+, (total, start))))
+tracedbuffer(like::Like, total, start) = Owned(dynamic(buffer, like, lifted(something(total, start) .+ start)))
+
+"Call `add!` with the buffer of a slot. The type of a plain one is known, which saves a dispatch."
+@inline function addto!(add!::F, cotangents::Cotangents, to::Target) where {F}
+    total, T = buffer!(cotangents, to), tangenttype(to.like)
+    total isa Array{T,length(size(to.like))} && to.like.prototype isa Array ? add!(total) : dynamic(add!, total)
     return
 end
 
-"The cotangent of `slot` as a dense value that shares memory with nothing."
-function ownedcotangent(cotangents::Cotangents, slot::Int)
-    like, total = cotangents.tape.records[slot].like, cotangents.values[slot]
-    cotangents.owned[slot] && return total
-    return total isa AbstractZero ? zerotangent(like) : filled(like, total, tangenttype(like))
+add!(buffer, Δ) = (buffer .+= Δ; nothing)
+
+accumulate!(::Cotangents, ::Nothing, Δ) = nothing
+function accumulate!(cotangents::Cotangents, to::Target, Δ)
+    (to.slot == 0 || Δ isa AbstractZero) && return
+    total = cotangents.values[to.slot]
+    if Δ isa InplaceableThunk && !(to.like isa LikeNumber)
+        addto!(Δ.add!, cotangents, to)
+    elseif Δ isa AbstractThunk
+        dynamic(accumulate!, cotangents, to, unthunk(Δ))
+    elseif to.like isa LikeNumber
+        part = fit(to.like, unowned(Δ))
+        cotangents.values[to.slot] = total === nothing ? part : total isa typeof(part) ? total + part : dynamic(+, total, part)
+    elseif total !== nothing
+        dynamic(add!, buffer!(cotangents, to), fit(to.like, unowned(Δ)))
+    elseif Δ isa Owned && isfitted(to.like, Δ.buffer) && (Δ.buffer isa TracedArray || !cotangents.traced)
+        cotangents.values[to.slot] = Δ
+    else
+        cotangents.values[to.slot] = fit(to.like, unowned(Δ))
+    end
+    return
 end
 
-function backpropagate!(cotangents::Cotangents)
-    for slot in reverse(eachindex(cotangents.values))
-        (; inputs, pullback), Δ = cotangents.tape.records[slot], cotangents.values[slot]
-        (pullback === nothing || Δ isa AbstractZero) && continue
-        cotangents.values[slot] = nothing
-        results = pullback(Δ)
-        for (position, input) in enumerate(inputs)
-            input == 0 || accumulate!(cotangents, input, results[position+1])
-        end
+"Add the plain `kernel.(args...)`, with no array in between. If `spare`, the first argument may be overwritten."
+function accumulate!(cotangents::Cotangents, to::Target, kernel::F, args::Tuple, spare::Bool) where {F}
+    Δ, part = first(args), Broadcasted(kernel, args)
+    if to.like isa LikeNumber || size(Δ) != size(to.like)
+        return dynamic(accumulate!, cotangents, to, dynamic(materialize, part))
+    elseif cotangents.values[to.slot] !== nothing
+        return dynamic(add!, buffer!(cotangents, to), Broadcasted(Cast{tangenttype(to.like)}(), (part,)))
     end
-    return cotangents
+    total = spare && isfitted(to.like, Δ) ? Δ : similar(to.like, tangenttype(to.like))
+    cotangents.values[to.slot] = Owned(total .= Cast{tangenttype(to.like)}().(part) .+ nothingness(cotangents, to))
+    return
 end
+
+function backpropagate!(cotangents::Cotangents, tape::Tape)
+    node = lastnode(tape)
+    while node !== nothing
+        Δ = cotangents.values[node.slot]
+        if Δ !== nothing && node.step !== nothing
+            cotangents.values[node.slot] = nothing
+            dynamic(node.step, cotangents, Δ)
+        end
+        node = node.previous
+    end
+end
+
+"The cotangent of an input, as a dense value that shares memory with nothing."
+function gathered(cotangents::Cotangents, to::Target)
+    total = to.like isa LikeNumber ? dynamic(+, something(cotangents.values[to.slot], false), nothingness(cotangents, to)) :
+            buffer!(cotangents, to)
+    return cotangents.traced ? dynamic(simplest, total) : total
+end
+
+"`x`, plain unless it is on a tape."
+simplest(x) = x isa Traced ? lowered(variable(x)) : x

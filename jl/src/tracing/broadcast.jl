@@ -1,114 +1,131 @@
-# A fused broadcast over traced values runs once, on dual numbers, and becomes one record of the tape.
+# A fused broadcast over traced values runs once, on dual numbers, and becomes one node of each tape.
 
 struct TracedStyle <: BroadcastStyle end
 Broadcast.BroadcastStyle(::Type{<:Union{TracedArray,TracedRow,TracedNumber}}) = TracedStyle()
 Broadcast.BroadcastStyle(style::TracedStyle, ::BroadcastStyle) = style
 Broadcast.BroadcastStyle(style::TracedStyle, ::Broadcast.Unknown) = style
 
-"The inputs of one broadcast. A value that appears twice is one input."
-struct Inputs
-    variables::Vector{Variable}
-    positions::IdDict{Any,Int}
-end
+anyfunction(test::F, x) where {F} = x isa Broadcasted && (test(x.f) || any(map(y -> anyfunction(test, y), x.args)))
+anyleaf(test::F, x) where {F} = x isa Broadcasted ? any(map(y -> anyleaf(test, y), x.args)) : test(x)
 
 "Whether `f` could keep a number in what it has captured, such as a variable that it assigns to."
-hasstate(@nospecialize(f)) = !isbits(f) && holds(cankeep, f)
+hasstate(f) = !isbits(f) && dynamic(holds, cankeep, f)::Bool
 cankeep(x) = x isa Core.Box || (x isa Union{Base.RefValue,DenseArray} && !isbitstype(eltype(x)))
+haseffects(f) = dynamic(holds, x -> x isa Union{Ref,AbstractRNG}, f)::Bool
 
-"Whether all the functions of a broadcast are Base's or ours, which keep nothing and call no library."
-isplain(@nospecialize(x)) = !(x isa Broadcasted) || (isplain_function(x.f) && all(isplain, x.args))
-isplain_function(::F) where {F} =
-    Base.issingletontype(F) && Base.moduleroot(parentmodule(F)) in (Base, Core, @__MODULE__)
+"Whether `f` is Base's or ours, and so keeps nothing and calls no library."
+isplain(::F) where {F} = Base.issingletontype(F) && Base.moduleroot(parentmodule(F)) in (Base, Core, @__MODULE__)
 
-isonhost(x) = true
-isonhost(x::AbstractArray) = similar(primal(x), 0) isa Array
-isonhost(x::Broadcasted) = all(isonhost, x.args)
+isonhost(x) = !(x isa AbstractArray) || x isa Array || dynamic(prototype, x) isa Array
+
+"A traced array that Base broadcasts over like any other."
+struct Elements{E,N} <: AbstractArray{E,N}
+    array::AbstractArray{E,N}
+end
+Base.size(x::Elements{<:Any,N}) where {N} = size(x.array)::Dims{N}
+Base.getindex(x::Elements{E,N}, at::Vararg{Int,N}) where {E,N} = x.array[at...]::E
+
+# The slow way, which an `Array` allows and a GPU array refuses: the tape records every element.
+piecemeal(x) = x isa AbstractArray && BroadcastStyle(typeof(x)) isa TracedStyle ? Elements(x) : x
+piecemeal(x::TracedNumber) = Ref(x)
+piecemeal(x::Broadcasted) = Broadcasted(x.f, map(piecemeal, x.args))
+
+byelement(@nospecialize(bc)) = dynamic(materialize, dynamic(piecemeal, bc))
+
+"Dual numbers will not do: the function reads a traced global, takes a gradient, or returns no number."
+struct Hidden <: Exception end
+Base.showerror(io::IO, ::Hidden) = print(io,
+    "the function of a broadcast, `map` or `sum` has side effects, and cannot run on dual numbers; use a loop")
+@noinline refuse_hidden() = throw(Hidden())
+
+"The word that is defined wherever Base's `f` is, or nothing."
+wordof(f) = nothing
+
+"`x` with its sums of two arrays computed, as for a bias. They would give every dual number two equal partials."
+presummed(x) = x
+function presummed(bc::Broadcasted)
+    args = map(presummed, bc.args)
+    bc.f === (+) && args isa NTuple{2,TracedArray} && ndims(args[1]) > 0 || return fused(bc.f, args...)
+    return op.add(args...)::TracedArray{promote_type(map(eltype, args)...),max(map(ndims, args)...)}
+end
+
+function tracedbroadcast(given::Broadcasted)
+    anyleaf(x -> x isa AbstractArray, given) && !anyfunction(hasstate, given) || return byelement(given)
+    bc = presummed(given)
+    bc isa Broadcasted || return bc
+    if bc.args isa Tuple{TracedArray} && ndims(only(bc.args)) > 0  # one word of an array needs no dual numbers
+        bc.f === identity && return copy(only(bc.args))
+        wordof(bc.f) === nothing || return wordof(bc.f)(only(bc.args))
+    end
+    inputs = Inputs()
+    gather!(inputs, bc) && !isempty(inputs.variables) || return byelement(bc)
+    random = copy(Random.default_rng())
+    try
+        return dualbroadcast(bc, inputs)
+    catch problem
+        problem isa Hidden && !anyfunction(haseffects, bc) || rethrow()
+    end
+    copy!(Random.default_rng(), random)  # the first try must leave no trace
+    return byelement(bc)
+end
 
 const BROADCASTS = Threads.Atomic{UInt32}(0)
 
-"Gather the inputs of `x`. False if one sits where no dual number can replace it."
-function gather!(inputs::Inputs, @nospecialize(x), captured::Bool = false)
-    if x isa Broadcasted
-        return !hasstate(x.f) && gather!(inputs, x.f, true) && all(arg -> gather!(inputs, arg), x.args)
-    elseif x isa TracedReal || (x isa Traced && !captured)
-        get!(() -> length(push!(inputs.variables, variable(x))), inputs.positions, x)
-        return true
-    end
-    holdstraced(x) || return true
-    # A captured number can be replaced where the type follows the fields, as a closure's does.
-    replaceable = !(x isa AbstractArray) && (!ismutable(x) || x isa Base.RefValue) && (captured || !(x isa Tuple))
-    return replaceable && all(1:nfields(x)) do i
-        holdstraced(getfield(x, i)) || return true
-        parametric = x isa NamedTuple || fieldtype(typeof(x), i) in typeof(x).parameters
-        return parametric && gather!(inputs, getfield(x, i), true)
-    end
+function dualbroadcast(bc::Broadcasted, inputs::Inputs)
+    isstamped = anyfunction(!isplain, bc) && !anyleaf(!isonhost, bc)
+    stamp = isstamped ? Stamp(Threads.atomic_add!(BROADCASTS, one(UInt32)) + one(UInt32), 0) : nothing
+    stamps = isstamped ? dynamic(elementstamps, stamp, axes(bc)) : nothing
+    kernel = seeded(Seeding(inputs, seeds(inputs.variables), stamp, stamps), bc)
+    duals = dynamic(evaluated, kernel, stamps, innermost(inputs.variables))
+    return duals === nothing ? byelement(bc) : dynamic(resulting, duals, inputs.variables)
 end
 
-dualtype(T, N::Int, S::Type) = T
-function dualtype(T::DataType, N::Int, S::Type)
-    T <: TracedReal && return Dual{valuetype(T),N,S}
-    return isempty(T.parameters) ? T : T.name.wrapper{(dualtype(P, N, S) for P in T.parameters)...}
+elementstamps(stamp::Stamp, axes) = Broadcasted(Stamp, (stamp.broadcast, LinearIndices(axes)))
+
+"The dual numbers of a broadcast, or nothing if its function is known to return something else."
+function evaluated(kernel::Broadcasted, stamps, node::Union{TapeNode,Nothing})
+    bc = Broadcast.instantiate(stamps === nothing ? kernel : Broadcasted(own, (kernel, stamps)))
+    bc isa Broadcasted{<:Broadcast.DefaultArrayStyle} || return concrete(copy(bc))
+    T = Broadcast.combine_eltypes(bc.f, bc.args)
+    typeintersect(T, Number) === Union{} && return nothing
+    return T <: DualNumber && ndims(bc) > 0 && isconcretetype(T) ? copyto!(fresh(node, T, size(bc)), bc) : concrete(copy(bc))
 end
 
-@generated construct(::Type{T}, fields::Tuple) where {T} = Expr(:splatnew, T, :fields)
-
-"""
-`x` with each input replaced by its dual. `starts` has each input's first direction, then the next free one.
-`stamp` is that of the numbers, and `stamps` has those of the elements.
-"""
-function seeded(@nospecialize(x), inputs::Inputs, starts::Vector{Int}, stamp, @nospecialize(stamps))
-    N = starts[end] - 1
-    inside(part) = seeded(part, inputs, starts, stamp, stamps)
-    if x isa Broadcasted
-        return Broadcasted(inside(x.f), map(inside, x.args))
-    elseif x isa Traced && haskey(inputs.positions, x)
-        position = inputs.positions[x]
-        seed, value = Seed{starts[position],N}(), inputs.variables[position].value
-        return value isa Number ? seed(value, stamp) : Broadcasted(seed, stamp === nothing ? (value,) : (value, stamps))
-    end
-    holdstraced(x) || return x
-    fields = ntuple(i -> inside(getfield(x, i)), nfields(x))
-    return x isa Tuple ? fields : construct(dualtype(typeof(x), N, typeof(stamp)), fields)
+function resulting(duals, variables::Vector{Variable})
+    eltype(duals) <: Number && !(eltype(duals) <: TracedNumber) || refuse_hidden()
+    return eltype(duals) <: DualNumber ? dynamic(traced, expansion(duals, variables)) : duals
 end
 
-# The slow way, which an `Array` allows and a GPU array refuses: the tape records every element.
-piecemeal(x) = x
-piecemeal(x::TracedNumber) = Ref(x)
-piecemeal(x::Union{TracedArray,TracedRow}) = collect(x)
-piecemeal(x::Broadcasted) = Broadcasted(x.f, map(piecemeal, x.args))
-
-hasarray(x) = x isa AbstractArray
-hasarray(x::Broadcasted) = any(hasarray, x.args)
-
-Base.copy(bc::Broadcasted{TracedStyle}) = tracedbroadcast(bc)
-
-function tracedbroadcast(@nospecialize(bc::Broadcasted))
-    inputs = Inputs(Variable[], IdDict{Any,Int}())
-    hasarray(bc) && gather!(inputs, bc) || return materialize(piecemeal(bc))
-    likes = Like[Like(input.value) for input in inputs.variables]
-    starts = cumsum([1; Int[directions(eltype(like)) for like in likes]])
-    stamp = stamps = nothing
-    if !isplain(bc) && isonhost(bc)
-        stamp = Stamp(Threads.atomic_add!(BROADCASTS, one(UInt32)) + one(UInt32), 0)
-        stamps = Broadcasted(Stamp, (stamp.broadcast, LinearIndices(axes(bc))))
-    end
-    duals = concrete(materialize(seeded(bc, inputs, starts, stamp, stamps)))
-    if !(eltype(duals) <: DualNumber || duals isa DualNumber)
-        eltype(duals) <: TracedNumber && refuse_hidden()
-        return eltype(duals) <: Number ? duals : materialize(piecemeal(bc))
-    end
-    stamp === nothing || require_own(duals, stamp)
-    function broadcast_pullback(Δ)
-        harvests = Any[Harvest{start,eltype(like)}() for (start, like) in zip(starts, likes)]
-        return Any[NoTangent(); [@thunk(harvest.(Δ, duals)) for harvest in harvests]]
-    end
-    return traced(record(primal.(duals), inputs.variables, broadcast_pullback))
+"The variable for the values of `duals`. Their partials, too, are functions of the inputs on the outer tapes."
+Base.@nospecializeinfer function expansion(@nospecialize(duals), variables::Vector{Variable})
+    node = innermost(variables)
+    node === nothing && return Variable(eltype(duals) <: DualNumber ? dynamic(broadcast, primal, duals) : duals, nothing)
+    tape = node.tape
+    below = Variable[peeled(x, tape) for x in variables]
+    y = expansion(dynamic(mapped, node, stripped, duals), below)
+    targets = Target[dynamic(target, x, tape) for x in variables]
+    step = BroadcastStep(duals, firstdirections(variables, tape), targets, y.node === nothing ? Variable[] : below)
+    return Variable(y.value, node!(tape, y.node, step))
 end
 
-"Throw if a result comes from another element than its own."
-function require_own(duals, stamp::Stamp)
-    for (element, y) in enumerate(duals)
-        common(stampof(y), Stamp(stamp.broadcast, element))
+struct BroadcastStep
+    duals::Any
+    starts::Vector{Int}
+    targets::Vector{Target}
+    outside::Vector{Variable}  # the inputs, if outer tapes know any
+end
+
+Base.@nospecializeinfer function (step::BroadcastStep)(cotangents::Cotangents, @nospecialize(total))
+    (; duals, outside), Δ = step, dynamic(unowned, total)
+    for (start, to) in Iterators.reverse(zip(step.starts[1:end-1], step.targets))
+        to.slot == 0 && continue
+        T = eltype(to.like)
+        if cotangents.traced
+            slopes = [expansion(dynamic(broadcast, Partial{j}(), duals), outside) for j in start:start+directions(T)-1]
+            dynamic(accumulate!, cotangents, to, dynamic(broadcast, harvested, Δ, map(lowered, slopes)...))
+        else
+            dynamic(accumulate!, cotangents, to, Harvest{start,T}(), (Δ, duals), start == 1 && total isa Owned)
+        end
     end
 end
 
@@ -117,18 +134,4 @@ concrete(x) = x
 function concrete(x::AbstractArray{T}) where {T<:Number}
     (isconcretetype(T) || isempty(x)) && return x
     return convert.(mapreduce(typeof, promote_type, x), x)
-end
-
-function Base.copyto!(destination::AbstractArray, bc::Broadcasted{TracedStyle})
-    destination isa TracedArray && refuse_mutation()
-    return destination .= piecemeal(tracedbroadcast(bc))
-end
-
-function tracedmap(f, xs::AbstractArray...)
-    allequal(map(size, xs)) || throw(DimensionMismatch("`map` needs arrays of one size, not $(map(size, xs))"))
-    return broadcast(f, xs...)
-end
-Base.map(f, x::TracedArray) = tracedmap(f, x)
-for (X, Y) in ((TracedArray, AbstractArray), (AbstractArray, TracedArray), (TracedArray, TracedArray))
-    @eval Base.map(f, x::$X, y::$Y, rest::AbstractArray...) = tracedmap(f, x, y, rest...)
 end

@@ -3,6 +3,14 @@
 "`rrule` from another package, in this one's types. The extension for ChainRulesCore adds a method."
 foreign_rrule(package, f, args...; keywords...) = nothing
 
+"""
+    ruleconfig()
+
+This package as an AD system for ChainRulesCore, which must be loaded: for `rrule_via_ad` and `AutoChainRules`.
+"""
+ruleconfig() = configfor(Val(:ChainRulesCore))
+configfor(package) = throw(ArgumentError("`ruleconfig` needs ChainRulesCore; load it first"))
+
 @inline function anyrrule(f::F, args::Vararg{Any,N}; keywords...) where {F,N}
     own = rrule(f, args...; keywords...)
     result = own === nothing ? foreign_rrule(Val(:ChainRulesCore), f, args...; keywords...) : own
@@ -25,36 +33,77 @@ numbers, `byrule.(f, x)` broadcasts.
 end
 
 @inline function dualbyrule(f::F, args::Vararg{Any,N}; keywords...) where {F,N}
-    Ω, back = anyrrule(f, map(primal, args)...; keywords...)
-    if !(Ω isa Real && !(Ω isa Carrier)) || any(map(x -> x isa Complex, args))
+    values = map(stripped, args)
+    Ω, back = anyrrule(f, values...; keywords...)
+    if !(Ω isa Real && !(Ω isa TracedNumber)) || any(map(x -> x isa Complex, args))
         throw(ArgumentError("`byrule` broadcasts only functions from real arguments to a real number"))
     end
-    slopes = argument_tangents(back(one(Ω)), args)
-    return chained(Ω, map(slope -> Derivative(*, (unthunk(slope) + zero(Ω),), false), slopes), args)
+    tangents = Base.tail(all_tangents(back(one(Ω)), args))
+    slopes = map((slope, x) -> x isa Dual ? unthunk(slope) + zero(Ω) : nothing, tangents, args)
+    value = Ω isa Dual ? byrule(f, values...; keywords...) : Ω
+    return chained(op.multiply, value, map(slope -> Derivative(sloped, (slope,), false), slopes), args)
 end
+@inline sloped(Δ::Change, slope) = element(op.multiply, Δ, slope)
 
 function tracedbyrule(f, args...; keywords...)
-    if holdstraced((f, values(keywords), filter(x -> !(x isa Traced), args)))
-        throw(ArgumentError("`byrule` differentiates only numbers and arrays that are positional arguments"))
-    end
-    any(x -> x isa Traced, args) || return f(args...; keywords...)
-    inputs = Variable[variable(x) for x in args]
-    Ω, back = anyrrule(f, (input.value for input in inputs)...; keywords...)
-    if !(Ω isa Union{Floating,AbstractArray{<:Floating}})
-        throw(ArgumentError("`byrule` needs `$f` to return a float or an array of floats"))
-    end
-    function checked_pullback(Δ)
-        tangents = map(argument_tangents(back(Δ), args), Tuple(inputs)) do tangent, input
-            input.tape === nothing ? NoTangent() : checked(f, tangent, input.value)
+    holdstraced(values(keywords)) && throw(ArgumentError("`byrule` cannot differentiate a keyword argument"))
+    inputs = Any[]
+    exit = Exit(x -> snapshot(valueof(last(push!(inputs, x)))))  # the rule may keep or change its arguments
+    call, tree = walked(exit, (f, args...))
+    isempty(inputs) && return f(args...; keywords...)
+    Ω, back = anyrrule(map((x, y) -> x === y ? snapshot(y) : y, (f, args...), call)...; keywords...)
+    all(isunchanged, copies(exit)) || throw(ArgumentError("`byrule` needs a rule that changes none of its arguments"))
+    positions = IdDict(zip(inputs, eachindex(inputs)))
+
+    # Each of several results is a node of its own, whose cotangent goes through the rule with zero for the rest.
+    function result(y, cotangent)
+        y isa Union{Tuple,NamedTuple} && return map(y, keyed(y)) do part, key
+            result(part, Δ -> cotangent(map(k -> k == key ? Δ : ZeroTangent(), keyed(y))))
         end
-        return (NoTangent(), tangents...)
+        if !(y isa Union{Floating,AbstractArray{<:Floating}})
+            y isa Discrete && return y
+            throw(ArgumentError("`byrule` needs `$f` to return floats or arrays of them, or a tuple of those"))
+        end
+        found = record(snapshot(y), inputs) do _, operands, targets
+            pullback = any(x -> x isa Traced, operands) ? retraced(Ω, operands, f, args...; keywords...) : back
+            function step(cotangents::Cotangents, Δ)
+                eachpart(tree, all_tangents(pullback(cotangent(unowned(Δ))), args)) do x, tangent
+                    to = targets[positions[x]]
+                    to.slot == 0 || accumulate!(cotangents, to, kept(checked(f, tangent, x.value)))
+                end
+            end
+        end
+        return traced(found)
     end
-    return traced(record(Ω, inputs, checked_pullback))
+    return result(Ω, identity)
 end
 
-"A pullback's results, less the function's own. With one missing, each argument would get the next one's."
-@inline function argument_tangents(tangents, args::Tuple)
-    tangents isa Tuple && length(tangents) == length(args) + 1 && return Base.tail(tangents)
+"What has no derivative, and is no container of anything that has."
+const Discrete = Union{Integer,AbstractArray{<:Integer},CartesianIndex,AbstractString,AbstractChar,Symbol,Nothing,Type,Val}
+
+isunchanged((; copy, parts)::Copied) = all(((key, part),) -> get(parts, key, nothing) === part, contents(copy))
+
+keyed(y::Tuple) = ntuple(identity, length(y))
+keyed(y::NamedTuple) = NamedTuple{keys(y)}(keys(y))
+
+"The rule's pullback from operands that an outer call traces, so that it can differentiate the rule's own code."
+function retraced(Ω, operands, call...; keywords...)
+    remaining = Iterators.Stateful(operands)
+    again, back = anyrrule(first(walked(Exit(_ -> popfirst!(remaining)), call))...; keywords...)
+    issame(Ω, again) || refuse_impure(first(call))
+    return back
+end
+
+issame(a, b) = a isa Discrete ? isequal(a, b) : true
+issame(a::Union{Tuple,NamedTuple}, b) = all(map(issame, a, b))
+issame(a::Union{Floating,AbstractArray{<:Floating}}, b) =
+    sum(abs2, primal(a) .- primal(b)) <= eps(real(plaintype(eltype(a)))) * sum(abs2, primal(a))
+
+refuse_impure(f) = throw(ArgumentError("this derivative needs `$f` to run again, but it gave another result"))
+
+"A pullback's results. With one missing, each argument would get the next one's."
+@inline function all_tangents(tangents, args::Tuple)
+    tangents isa Tuple && length(tangents) == length(args) + 1 && return tangents
     throw(ArgumentError("a pullback must return a tuple: `NoTangent()`, then one cotangent for each argument"))
 end
 

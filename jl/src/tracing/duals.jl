@@ -1,4 +1,5 @@
 # Dual numbers carry the rules through a user's scalar function, inside one broadcast on the device.
+# Under nested calls they have a layer of partials for each tape, the innermost tape's last.
 
 "The broadcast that a dual number belongs to, and its element of that. Zero stands for any."
 struct Stamp
@@ -28,14 +29,26 @@ unstamped(::Type{Stamp}) = Stamp(0, 0)
 
 const DualNumber{N} = Union{Dual{<:Real,N},Complex{<:Dual{<:Real,N}}}
 
-primal(x::Dual) = x.value
+primal(x::Dual) = primal(x.value)
+order(x::Dual) = 1 + (x.value isa Dual ? order(x.value) : 0)
+plaintype(::Type{<:Dual{T}}) where {T} = plaintype(T)
+carrying(::Type{Dual{V,N,S}}, T::Type) where {V,N,S} =
+    T <: Real ? Dual{carrying(V, T),N,S} : Complex{Dual{carrying(V, real(T)),N,S}}
 
-@inline partial(x::Dual, j::Int) = x.partials[j]
-@inline partial(x::Complex{<:Dual}, j::Int) = Complex(partial(real(x), j), partial(imag(x), j))
+@inline exactly(value, x::Dual) = Dual(exactly(value, x.value), x.partials, x.stamp)
 
-@inline dual(value::Real, partials::Tuple, stamp) = Dual(value, map(p -> oftype(value, real(p)), partials), stamp)
+"`x` without its last layer of partials."
+@inline stripped(x) = x
+@inline stripped(x::Dual) = x.value
+@inline stripped(x::Complex{<:Dual}) = Complex(real(x).value, imag(x).value)
+
+@inline partials(x::Dual) = x.partials
+@inline partials(x::Complex{<:Dual}) = map(Complex, real(x).partials, imag(x).partials)
+
+@inline dual(value::T, partials::Tuple, stamp) where {T<:Real} = Dual(value, each(p -> convert(T, real(p)), partials), stamp)
 @inline dual(value::Complex, partials::Tuple, stamp) =
-    Complex(dual(real(value), partials, stamp), dual(imag(value), map(imag, partials), stamp))
+    Complex(dual(real(value), partials, stamp), dual(imag(value), map(imaginary, partials), stamp))
+@inline imaginary(ẋ) = ẋ isa Real ? discarded(ẋ) : imag(ẋ)
 
 @inline stamps() = ()
 @inline stamps(x, rest...) = stamps(rest...)
@@ -47,33 +60,65 @@ primal(x::Dual) = x.value
 @inline width(x::Complex{<:Dual}, rest...) = width(real(x))
 @inline width(x, rest...) = width(rest...)
 
-# A zero partial means "does not depend on that input", so it stays zero even through an infinite slope.
-@inline carried(derivative, x, j::Int, Ω) = zero(Ω)
-@inline function carried(derivative::Derivative, x::DualNumber, j::Int, Ω)
-    ẋ = partial(x, j)
-    return ifelse(iszero(ẋ), zero(Ω), scalar(op.cast, derivative.formula(ẋ, derivative.saved...), typeof(Ω)))
+"What an operand adds to the partials of the result."
+@inline contribution(f, derivative, x) = nothing
+@inline function contribution(f::F, (; formula, saved)::Derivative, x::DualNumber) where {F}
+    partials(x) === () && return nothing
+    parts = form(f) === Val(:general) ? each(ẋ -> following(ẋ, formula(ẋ, saved...)), partials(x)) :
+            changed(formula, partials(x), saved)
+    return f isa Primitive{:cbrt} ? parts : each(kinked, partials(x), parts)
 end
+
+# A stationary point and an infinite slope make a kink, as in `sqrt(x^2)`, and the gradient at a kink is 0.
+# Only the cube root makes something smooth of them.
+@inline kinked(ẋ, ẏ) = ifelse(iszero(primal(ẋ)) & isnan(ẏ), exactly(0, ẏ), ẏ)
+
+@inline added(a, b) = a === nothing ? b : b === nothing ? a : each(+, a, b)
+@inline added(a) = a
+@inline added(a, b, c, rest...) = added(added(a, b), c, rest...)
 
 "The dual of `Ω`, by the chain rule."
-@inline chained(Ω, derivatives::Tuple, args::Tuple) =
-    dual(Ω, ntuple(j -> +(map((d, x) -> carried(d, x, j, Ω), derivatives, args)...), width(args...)),
-        stampof(args...))
-
-@inline function applydual(f::Operation, args::Vararg{Any,K}) where {K}
-    values = map(primal, args)
-    Ω = scalar(f, values...)
-    return chained(Ω, forwards(form(f), f, Ω, values, ()), args)
+@inline function chained(f::F, Ω, derivatives::Tuple, args::Tuple) where {F}
+    total = added(each((derivative, x) -> contribution(f, derivative, x), derivatives, args)...)
+    return dual(Ω, total === nothing ? ntuple(Returns(discarded(Ω)), width(args...)) : total, stampof(args...))
 end
 
-"Makes an element dual in direction `J` of `N`. A complex one takes `J + 1` too."
+@inline function applydual(f::Operation, args::Vararg{Any,K}) where {K}
+    values = map(stripped, args)
+    Ω = form(f) === Val(:elementwise) ? element(f, values...) : whole(f, values...)
+    return chained(f, Ω, forwards(form(f), f, Ω, values, ()), args)
+end
+
+"Makes an element dual in direction `J` of `N`, or in none if `J` is negative. A complex one takes `J + 1` too."
 struct Seed{J,N} <: Function end
-@inline (::Seed{J,N})(x::Real, stamp = nothing) where {J,N} = dual(x, ntuple(==(J), Val(N)), stamp)
+@inline (::Seed{J,N})(x::Real, stamp = nothing) where {J,N} =
+    Dual(x, oneof(one(x), discarded(x), J, Val(N)), stamp)
 @inline (::Seed{J,N})(x::Complex, stamp = nothing) where {J,N} =
     Complex(Seed{J,N}()(real(x), stamp), Seed{J + 1,N}()(imag(x), stamp))
 
+"`y` without its stamp, which must be that of its own element."
+@inline own(y, stamp::Stamp) = y
+@inline own(y::Dual, stamp::Stamp) = (common(y.stamp, stamp); Dual(y.value, y.partials, nothing))
+@inline own(y::Complex, stamp::Stamp) = Complex(own(real(y), stamp), own(imag(y), stamp))
+
+@inline oneof(unit, rest, j::Int, count::Val) = ntuple(k -> k == j ? unit : rest, count)
+
+"Adds the layer of `seed` to those that `below` makes."
+struct Layered{S,B} <: Function
+    seed::S
+    below::B
+end
+@inline (layered::Layered)(x, stamp = nothing) = layered.seed(layered.below(x), stamp)
+
+struct Partial{J} <: Function end
+@inline (::Partial{J})(y) where {J} = partials(y)[J]
+
 "From a result's cotangent and its dual, the cotangent of the input of type `T` that `Seed{J}` marked."
 struct Harvest{J,T} <: Function end
-@inline (::Harvest{J,T})(Δ, y) where {J,T<:Real} = real(conj(Δ) * partial(y, J))
-@inline (::Harvest{J,Complex{T}})(Δ, y) where {J,T} = Complex(Harvest{J,T}()(Δ, y), Harvest{J + 1,T}()(Δ, y))
+@inline (::Harvest{J,T})(Δ, y) where {J,T<:Real} = harvested(Δ, partials(y)[J])
+@inline (::Harvest{J,Complex{T}})(Δ, y) where {J,T} = harvested(Δ, partials(y)[J], partials(y)[J+1])
+
+@inline harvested(Δ, ẏ) = selected(following(ẏ, real(conj(Δ) * ẏ)), !isdiscarded(Δ))
+@inline harvested(Δ, along_real, along_imag) = Complex(harvested(Δ, along_real), harvested(Δ, along_imag))
 
 directions(T::Type) = T <: Complex ? 2 : 1

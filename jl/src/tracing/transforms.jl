@@ -1,38 +1,56 @@
 # The functions that users call.
 
-const Branch = Union{Tuple,NamedTuple,Array{<:Union{AbstractArray,Tuple,NamedTuple}},Array{Any}}
-
-"Map `f` over the leaves of tuples, named tuples and arrays of arrays."
-mapleaves(f, x) = f(x)
-mapleaves(f, x::Branch) = map(child -> mapleaves(f, child), x)
-
-@noinline projected(y, Δ) = ProjectTo(y)(Δ)  # a function, for the reason that `likeof` is one
-
-function seed!(cotangents::Cotangents, @nospecialize(output), @nospecialize(Δ))
-    Δ = unthunk(Δ)
-    if Δ isa Union{Nothing,AbstractZero}
-        return
-    elseif !(output isa Variable)
-        length(Δ) == length(output) || throw(DimensionMismatch("the cotangent must have the result's structure"))
-        foreach(key -> seed!(cotangents, output[key], Δ[key]), keys(output))
-    elseif output.tape !== nothing
-        accumulate!(cotangents, output.slot, projected(output.value, Δ))
-    end
-    return
+"A call of `f` that is over. `inputs` and `outputs` are trees of variables."
+struct Back{I,O} <: Function
+    tape::Tape
+    inputs::I
+    outputs::O
 end
 
-mapvariables(f, x::Variable) = f(x)
-mapvariables(f, x) = map(child -> mapvariables(f, child), x)
-mapvariables(f, x::AbstractDict) = Dict(key => mapvariables(f, child) for (key, child) in x)
-
-function output(tape::Tape, @nospecialize(y))
-    if !(y isa Traced) && holdstraced(y)
-        throw(ArgumentError("a $(nameof(typeof(y))) hides traced values; return them in a named tuple"))
+"`finish` of the value of `f(args...)` and its `Back`. With `copying`, the caller may then change its arrays."
+Base.@nospecializeinfer function recording(finish::F, @nospecialize(f), args::Tuple, copying::Bool) where {F}
+    tape = Tape()
+    entrance = Entrance(tape, copying)
+    entered, inputs = walked(entrance, args)
+    if lastnode(tape) === nothing
+        throw(ArgumentError("no argument holds floating-point numbers; convert one with `float`"))
     end
-    y isa DualNumber && refuse_state()
-    result = variable(y)
-    return result.tape === nothing || result.tape === tape ? result : throw(ArgumentError(NESTED))
+    tape.inputs = lastnode(tape).slot
+    try
+        y = dynamic(f, entered...)
+        require_unaliased(entrance, f)
+        return dynamic(left, finish, entrance, y, inputs)
+    finally
+        tape.open = false
+    end
 end
+
+function left(finish::F, entrance::Entrance, y, inputs) where {F}
+    (; tape) = entrance
+    exit = Exit(x -> released(peeled(x, tape)))
+    value, outputs = walked(exit, y)
+    entrance.objects === nothing || dynamic(foreach, copied -> writeback!(exit, copied), copies(entrance))
+    tape.open = false
+    back = Back(tape, inputs, outputs)
+    return y isa Number && value isa plaintype(typeof(y)) ? finish(value, back) : dynamic(finish, value, back)
+end
+
+"A value for the caller, who may write to it."
+released(x) = nodeof(x) === nothing ? snapshot(valueof(x)) : lowered(x)
+
+function (back::Back)(Δ)
+    (; tape) = back
+    istraced = !(Δ isa Union{Plain,DenseArray{<:Plain}}) && dynamic(holdstraced, Δ)::Bool
+    cotangents = Cotangents(tape, istraced)
+    eachpart(back.outputs, Δ) do output, part
+        ison(output, tape) && accumulate!(cotangents, target(output, tape), seed(output.value, unthunk(part)))
+    end
+    backpropagate!(cotangents, tape)
+    return mapvariables(input -> gathered(cotangents, target(input, tape)), back.inputs)
+end
+
+seed(y, Δ) = eltype(Δ) <: DualNumber ? refuse_hidden() : ProjectTo(y)(Δ)
+seed(y, Δ::Traced) = ProjectTo(y)(computed.(Δ))
 
 """
     pullback(f, args...) -> (value, back)
@@ -40,46 +58,24 @@ end
 `f(args...)`, and a function from a cotangent of that value to a tuple with one cotangent per argument.
 `back` may be called any number of times.
 """
-function pullback(f, args...)
-    tape = Tape()
-    entrance = Entrance(tape)
-    entered, inputs = enter(entrance, args)
-    if isempty(tape.records)
-        throw(ArgumentError("no argument holds floating-point numbers; convert one with `float`"))
-    end
-    outputs = try
-        mapleaves(y -> output(tape, y), f(entered...))
-    finally
-        tape.open = false
-    end
-    foreach(writeback!, entrance.objects === nothing ? () : values(entrance.objects))
-    return mapvariables(y -> y.value, outputs), Back(tape, inputs, outputs)
-end
-
-struct Back <: Function
-    tape::Tape
-    inputs::Any
-    outputs::Any
-end
-
-function (back::Back)(Δ)
-    cotangents = Cotangents(back.tape)
-    seed!(cotangents, back.outputs, Δ)
-    backpropagate!(cotangents)
-    return mapvariables(x -> x.tape === nothing ? nothing : ownedcotangent(cotangents, x.slot), back.inputs)
-end
+pullback(@nospecialize(f), args::Vararg{Any,N}) where {N} = recording(tuple, f, args, true)
 
 """
     withgradient(f, args...) -> (; val, grad)
 
 `f(args...)` and its `gradient`.
 """
-function withgradient(f, args...)
-    val, back = pullback(f, args...)
+withgradient(@nospecialize(f), args::Vararg{Any,N}) where {N} = recording(differentiated, f, args, false)
+
+differentiated(val, back::Back) = (; val, grad = slopes(val, back))
+
+function slopes(val, back::Back)
     if !(val isa Real)
         throw(ArgumentError("`gradient` needs a real number, not a $(typeof(val)); reduce it, or use `pullback`"))
     end
-    return (; val, grad = back(one(val)))
+    gradients = back(one(primal(val)))
+    retire!(back.tape)
+    return gradients
 end
 
 """
@@ -87,8 +83,51 @@ end
 
 A tuple with the gradient of the real number `f(args...)` for each argument. Arguments are numbers,
 arrays, and structs, closures, tuples or `Dict`s of them. An array's gradient is a dense array of its type, size
-and element type, on the same device. A struct's is a named tuple. Integers get `nothing`.
+and element type, on the same device. A struct's is a named tuple. Integers get `nothing`. Calls may nest.
 
     gradient(x -> sum(abs2, x) - tr(x), zeros(2, 2))  # ([-1.0 0.0; 0.0 -1.0],)
 """
-gradient(f, args...) = withgradient(f, args...).grad
+gradient(@nospecialize(f), args::Vararg{Any,N}) where {N} = recording(slopes, f, args, false)
+
+"""
+    jacobian(f, args...)
+
+A tuple with a matrix for each array among the arguments, on its device: row `i` is the gradient of element `i` of
+`f(args...)`, which must be real. A number gets a vector, and anything else `nothing`.
+"""
+function jacobian(f, args...)
+    y, back = recording(tuple, f, args, false)
+    if !(y isa Union{Real,AbstractArray{<:Real}})
+        throw(ArgumentError("`jacobian` needs a real number or an array of them, not a $(typeof(y))"))
+    end
+    like = Like(y)
+    tables = map(back.inputs) do x
+        x isa Variable || return nothing
+        shape = x.value isa Number ? (length(y),) : (length(y), length(x.value))
+        device = x.value isa AbstractArray ? x.value : y isa AbstractArray ? y : Bool[]
+        table = Like(similar(prototype(device), eltype(x.value)), shape)
+        return buffer(table, back.tape.nested ? lifted(0.0) : false)
+    end
+    for i in 1:length(y)
+        rows = back(buffer(like, Broadcasted(selected, (one(tangenttype(like)), isonly(i, size(y))))))
+        foreach(tables, rows) do table, row
+            table === nothing || (view(table, i:i, :) .= row isa Number ? row : reshape(row, 1, :))
+        end
+    end
+    return map(simplest, tables)
+end
+
+isonly(i::Int, size::Dims) = size === () ? true : Broadcasted(==, (LinearIndices(size), i))
+
+"""
+    hessian(f, x)
+
+The matrix of second derivatives of the real number `f(x)`, by the elements of the real array `x`, on its device.
+For a number `x` it is a number.
+"""
+function hessian(f, x)
+    if !(x isa Union{AbstractFloat,AbstractArray{<:AbstractFloat}})
+        throw(ArgumentError("`hessian` needs a real float or an array of them, not a $(typeof(x))"))
+    end
+    return only((x isa Number ? gradient : jacobian)(x -> only(gradient(f, x)), x))
+end

@@ -37,7 +37,7 @@ evaluate(::Primitive{:cumsum}, x, axis) = cumsum(x; dims = axis)
 evaluate(::Primitive{:cumprod}, x, axis) = cumprod(x; dims = axis)
 
 function evaluate(::Primitive{:previous}, x, axis)
-    y, n = filled(Like(x), 1), size(x, axis)
+    y, n = (similar(x) .= 1), size(x, axis)
     view(y, along(y, axis, 2:n)...) .= x[along(x, axis, 1:n-1)...]
     return y
 end
@@ -74,8 +74,8 @@ evaluate(::Primitive{:count}, like::Like, axes) =
     axes === nothing ? prod(size(like)) : prod(axis -> size(like, axis), axes; init = 1)
 
 evaluate(::Primitive{:fill}, Δ, like::LikeNumber) = Δ
-evaluate(::Primitive{:fill}, Δ, like::Like) = structured(buffer -> buffer .+= narrowed(buffer, Δ), like)
-evaluate(::Primitive{:masked}, Δ, condition) = evaluate(op.where, condition, Δ, false)
+evaluate(::Primitive{:fill}, Δ, like::Like) = structured(buffer -> buffer .+= narrowed(buffer, Δ), like, Δ)
+evaluate(::Primitive{:masked}, Δ, condition) = condition === true ? Δ : selected.(Δ, condition)
 
 evaluate(::Primitive{:adjoint}, a::AbstractMatrix) = a'
 evaluate(::Primitive{:adjoint}, a::AbstractArray{<:Any,N}) where {N} = conj(permutedims(a, (1:N-2..., N, N - 1)))
@@ -88,22 +88,24 @@ function evaluate(::Primitive{:matmul}, a::AbstractArray{<:Any,N}, b::AbstractAr
     return dropdims(sum(terms; dims = N); dims = N)
 end
 
-"`x` with its last two axes merged, and the index of a diagonal in that."
+"An array that shares the memory of `x`, and the index of a diagonal in that."
 function flatdiagonal(x::AbstractArray{<:Any,N}, offset::Integer) where {N}
     rows, columns = size(x, N - 1), size(x, N)
     row, column = max(-offset, 0), max(offset, 0)
     span = range(1 + row + column * rows; step = rows + 1, length = max(min(rows - row, columns - column), 0))
+    N == 2 && return x, (span,)
     flat = reshape(x, size(x)[1:N-2]..., rows * columns)
     return flat, along(flat, N - 1, span)
 end
 
 evaluate(::Primitive{:diagonal}, x, offset) = evaluate(op.getindex, flatdiagonal(x, offset)...)
 evaluate(::Primitive{:trace}, x) = sum(evaluate(op.diagonal, x, 0))
+evaluate(::Primitive{:trace}, x::Matrix) = sum(i -> x[i], diagind(size(x)...); init = zero(eltype(x)))
 
 function evaluate(::Primitive{:ondiagonal}, Δ, offset, like::Like)
-    return structured(like) do buffer
+    return structured(like, Δ) do buffer
         flat, index = flatdiagonal(buffer, offset)
-        view(flat, index...) .+= narrowed(buffer, Δ)
+        update!(+, flat, narrowed(buffer, Δ), index)
         return buffer
     end
 end

@@ -1,13 +1,24 @@
 # The words that take an index: a tuple of integers, colons, ranges and integer arrays.
 
-mayrepeat(index::Tuple) = any(i -> i isa AbstractArray && !(i isa OrdinalRange), index)
+"Linear indices that are in bounds and distinct, and are computed as they are read, on any device."
+struct Places{N,P<:AbstractArray{Int,N}} <: AbstractArray{Int,N}
+    places::P
+end
+Base.size(i::Places) = size(i.places)
+Base.@propagate_inbounds Base.getindex(i::Places{N}, at::Vararg{Int,N}) where {N} = i.places[at...]
+Base.checkindex(::Type{Bool}, ::AbstractUnitRange, ::Places) = true
+
+mayrepeat(index::Tuple) = any(i -> i isa AbstractArray && !(i isa Union{OrdinalRange,Places}), index)
 
 evaluate(::Primitive{:getindex}, x, index::Tuple) = x[index...]
-evaluate(::Primitive{:getindex}, x, index::Tuple{Vararg{Integer}}) = sum(view(x, map(i -> i:i, index)...))
+evaluate(::Primitive{:getindex}, x, index::Tuple{Vararg{Integer}}) =
+    x isa Array ? x[index...] : sum(view(x, map(i -> i:i, index)...))
 
 "Combine `v` into `y[index...]` with `f`, once for every time that a place is named. Returns `y`."
 function update!(f, y::AbstractArray, v, index::Tuple)
-    if !mayrepeat(index)
+    if y isa Array && v isa Number && index isa Union{Tuple{Vararg{Integer}},Tuple{AbstractRange}}
+        foreach(at -> y[at...] = f(y[at...], v), Iterators.product(index...))
+    elseif !mayrepeat(index)
         selection = view(y, index...)
         selection .= f.(selection, v)
     elseif y isa Array
@@ -54,23 +65,37 @@ for (word, f) in (:maxindex => max, :minindex => min)
         update!($f, evaluate(op.copy, x), v, index)
 end
 
-function evaluate(::Primitive{:cleared}, x, index)
-    y = evaluate(op.copy, x)
-    view(y, index...) .= false
+"Write `v` to `y[index...]`. Returns `y`."
+function store!(y::AbstractArray, v, index::Tuple)
+    if y isa Array && v isa Number && index isa Tuple{Vararg{Integer}}
+        y[index...] = v
+    elseif y isa Array || v isa Number || !mayrepeat(index)
+        view(y, index...) .= v
+    else
+        winners = evaluate(op.masked, v, evaluate(op.lastwrites, index, Like(y)))
+        update!(+, clear!(y, index), winners, index)
+    end
     return y
 end
 
+clear!(y, index::Tuple) = store!(y, -zero(plaintype(eltype(y))), index)
+
+evaluate(::Primitive{:setindex}, x, v, index) = store!(evaluate(op.copy, x), v, index)
+evaluate(::Primitive{:cleared}, x, index) = clear!(op.copy(x), index)
+evaluate(::Primitive{:cleared}, x::Owned, index) = (clear!(x.buffer, index); x)
+
 function evaluate(::Primitive{:lastwrites}, index, like::Like)
     mayrepeat(index) || return true
+    if all(i -> i isa Array || !mayrepeat((i,)), index)  # then the cost follows the index, and not the array
+        places = view(LinearIndices(size(like)), index...)
+        allunique(places) && return true
+        last = Dict(zip(places, 1:length(places)))
+        like.prototype isa Array && return getindex.(Ref(last), places) .== LinearIndices(places)
+    end
     latest = filled(like, 0, Int)
     turns = numbered(latest[index...])
     return update!(max, latest, turns, index)[index...] .== turns
 end
 
-function evaluate(::Primitive{:setindex}, x, v, index)
-    winners = evaluate(op.masked, v, evaluate(op.lastwrites, index, Like(x)))
-    return update!(+, evaluate(op.cleared, x, index), winners, index)
-end
-
 evaluate(::Primitive{:onindex}, Δ, index, like::Like) =
-    structured(buffer -> update!(+, buffer, narrowed(buffer, Δ), index), like)
+    structured(buffer -> update!(+, buffer, narrowed(buffer, Δ), index), like, Δ)

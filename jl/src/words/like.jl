@@ -5,11 +5,17 @@ struct Like{T,N,P}
     prototype::P  # an empty array, or nothing for a number
     size::Dims{N}
 end
-Like(x::Number) = Like{typeof(x),0,Nothing}(nothing, ())
-function Like(x::AbstractArray{T,N}) where {T,N}
-    prototype = similar(x, T, (0,))
-    return Like{T,N,typeof(prototype)}(prototype, size(x))
+Like(x::Number) = Like{plaintype(typeof(x)),0,Nothing}(nothing, ())
+Like(x::AbstractArray) = Like(prototype(x), size(x))
+Like(prototype::AbstractVector{T}, size::Dims{N}) where {T,N} = Like{T,N,typeof(prototype)}(prototype, size)
+
+prototype(x::AbstractArray) = similar(x, eltype(x), (0,))
+for T in (Float32, Float64)
+    @eval prototype(::Array{$T}) = $(T[])
 end
+
+"The type of the plain value of a number of type `T`."
+plaintype(T::Type) = T
 
 const LikeNumber{T} = Like{T,0,Nothing}
 
@@ -25,21 +31,33 @@ filled(like::LikeNumber, x, T::Type = eltype(like)) = convert(T, materialize(x))
 tangenttype(like::Like) = float(eltype(like))
 zerotangent(like::Like) = filled(like, false, tangenttype(like))
 
+"A new tangent like `like` to add into, which holds `x` broadcast. It is traced if `x` is."
+buffer(like::Like, x) = filled(like, x, tangenttype(like))
+
 "The tangent `x`, summed over the axes that were broadcast, and given the size and type of `like`."
-fit(like::LikeNumber, x) = scalar(op.cast, sum(x), tangenttype(like))
-function fit(like::Like{<:Any,N}, x) where {N}
-    T = tangenttype(like)
+fit(like::LikeNumber, x) = element(op.cast, sum(x), tangenttype(like))
+fit(like::Like, x) = isfitted(like, x) ? x : dynamic(refitted, like, x)
+
+isfitted(like::Like, x) = x isa AbstractArray && plaintype(eltype(x)) === tangenttype(like) && size(x) == size(like)
+
+function refitted(like::Like{<:Any,N}, x) where {N}
     if size(x) != size(like) && x isa AbstractArray
-        dims = Tuple(axis for axis in 1:ndims(x) if size(like, axis) == 1 && size(x, axis) != 1)
-        x = isempty(dims) ? x : sum(x; dims)
+        dims = filter(axis -> size(like, axis) == 1 && size(x, axis) != 1, 1:ndims(x))
+        x = isempty(dims) ? x : sum(x; dims, init = -zero(float(plaintype(eltype(x)))))
         x = ndims(x) > N ? reshape(x, size(x)[1:N]) : x
     end
-    x = evaluate(op.cast, x, T)
-    return x isa AbstractArray && size(x) == size(like) ? x : filled(like, x, T)
+    x = op.cast(x, tangenttype(like))
+    return x isa AbstractArray && size(x) == size(like) ? x : buffer(like, x)
 end
 
-"A cotangent for `like` that stays symbolic until `add!` adds it into a buffer."
-structured(add!, like::Like) = InplaceableThunk(add!, @thunk add!(zerotangent(like)))
+"A cotangent for `like`, made from `Δ`, that stays symbolic until `add!` adds it into a buffer."
+structured(add!, like::Like, Δ) = InplaceableThunk(add!, @thunk add!(buffer(like, real(zero(eltype(Δ))))))
+
+"A buffer that nothing else refers to, so that whoever gets it may overwrite it."
+mutable struct Owned{A}
+    const buffer::A
+end
+Base.eltype(Δ::Owned) = eltype(Δ.buffer)
 
 "`x` with its imaginary part dropped, unless `buffer` can hold it."
 narrowed(buffer, x) = eltype(buffer) <: Real ? real(x) : x

@@ -79,14 +79,14 @@ evaluate(::Primitive{:columnsums}, x) = sum(x; dims = ndims(x) - 1)
 evaluate(::Primitive{:entrysum}, x) = sum(x; dims = (ndims(x) - 1, ndims(x)))
 
 evaluate(::Primitive{:upperblock}, x::AbstractArray{<:Any,N}) where {N} =
-    scratch(x)[along(x, N - 1, 1:size(x, N - 1)-size(x, N))...]
+    op.copy(x)[along(x, N - 1, 1:size(x, N - 1)-size(x, N))...]
 evaluate(::Primitive{:lowerblock}, x::AbstractArray{<:Any,N}) where {N} =
-    scratch(x)[along(x, N - 1, size(x, N - 1)-size(x, N)+1:size(x, N - 1))...]
+    op.copy(x)[along(x, N - 1, size(x, N - 1)-size(x, N)+1:size(x, N - 1))...]
 
 function evaluate(::Primitive{:stacked}, upper::AbstractArray{<:Any,N}, lower) where {N}
     rows = size(upper, N - 1)
     places = (along(upper, N - 1, 1:rows), along(upper, N - 1, rows .+ (1:size(lower, N - 1))))
-    return evaluate(op.concatenate, upper, lower, N - 1, places)
+    return op.concatenate(upper, lower, N - 1, places)
 end
 
 # The standard library has no FFT, so this is Cooley and Tukey's, in broadcasts that any device can run.

@@ -3,6 +3,9 @@
 "`scalar(f, numbers...)`: the elementwise word or rule `f` on one element."
 function scalar end
 
+"The plain value of `x`, which may carry a derivative."
+primal(x) = x
+
 square(x) = x * x
 iscomplex(x) = eltype(x) <: Complex
 
@@ -11,8 +14,7 @@ function logaddexp(x, y)
     return max(x, y) + log1p(exp(gap))
 end
 
-# A formula computes both sides of `ifelse`, so a real argument outside the domain gives NaN, as it
-# does on every device, where Base would throw.
+# A formula computes both sides of `ifelse`, so a word gives NaN outside its domain, where Base would throw.
 const OUTSIDE = Dict(
     :sqrt => :(x < 0), :log => :(x < 0), :log2 => :(x < 0), :log10 => :(x < 0), :log1p => :(x < -1),
     :arcsin => :(abs(x) > 1), :arccos => :(abs(x) > 1), :arctanh => :(abs(x) > 1), :arccosh => :(x < 1),
@@ -23,12 +25,22 @@ for ((spelling, count), word) in NATIVE
     args = (:x, :y)[1:count]
     @eval @inline scalar(::Primitive{$(QuoteNode(word.name))}, $(args...)) = $spelling($(args...))
     haskey(OUTSIDE, word.name) || continue
-    @eval @inline scalar(::Primitive{$(QuoteNode(word.name))}, x::Real) =
-        $(OUTSIDE[word.name]) ? oftype(float(x), NaN) : $spelling(x)
+    f = Primitive{word.name}()
+    @eval @inline isoutside(::typeof($f), x::Real) = $(OUTSIDE[word.name])
+    @eval @inline scalar(::typeof($f), x::Real) = isoutside($f, x) ? oftype(float(x), NaN) : $spelling(x)
 end
 
-@inline scalar(::Primitive{:power}, x::Real, y::AbstractFloat) =
-    x < 0 && isfinite(y) && !isinteger(y) ? oftype(x * y, NaN) : x^y
+# Base's are calls with branches, which keep a loop from using vector instructions.
+@inline scalar(::Primitive{:exp}, x::Float32) = @inline exp(x)
+@inline function scalar(::Primitive{:tanh}, x::Float32)
+    s = x * x
+    near = x - x * s * evalpoly(s, (3465f0, 189f0, 1f0)) / evalpoly(s, (10395f0, 4725f0, 210f0, 1f0))  # Lambert's
+    return copysign(ifelse(s < 1, near, 1 - 2 / (scalar(op.exp, 2abs(x)) + 1)), x)
+end
+
+@inline isoutside(f, xs...) = false
+@inline isoutside(::Primitive{:power}, x::Real, y::AbstractFloat) = x < 0 && isfinite(y) && !isinteger(y)
+@inline scalar(f::Primitive{:power}, x::Real, y::AbstractFloat) = isoutside(f, x, y) ? oftype(x * y, NaN) : x^y
 @inline scalar(::Primitive{:where}, condition, x, y) = ifelse(condition, promote(x, y)...)
 @inline scalar(::Primitive{:full}, number, x) = oftype(x, number)
 @inline scalar(::Primitive{:dtype}, x) = typeof(x)

@@ -31,9 +31,9 @@ end
 
 function evaluate(::Primitive{:fold}, y, windows)
     lead = size(y)[length(windows)+1:ndims(y)-length(windows)]
-    whole = evaluate(op.broadcast, y, (taps_of(windows)..., lead..., counts_of(windows)...))
+    spread = op.broadcast(y, (taps_of(windows)..., lead..., counts_of(windows)...))
     x = similar(y, eltype(y), (lead..., lengths_of(windows)...)) .= false
-    eachtap((taps, signal) -> view(x, signal...) .+= whole[taps...], windows, length(lead))
+    eachtap((taps, signal) -> view(x, signal...) .+= spread[taps...], windows, length(lead))
     return x
 end
 

@@ -13,6 +13,7 @@ struct TallQ
     isadjoint::Bool
 end
 
+claim(x -> qr(dense(x)), qr, (Structured,))
 function LinearAlgebra.qr(x::TracedMatrix)
     k = minimum(size(x))
     Q, R = blocks(op.qr(x[:, 1:k]))

@@ -44,8 +44,10 @@ end
 
 "Whether the derivative of `x` could be lost. A GPU's kernel cannot ask, and calls no such library."
 iswatched(x) = false
-iswatched(x::TracedReal) = x.variable.tape !== nothing
-iswatched(x::Dual{<:Real,<:Any,Stamp}) = !all(iszero, x.partials)
+iswatched(x::TracedReal) = x.variable.node !== nothing
+iswatched(x::Dual{<:Real,<:Any,Stamp}) = moves(x)
+moves(x) = false
+moves(x::Dual) = moves(x.value) || any(ẋ -> !iszero(primal(ẋ)) || moves(ẋ), x.partials)
 
 @inline function equals(x, y)
     primal(x) == primal(y) || return false

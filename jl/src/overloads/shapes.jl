@@ -1,49 +1,28 @@
-# Base's indexing and rearranging of a traced array, spelled in the vocabulary.
+# Base's rearranging and joining of a traced array, spelled in the vocabulary.
 
-Base.size(x::TracedArray{<:Any,N}) where {N} = size(primal(x))::Dims{N}
-Base.copy(x::TracedArray) = x
-Base.zero(x::TracedArray) = zerotangent(Like(primal(x)))
-Base.show(io::IO, x::TracedArray) = print(io, "traced(", primal(x), ")")
+Base.show(io::IO, x::TracedArray) = print(io, "traced(", isstale(x) ? summary(x) : primal(x), ")")
+isstale(x::TracedArray) = (node = root(x).variable.node; node !== nothing && !node.tape.open)
 Base.show(io::IO, ::MIME"text/plain", x::TracedArray) = show(io, x)
 
-refuse_mutation() = throw(ArgumentError(
-    "a traced array cannot be changed in place; build a new one with `ifelse.`, `vcat` or a broadcast"))
-Base.setindex!(::TracedArray, value, index...) = refuse_mutation()
-
-plainindex(i) = i
-plainindex(i::Base.Slice) = Colon()
-plainindex(i::Base.LogicalIndex) = plainindex(findall(i.mask))
-plainindex(i::Array) = copy(i)  # the caller may reuse it before the pullback runs
-
-function Base.getindex(x::TracedArray, index...)
-    index = map(plainindex, to_indices(primal(x), index))
-    if index isa Tuple{Vararg{Integer}}
-        primal(x)[index...]  # so that a device which forbids reading elements forbids it here too
-    elseif any(i -> i isa AbstractArray{<:CartesianIndex}, index)
-        return x[LinearIndices(size(x))[index...]]
-    end
-    return op.getindex(x, index)
-end
-
-# Nothing writes to a traced array, so a view is as good as a copy.
-function Base.view(x::TracedArray, index::Vararg{Any,N}) where {N}
-    all(i -> i isa Integer, index) || return x[index...]
-    return invoke(view, Tuple{AbstractArray,Vararg{Any,N}}, x, index...)
-end
-
-Base.reshape(x::TracedArray, shape::Dims) = size(x) == shape ? x : op.reshape(x, shape)
 Base.permutedims(x::TracedArray, order) = op.transpose(x, Tuple(order))
-Base.PermutedDimsArray(x::TracedArray, order) = permutedims(x, order)
-Base.transpose(x::TracedMatrix) = permutedims(x, (2, 1))
-Base.adjoint(x::TracedMatrix) = conj(transpose(x))
 Base.conj(x::TracedArray{<:Complex}) = op.conj(x)
 
+function tracedmap(f, xs::AbstractArray...)
+    allequal(map(size, xs)) || throw(DimensionMismatch("`map` needs arrays of one size, not $(map(size, xs))"))
+    return broadcast(f, xs...)
+end
+Base.map(f, x::TracedArray) = tracedmap(f, x)
+for (X, Y) in either(TracedArray, AbstractArray)
+    @eval Base.map(f, x::$X, y::$Y, rest::AbstractArray...) = tracedmap(f, x, y, rest...)
+end
+
 function Base.reverse(x::TracedArray; dims = :)
-    return foldl(op.flip, dims isa Colon ? (1:ndims(x)) : dims; init = x)
+    return foldl(op.flip, dims isa Colon ? (1:ndims(x)) : dims; init = copy(x))
 end
 Base.reverse(x::TracedVector; dims = :) = invoke(reverse, Tuple{TracedArray}, x; dims)
 
 function circulated(x::TracedArray, shifts)
+    x = copy(x)
     for (axis, shift) in enumerate(shifts)
         n = size(x, axis)
         (n == 0 || shift % n == 0) && continue
@@ -55,7 +34,7 @@ end
 Base.circshift(x::TracedArray, shift::Real) = circulated(x, Int(shift))
 Base.circshift(x::TracedArray, shifts::Base.DimsInteger) = circulated(x, shifts)
 
-Base.sort(x::TracedVector; keywords...) = x[sortperm(primal(x); keywords...)]
+claim((x; options...) -> x[sortperm(primal(x); options...)], sort, (TracedArray,); keywords = true)
 
 Base.repeat(x::TracedArray, counts::Integer...) = repeat(x; outer = counts)
 function Base.repeat(x::TracedArray; inner = nothing, outer = nothing)
@@ -64,7 +43,7 @@ function Base.repeat(x::TracedArray; inner = nothing, outer = nothing)
     # Each axis becomes three, the copies of an element, the elements and the copies of the whole.
     counts = [(get(inner, axis, 1), size(x, axis), get(outer, axis, 1)) for axis in axes]
     spaced = reshape(x, Tuple(n for (_, length, _) in counts for n in (1, length, 1)))
-    return reshape(op.broadcast(spaced, Tuple(Iterators.flatten(counts))), Tuple(map(prod, counts)))
+    return op.reshape(op.broadcast(spaced, Tuple(Iterators.flatten(counts))), Tuple(map(prod, counts)))
 end
 
 function concatenated(axis::Integer, xs)
@@ -72,11 +51,17 @@ function concatenated(axis::Integer, xs)
     if !allequal([size(x, k) for k in 1:rank if k != axis] for x in xs)
         throw(DimensionMismatch("cannot join sizes $(map(size, Tuple(xs))) along axis $axis"))
     end
-    stops = cumsum([size(x, axis) for x in xs])
-    spans = (stop-size(x, axis)+1:stop for (x, stop) in zip(xs, stops))
-    places = Tuple(ntuple(k -> k == axis ? span : Colon(), rank) for span in spans)
-    all(x -> x isa Number, xs) && return op.concatenate(map(x -> [x], xs)..., axis, places)
-    return op.concatenate(xs..., axis, places)
+    # Ranges and numbers have no device, so any other operand decides it.
+    elsewhere = findfirst(!isonhost, xs)
+    device = elsewhere === nothing ? Bool[] : xs[elsewhere]
+    shape = ntuple(k -> k == axis ? sum(x -> size(x, axis), xs) : size(first(xs), k), rank)
+    T = float(mapreduce(x -> plaintype(eltype(concrete(x))), promote_type, xs))
+    result, stop = blank(Like(device), T, shape), 0
+    for x in xs
+        write!(result, dense(x), along(result, axis, stop+1:stop+size(x, axis)))
+        stop += size(x, axis)
+    end
+    return result
 end
 
 # Base promotes the element type before it joins, which catches a traced array in any position.

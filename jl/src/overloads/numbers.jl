@@ -1,59 +1,41 @@
 # Base's functions on numbers that carry a derivative, each through its rule.
 
-const CarrierNumber = Union{Carrier,Complex{<:Carrier}}
-
-@inline function (f::Operation)(args::Vararg{Any,N}) where {N}
-    if any(map(x -> x isa Traced, args))
-        any(x -> x isa DualNumber, args) && refuse_hidden()
-        result = traced(record(f, args...))
-        # Base's generic code asks inference for element types, so scalar arithmetic must have one.
-        all(map(x -> x isa Number, args)) || return result
-        return result::tracedtype(typeof(evaluate(f, map(primal, args)...)))
-    end
-    return any(map(x -> x isa DualNumber, args)) ? applydual(f, args...) : evaluate(f, args...)
-end
-
-refuse_hidden() = throw(ArgumentError(
-    "a broadcast function reached a traced value through a global or a container; pass it as an argument"))
-
 "Base's functions that have an elementwise rule of one operand."
 const UNARY_FUNCTIONS = Function[]
 
-const PREDICATES = (:equal, :not_equal, :less, :less_equal, :greater, :greater_equal, :isfinite, :isinf, :isnan)
+"`word` of numbers, where Base's `f` has its say outside the domain: on the host, it throws."
+struct Checked{F,W} <: Function
+    f::F
+    word::W
+end
+@inline function (checked::Checked)(xs::Vararg{Any,N}) where {N}
+    values = map(primal, xs)
+    isoutside(checked.word, values...) && checked.f(values...)
+    return element(checked.word, xs...)
+end
 
 for ((spelling, count), word) in NATIVE
     word.kind === :elementwise && isdefined(Base, spelling) && word.slots in ("v", "vv") || continue
-    word.name in (PREDICATES..., :logical_not, :logical_and, :logical_or, :real, :imag, :conj) && continue
-    f = Primitive{word.name}()
-    if count == 1
-        push!(UNARY_FUNCTIONS, getglobal(Base, spelling))
-        word.name in (:floor, :ceil, :trunc, :rint) && continue  # `round` below serves them all
-        @eval @inline Base.$spelling(x::Carrier) = $f(x)
-        word.name in (:negative, :cbrt) && continue
-        @eval @inline Base.$spelling(x::Complex{<:Carrier}) = $f(x)
-    else
-        for (X, Y) in ((Carrier, Carrier), (Carrier, Real), (Real, Carrier))
-            @eval @inline Base.$spelling(x::$X, y::$Y) = $f(x, y)
-        end
-    end
+    word.name in (PREDICATES..., :real, :imag, :conj, :power) && continue
+    f = getglobal(Base, spelling)
+    handler = Checked(f, Primitive{word.name}())
+    count == 2 && (claim(handler, f, either(Carrier, Real)...); continue)
+    push!(UNARY_FUNCTIONS, f)
+    word.name in (:floor, :ceil, :trunc, :rint) && continue  # `round` below serves them all
+    haskey(OUTSIDE, word.name) || @eval wordof(::typeof($f)) = $(handler.word)
+    claim(handler, f, (Carrier,))
+    word.name in (:negative, :cbrt) || claim(handler, f, (Complex{<:Carrier},))
 end
 
 # Base has powers for each kind of exponent, so each needs its own method here.
-for X in (Carrier, Complex{<:Carrier}), Y in (Bool, Integer, Rational, Complex, Complex{<:Carrier})
-    @eval @inline Base.:^(x::$X, y::$Y) = op.power(x, y)
+let power = (x, y) -> x === ℯ ? exp(y) : Checked(^, op.power)(x, y), Z = Complex{<:Carrier}
+    signatures = [(X, Y) for X in (Carrier, Z) for Y in (Bool, Integer, Rational, Real, Carrier, Complex, Z)]
+    claim(power, ^, signatures..., (Real, Carrier), (Complex, Carrier), (Complex, Z), (Real, Z))
 end
-for (X, Y) in ((Complex{<:Carrier}, Real), (Complex{<:Carrier}, Carrier), (Complex, Carrier),
-    (Complex, Complex{<:Carrier}), (Real, Complex{<:Carrier}))
-    @eval @inline Base.:^(x::$X, y::$Y) = op.power(x, y)
-end
-Base.:^(::Irrational{:ℯ}, x::Carrier) = exp(x)
 @inline Base.literal_pow(::typeof(^), x::CarrierNumber, ::Val{2}) = op.square(x)
 @inline Base.abs2(x::Carrier) = op.square(x)
 
 Base.sincos(x::Carrier) = (sin(x), cos(x))
-
-"`x`, moved by a rounding to the value that Base gives."
-@inline exactly(value, x::Carrier) = x + ifelse(value == primal(x), zero(value), value - primal(x))
 
 # Base's own methods return constants at the special angles.
 for f in (:sin, :cos, :tan)
@@ -70,6 +52,8 @@ Base.fma(x::T, y::T, z::T) where {T<:Carrier} = exactly(fma(primal(x), primal(y)
 for f in (:mod2pi, :nextfloat, :prevfloat)
     @eval Base.$f(x::Carrier) = exactly($f(primal(x)), x)
 end
+Base.significand(x::Carrier) = ldexp(x, -exponent(x))
+Base.frexp(x::Carrier) = (n = last(frexp(primal(x))); (ldexp(x, -n), n))
 Base.rem2pi(x::Carrier, mode::RoundingMode) = exactly(rem2pi(primal(x), mode), x)
 
 "Near zero its two terms cancel, so there it is a series."
@@ -82,11 +66,10 @@ end
 Base.deg2rad(x::Carrier) = x * deg2rad(one(primal(x)))
 Base.rad2deg(x::Carrier) = x * rad2deg(one(primal(x)))
 
-for f in (:(==), :<, :<=, :isless, :isequal), (X, Y) in ((Carrier, Carrier), (Carrier, Real), (Real, Carrier),
-    (Carrier, AbstractFloat), (AbstractFloat, Carrier), (Carrier, AbstractIrrational), (AbstractIrrational, Carrier))
-    @eval @inline Base.$f(x::$X, y::$Y) = $(f === :(==) ? :(equals(x, y)) : :($f(primal(x), primal(y))))
+for f in (==, <, <=, isless, isequal, cmp)
+    claim(f === (==) ? equals : (x, y) -> f(primal(x), primal(y)), f, either(Carrier, Real)...)
 end
-for f in (:isfinite, :isinf, :isnan, :isinteger, :signbit, :eps)
+for f in (:isfinite, :isinf, :isnan, :isinteger, :signbit, :eps, :exponent, :issubnormal, :precision)
     @eval @inline Base.$f(x::Carrier) = $f(primal(x))
 end
 for f in (:floor, :ceil, :trunc, :round)
@@ -102,16 +85,20 @@ end
 Base.hash(x::Carrier, h::UInt) = hash(primal(x), h)
 Base.show(io::IO, x::Carrier) = print(io, "traced(", primal(x), ")")
 
-valuetype(::Type{<:Union{TracedReal{T},Dual{T}}}) where {T} = T
-for f in (:eps, :floatmin, :floatmax, :typemin, :typemax)
-    @eval Base.$f(C::Type{<:Carrier}) = C($f(valuetype(C)))
+for f in (:eps, :floatmin, :floatmax, :maxintfloat, :typemin, :typemax)
+    @eval Base.$f(C::Type{<:Carrier}) = C($f(plaintype(C)))
 end
-Base.rtoldefault(C::Type{<:Carrier}) = Base.rtoldefault(valuetype(C))
+Base.precision(C::Type{<:Carrier}) = precision(plaintype(C))
+Base.rtoldefault(C::Type{<:Carrier}) = Base.rtoldefault(plaintype(C))
 
-TracedReal{T}(x::Real) where {T} = TracedReal{T}(variable(convert(T, x)))
-TracedReal{T}(x::TracedReal) where {T} = primal(x) isa T ? x : op.cast(x, T)
-@inline Dual{T,N,K}(x::Real) where {T,N,K} = dual(convert(T, x), ntuple(_ -> false, Val(N)), unstamped(K))
+TracedReal{T}(x::Real) where {T} = TracedReal{T}(Variable(convert(T, x), nothing))
+TracedReal{T}(x::TracedReal) where {T} = primal(x) isa T ? x : recorded(op.cast, variable(x), T)
+TracedReal{T}(x::Dual) where {T} = refuse_hidden()
+@inline Dual{T,N,K}(x::Real) where {T,N,K} = Seed{-1,N}()(convert(T, x), unstamped(K))
 @inline Dual{T,N,K}(x::Dual) where {T,N,K} = dual(convert(T, x.value), x.partials, x.stamp)
+Dual{T,N,K}(x::TracedReal) where {T,N,K} = refuse_hidden()
+TracedReal{T}(x::Rational) where {T} = TracedReal{T}(convert(T, x))
+Dual{T,N,K}(x::Rational) where {T,N,K} = Dual{T,N,K}(convert(plaintype(T), x))
 (::Type{I})(x::Carrier) where {I<:Base.BitInteger} = I(primal(x))
 
 Base.promote_rule(::Type{TracedReal{T}}, ::Type{S}) where {T,S<:Real} = TracedReal{promote_type(T, S)}
@@ -121,13 +108,25 @@ Base.promote_rule(::Type{Dual{T,N,K}}, ::Type{Dual{S,N,K}}) where {T,S,N,K} = Du
 Base.promote_rule(::Type{Dual{T,N,K}}, ::Type{TracedReal{S}}) where {T,S,N,K} = refuse_hidden()
 Base.promote_rule(::Type{TracedReal{S}}, ::Type{Dual{T,N,K}}) where {T,S,N,K} = refuse_hidden()
 
+Base.promote_rule(::Type{BigFloat}, ::Type{TracedReal{T}}) where {T} = TracedReal{BigFloat}
+
 # `Float32(x)` changes the precision and keeps the derivative. `convert` could only drop it.
-Base.float(x::Carrier) = x
-Base.float(C::Type{<:Carrier}) = C
 for T in (Float16, Float32, Float64)
-    @eval (::Type{$T})(x::TracedReal) = TracedReal{$T}(x)
-    @eval @inline (::Type{$T})(x::Dual{<:Real,N,K}) where {N,K} = Dual{$T,N,K}(x)
+    @eval @inline (::Type{$T})(x::Carrier) = element(op.cast, x, $T)
 end
-Base.convert(::Type{T}, x::Carrier) where {T<:AbstractFloat} = throw(ArgumentError(
+function Base.convert(::Type{T}, x::Carrier) where {T<:Union{Base.IEEEFloat,BigFloat}}
+    return x isa TracedReal && x.variable.node === nothing ? convert(T, primal(x)) : refuse_float()
+end
+
+refuse_float() = throw(ArgumentError(
     "converting a traced number to a float would drop its gradient; make the buffer with " *
     "`similar(x)` or `zeros(eltype(x), n)`, and declare fields and variables as `Real`"))
+
+# Nested dual numbers pass through all that these files define: functions, closures, and methods of Base's.
+let files = ("latency.jl", "discards.jl", "duals.jl", "operations.jl", "claim.jl", "numbers.jl"), home = @__MODULE__
+    defined = [getglobal(home, name) for name in names(home; all = true) if isdefined(home, name)]
+    for F in [filter(F -> F isa Type && F <: Function, defined); Type{<:Dual}; typeof.([UNARY_FUNCTIONS; +; *; /; ^])]
+        found = [match.method for match in Base._methods_by_ftype(Tuple{F,Vararg{Any}}, -1, Base.get_world_counter())]
+        unlimited(filter(method -> method.module === home && basename(string(method.file)) in files, found))
+    end
+end

@@ -1,0 +1,75 @@
+# Writes to traced arrays, and the views that share them.
+
+using Random
+
+@testset "whole-array: $text" for (text, f) in @cases begin
+    (x .*= x; x .+= 1; x)
+    (y = exp.(x); z = y * y; y[:, 1] .= 0; y[2, :] = z[:, 3]; (y, z))
+    (y = copy(x); y[1:2, 2:3] .*= x[2:3, 1:2]; (x, y))
+    (y = zero(x); y[diagind(y)] .+= x[:, 1] .^ 2; y[[1, 1, 3], :] = x .^ 2; y)
+    (y = similar(x, 2, 3); mul!(y, x[1:2, :], x); mul!(y, x[2:3, :], x', 0.5, sum(x)); y)
+    (y = fill!(similar(x, 3), NaN); mul!(y, x, x[:, 1], sum(x), 0); y)
+    (v = view(x, 2:3, :); before = sum(v .^ 3); x .= sin.(x); v .*= v; (before, v, x))
+    (v = view(view(x, :, 2:3), 1:2, 2); v .= v .* x[2:3, 1]; x)
+    (r = vec(x); r[2:2:8] .= r[1:4] .^ 2; t = x'; t[1, :] .= t[:, 2] .* 2; (x, r, t))
+    (z = x .* cis.(x); t = z'; t[:, 1] .*= 2im; z[:, 2]' .= x[1:1, :] .* im; (z, t))
+    (p = PermutedDimsArray(reshape(x, 3, 1, 3), (3, 1, 2)); p[1:2, 1:1, :] .*= sum(x); x)
+    (@views(x[2:end, :] .+= x[1:end-1, :] .^ 2); x)
+    (for c in eachcol(x); c ./= norm(c); end; x)
+    (x[x .< 0] .= 0; x[x .> 1] .*= 2; x)
+    (y = similar(x); copyto!(y, x'); copyto!(y, 2, x, 4, 3); axpy!(sum(x), x, y); axpby!(2, x .^ 2, sum(x), y))
+    (y = copy(x); lmul!(sum(x), y); rmul!(y, UpperTriangular(x)); ldiv!(LowerTriangular(x), y); rdiv!(y, Diagonal(x)))
+    (y = similar(x, 1, 3); sum!(y, x .^ 2); reverse!(x; dims = 1); triu!(x); clamp!(x, -1, 0.6); (x, y))
+    (y = similar(x); map!(sin, y, x); transpose!(x, y); cumsum!(y, x; dims = 2); normalize!(y))
+    (v = similar(x, 0); foreach(c -> push!(v, sum(abs2, c)), eachcol(x)); append!(v, v .^ 2); v .*= v; resize!(v, 5))
+    (v = x[:, 1]; w = view(v, 1:2); push!(v, sum(x)); v .*= v; pushfirst!(v, 2); deleteat!(v, 3); (v, w))
+    (D = Diagonal(view(x, :, 1)); y = D * x; x .*= 2; D.diag .+= 1; (D * y, x))
+    (y = cholesky!(Symmetric(x * x')).U; y)
+    (y = similar(x, Float32); y .= 0.5; z = similar(x, Bool); z .= x .> 0; x .* y .* z)
+    (y = reshape(x, 9)[:]; y .= 0; r = reverse(x; dims = ()); r .= 1; c = circshift(x, 0); c .= 2; p = x^1; p .= 3; x)
+end
+    check(weighed ∘ f, GENERAL; order = 2)
+end
+
+@testset "by element: $text" for (text, f) in @cases begin
+    (for i in 2:length(x); x[i] = x[i] * x[i-1] + 1; end; x)
+    (y = x * x'; z = y * y; y[1, 2] = z[2, 2]; (x[1], x[2]) = (x[2], x[1]); (x, y, z))
+    (v = view(x', 2:3, :); for i in eachindex(v); v[i] *= i[1] + sum(v); end; x)
+    (v = view(x, 1, 2); v[] *= x[1]; v .+= x[2]; (x, sum(v)))
+    (y = zero(x[1, :]); view(y, [1, 1, 3]) .+= x[2, :] .^ 2; i = [2, 2]; @views(y[i] .+= x[:, 1]); y[i] .+= x[:, 2]; y)
+    (v = x[1, :]; push!(v, pop!(v)^2, 3); insert!(v, 2, popfirst!(v)); sort!(v); v)
+    (y = zeros(eltype(x), 2, 3); y .= x .^ 2; y[:, 1] .= (x[1], x[2]); x[:, 2] .= (x[3], 1); x[1, :] = [x[1], 2, x[6]]; (x, y))
+    (y = zero(x); map(i -> y[i] = x[i] * sum(y) + 1, 1:6); map(v -> (x[end] += v; v), x))
+    (y = zero(x); Threads.@threads(for i in 1:6; y[i] = x[i]^i; end); y)
+    (x[[CartesianIndex(1, 2), CartesianIndex(2, 3)]] .*= x[1]; x[[true, false], 2] .= x[2]^2; x)
+    (y = similar(x); n = Ref(0); y .= (() -> n[] += 1).(); x .* y)
+    (parent(view(x, :, 1)), parent(x'), parent(view(view(x, :, 2:3), 1, :)), parent(vec(x)), parentindices(view(x, 2, :))[1])
+    (r = Xoshiro(1); x .* rand!(r, similar(x)) .+ randn(r, eltype(x)) .* rand(r, eltype(x), 2, 3) .* sum(randn(r, eltype(x), 99)))
+end
+    check(weighed ∘ f, WIDE, copy; order = 2)
+end
+
+@testset "what was overwritten passes nothing back" begin
+    @test gradient(x -> (y = sqrt.(x); y[1] = 0; sum(y)), [0.0, 4.0]) == ([0, 0.25],)
+end
+
+@testset "an argument that has two names" begin
+    x = [1.0, 2.0]
+    @test_throws "another name" gradient((a, b) -> (a[1] = 0; sum(b)), x, x)
+    @test_throws "another name" gradient(a -> (a[1] = 0; sum(x)), view(x, 1:1))
+    @test x == [1, 2]
+    @test_throws "another name" gradient(a -> (total = s(a); reverse!(x); total), x)
+    device = Strict([1.0, 2.0])
+    @test_throws "another name" gradient(a -> (total = s(a); device .*= 2; total), device)
+end
+
+@testset "bad writes" begin
+    x = [1.0, 2.0]
+    @test_throws BoundsError gradient(x -> (x[3] = 1; sum(x)), x)
+    @test_throws BoundsError gradient(x -> (view(x, 1:1)[2] = 1; sum(x)), x)
+    @test_throws BoundsError gradient(x -> sum(x[[true]]), x)
+    @test_throws DimensionMismatch gradient(x -> sum(x .= [1, 2, 3]), x)
+    @test_throws DimensionMismatch gradient(x -> (x[1:2] = [1.0]; sum(x)), x)
+    @test_throws InexactError gradient(x -> sum(x .= x .* im), x)
+    @test_throws HostAccess gradient(x -> (x[1] = 0; sum(x)), Strict(x))
+end
