@@ -32,7 +32,8 @@ function perceptron(activation)
         logits = model[3](model[2](model[1](x)))
         return sum(labels .* (log.(sum(exp.(logits); dims = 1)) .- logits)) / 128
     end
-    return [model -> entropy(model, batch) for batch in batches], (dense(784, 256, activation), dense(256, 256, activation), dense(256, 10, identity))
+    model = (dense(784, 256, activation), dense(256, 256, activation), dense(256, 10, identity))
+    return [model -> entropy(model, batch) for batch in batches], model
 end
 
 function step!(gradient::G, losses, model) where {G}

@@ -9,12 +9,18 @@ logbeta(a, b) = op.gammaln(a) + op.gammaln(b) - op.gammaln(a + b)
 beta(a, b) = last(SF.logabsbeta(primal(a), primal(b))) * exp(logbeta(a, b))
 
 "The rule is for a positive `x`, so the terms before that are added one by one."
-hurwitz(n, x) = (steps = max(ceil(Int, -primal(x)) + 1, 0); foldl((y, k) -> y + inv(x + k)^n, 0:steps-1; init = op.hurwitz(n, x + steps)))
+function hurwitz(n, x)
+    steps = max(ceil(Int, -primal(x)) + 1, 0)
+    return foldl((y, k) -> y + inv(x + k)^n, 0:steps-1; init = op.hurwitz(n, x + steps))
+end
 
 polygamma(m, x) = m == 0 ? op.digamma(x) : (-1)^(m + 1) * SF.gamma(oftype(primal(x), m + 1)) * hurwitz(m + 1, x)
 
 # In the tail it is Laplace's continued fraction, since the factors would overflow and vanish.
-erfcx(x) = x < 3 ? exp(x^2) * op.erfc(x) : inv(sqrt(oftype(primal(x), π)) * foldr((k, y) -> x + k / (2y), 1:60; init = x))
+function erfcx(x)
+    x < 3 && return exp(x^2) * op.erfc(x)
+    return inv(sqrt(oftype(primal(x), π)) * foldr((k, y) -> x + k / (2y), 1:60; init = x))
+end
 logerfc(x) = x < 3 ? log(op.erfc(x)) : log(erfcx(x)) - x^2
 
 "The `y` with `f(y) == x`, from its plain value. Each step along the chord makes one more derivative right."

@@ -49,7 +49,10 @@ bounded(r) = r isa Real ? clamp(r, -1, 1) : r
 
 Statistics.cov(x::TracedVector; keywords...) = real(covariance(x, x; keywords...))
 Statistics.cov(x::TracedMatrix; keywords...) = symmetrised(covariance(x, x; keywords...))
-Statistics.cor(x::TracedMatrix; dims::Int = 1) = (c = symmetrised(correlation(x, x; dims)); ifelse.(offsets(c) .== 0, one.(c), c))
+function Statistics.cor(x::TracedMatrix; dims::Int = 1)
+    c = symmetrised(correlation(x, x; dims))
+    return ifelse.(offsets(c) .== 0, one.(c), c)
+end
 
 "So that rounding does not keep `cholesky` from taking it."
 symmetrised(c) = (c + c') / 2

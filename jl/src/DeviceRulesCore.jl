@@ -7,6 +7,7 @@ module DeviceRulesCore
 
 using Base.Broadcast: Broadcasted, BroadcastStyle, materialize
 using LinearAlgebra
+using LinearAlgebra: AdjOrTrans, HermOrSym, checksquare
 using Random
 
 include("latency.jl")
@@ -51,10 +52,12 @@ include("overloads/numbers.jl")
 include("overloads/random.jl")
 include("overloads/windows.jl")
 include("overloads/indexing.jl")
+include("overloads/writes.jl")
 include("overloads/buffers.jl")
 include("overloads/shapes.jl")
 include("overloads/reductions.jl")
 include("overloads/wrappers.jl")
+include("overloads/structured.jl")
 include("overloads/inplace.jl")
 include("overloads/products.jl")
 include("overloads/norms.jl")

@@ -17,7 +17,8 @@ end
 "An operand's cotangent, before it is fitted to the operand."
 @inline pulled(form, derivative::Derivative, Δ) = derivative.formula(Δ, derivative.saved...)
 @inline function pulled(::Val{:elementwise}, (; formula, saved)::Derivative, Δ)
-    return (Δ, saved...) isa Tuple{Vararg{Number}} ? Conjugated(formula)(Δ, saved...) : Conjugated(formula).(Δ, saved...)
+    kernel = Conjugated(formula)
+    return (Δ, saved...) isa Tuple{Vararg{Number}} ? kernel(Δ, saved...) : kernel.(Δ, saved...)
 end
 
 cotangent(form, derivative::Nothing, like::Like, Δ) = eltype(like) === Bool ? NoTangent() : ZeroTangent()

@@ -17,7 +17,7 @@ const FILES = ["language", "protocol", "rules", "gradient", "arguments", "specia
 const CHOSEN = setdiff(ARGS, ["--compiled", "--full"])
 CHOSEN ⊆ FILES || error("choose among $(join(FILES, ", "))")
 
-@testset "DeviceRules" begin
+@testset verbose = true "DeviceRules" begin
     @testset "$name" for name in (isempty(CHOSEN) ? FILES : CHOSEN)
         include("$name.jl")
     end

@@ -29,7 +29,10 @@ function Base.resize!(x::TracedVector, n::Integer)
     return x
 end
 
-Base.push!(x::TracedVector, v) = (element = convert(eltype(x), v); write!(resize!(x, length(x) + 1), element, (length(x):length(x),)))
+function Base.push!(x::TracedVector, v)
+    item, n = convert(eltype(x), v), length(x) + 1
+    return write!(resize!(x, n), item, (n:n,))
+end
 Base.pop!(x::TracedVector) = (v = last(x); resize!(x, length(x) - 1); v)
 Base.empty!(x::TracedVector) = resize!(x, 0)
 Base.sizehint!(x::TracedVector, ::Integer) = x

@@ -3,7 +3,7 @@
 function traced_cholesky(x, pivot = NoPivot(); check::Bool = true)
     x isa Diagonal && return diagonal_cholesky(x, check)
     x = packed(x)
-    a, uplo = square_matrix(x), x isa LinearAlgebra.HermOrSym ? x.uplo : 'U'
+    a, uplo = square_matrix(x), x isa HermOrSym ? x.uplo : 'U'
     info = x isa Hermitian || all(primal(a) .== primal(a')) ? 0 : -1
     lower = try
         info == 0 ? op.cholesky(uplo == 'U' ? a' : a) : throw(PosDefException(info))
@@ -11,8 +11,9 @@ function traced_cholesky(x, pivot = NoPivot(); check::Bool = true)
         problem isa PosDefException && !check ? (return Cholesky(copy(a), uplo, problem.info)) : rethrow()
     end
     # The other triangle keeps what it held.
-    rest = x isa LinearAlgebra.HermOrSym ? parent(x) : a
-    return Cholesky(uplo == 'U' ? ifelse.(offsets(a) .>= 0, lower', rest) : ifelse.(offsets(a) .<= 0, lower, rest), uplo, 0)
+    rest = x isa HermOrSym ? parent(x) : a
+    factors = uplo == 'U' ? ifelse.(offsets(a) .>= 0, lower', rest) : ifelse.(offsets(a) .<= 0, lower, rest)
+    return Cholesky(factors, uplo, 0)
 end
 
 function diagonal_cholesky(x::Diagonal, check::Bool)
@@ -55,7 +56,9 @@ function traced_lu(x, pivot = RowMaximum(); check::Bool = true)
     check && info !== nothing && throw(pivot isa NoPivot ? ZeroPivotException(info) : SingularException(info))
     return LU(factors, rows, something(info, 0))
 end
-claim(traced_lu, lu, (Union{TracedMatrix,TracedHermitian,Matrix{<:TracedNumber}},), (Union{TracedMatrix,Matrix{<:TracedNumber}}, Union{RowMaximum,NoPivot}); keywords = true)
+let General = Union{TracedMatrix,Matrix{<:TracedNumber}}
+    claim(traced_lu, lu, (Union{General,TracedHermitian},), (General, Union{RowMaximum,NoPivot}); keywords = true)
+end
 
 "Both factors in one matrix, for rows that are already in order. It works by halves, so products do the work."
 function eliminated(a::TracedMatrix)
@@ -91,7 +94,8 @@ function divided(f::LU, b)
     size(b, 1) == size(f, 1) || throw(DimensionMismatch("cannot solve sizes $(size(f)) and $(size(b))"))
     return UpperTriangular(f.factors) \ (UnitLowerTriangular(f.factors) \ dense(b)[along(b, 1, f.p)...])
 end
-let Factored = Union{TracedCholesky,TracedLU}, Constant = Union{Cholesky,LU{<:Any,<:DenseMatrix}}, Sides = Union{TracedVector,WholeMatrix}
+let Factored = Union{TracedCholesky,TracedLU}, Constant = Union{Cholesky,LU{<:Any,<:DenseMatrix}}
     claim(divided, \, (Factored, AbstractVecOrMat), (Constant, Sides), (Factored, Sides))
-    claim((b, c) -> copy(divided(c, b')'), /, (AbstractMatrix, TracedCholesky), (WholeMatrix, Cholesky), (WholeMatrix, TracedCholesky))
+    claim((b, c) -> copy(divided(c, b')'), /,
+        (AbstractMatrix, TracedCholesky), (WholeMatrix, Cholesky), (WholeMatrix, TracedCholesky))
 end

@@ -60,13 +60,12 @@ end
 "`g` of the dense matrix, in the wrapper that LinearAlgebra's `f` gives, unless that is real and this is not."
 function matrixfunction(f, g, x)
     y = g(square_matrix(x))
-    return eltype(x) <: Real && !(eltype(y) <: Real) || (x isa Hermitian && !isnearlyhermitian(y)) ? y : rewrapped(y, f, x)
+    isunlike = (eltype(x) <: Real && eltype(y) <: Complex) || (x isa Hermitian && !isnearlyhermitian(y))
+    return isunlike ? y : rewrapped(y, f, x)
 end
 isnearlyhermitian(y) = distance(y, y') <= sqrt(eps(real(plaintype(eltype(y))))) * distance(y, false)
 
 narrowedas(a, y) = eltype(a) <: Real ? real(y) : y
-
-const Full = Union{TracedMatrix,TracedTriangular,TracedHermitian,Loose}
 
 for (f, g) in (exp => exponential, sqrt => squareroot, log => logarithm,
     cosh => a -> (exponential(a) + exponential(-a)) / 2, sinh => a -> (exponential(a) - exponential(-a)) / 2,
@@ -79,7 +78,8 @@ function raised(x, p::Number)
     iswhole = p isa Real && !(p isa Carrier) && isinteger(p)
     return matrixfunction(a -> a^primal(p), a -> iswhole ? power(a, Integer(p)) : exponential(p * logarithm(a)), x)
 end
-claim(raised, ^, (WholeMatrix, Integer), (Union{WholeMatrix,Loose}, Union{AbstractFloat,Rational}), (Matrix{<:Plain}, Carrier))
+claim(raised, ^,
+    (WholeMatrix, Integer), (AnyMatrix, Union{AbstractFloat,Rational}), (Matrix{<:Plain}, Carrier))
 
 "`a x + x b + c = 0` as one linear system, whose matrix is the square of the size of `x`."
 function traced_sylvester(a, b, c)

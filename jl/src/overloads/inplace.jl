@@ -15,10 +15,13 @@ Base.copyto!(destination::AbstractArray, bc::Broadcasted{TracedStyle}) = Broadca
 
 firstof(x, _) = x
 
-assign!(x::TracedArray, v) = write!(x, v isa Tuple ? (length(v) == 1 ? only(v) : collect(v)) : v isa Structured ? dense(v) : v)
+assign!(x::TracedArray, v) = write!(x, v isa Structured ? dense(v) : v)
+assign!(x::TracedArray, v::Tuple) = write!(x, length(v) == 1 ? only(v) : collect(v))
 assign!(x::TracedRow, v) = (assign!(asmatrix(x), v); x)
 function assign!(x, v)
-    eltype(x) <: Plain && v isa Traced || return copyto!(x, Broadcast.instantiate(Broadcasted(identity, (piecemeal(v),), axes(x))))
+    if !(eltype(x) <: Plain && v isa Traced)
+        return copyto!(x, Broadcast.instantiate(Broadcasted(identity, (piecemeal(v),), axes(x))))
+    end
     input = variable(v)
     return nodeof(input) === nothing ? (x .= valueof(input)) : refuse_float()
 end
@@ -72,7 +75,8 @@ end
 claim((α, x, y) -> y .+= α .* reshape(x, size(y)), axpy!, (Number, AbstractArray, TracedArray))
 claim((α, x, β, y) -> y .= α .* reshape(x, size(y)) .+ β .* y, axpby!, (Number, AbstractArray, Number, TracedArray))
 
-for (f!, f) in (reverse! => reverse, sort! => sort, triu! => triu, tril! => tril, normalize! => normalize, conj! => conj)
+for (f!, f) in (reverse! => reverse, sort! => sort, triu! => triu, tril! => tril, normalize! => normalize,
+    conj! => conj)
     claim((x; options...) -> replaced!(x, f(x; options...)), f!, (TracedArray,); keywords = true)
 end
 for (f!, f) in (triu! => triu, tril! => tril)

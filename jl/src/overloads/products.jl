@@ -41,9 +41,11 @@ claim((λ, a, b) -> λ * (a * b), *, (TracedNumber, AbstractMatrix, AbstractVecO
 claim((a, b, λ) -> (a * b) * λ, *, (AbstractMatrix, AbstractVecOrMat, TracedNumber))
 
 function power(x::AbstractMatrix, p::Integer)
-    LinearAlgebra.checksquare(x)
+    checksquare(x)
     p < 0 && return power(inv(x), -p)
-    return p == 0 ? zero(x) + I : p == 1 ? copy(x) : iseven(p) ? (half = power(x, p ÷ 2); half * half) : x * power(x, p - 1)
+    p <= 1 && return p == 0 ? zero(x) + I : copy(x)
+    half = power(x, p ÷ 2)
+    return iseven(p) ? half * half : x * (half * half)
 end
 
 function scalarproduct(a, b)
@@ -61,9 +63,10 @@ function kronecker(a, b)
     a isa Diagonal && b isa Diagonal && return Diagonal(kronecker(a.diag, b.diag))
     products = reshape(dense(a), 1, size(a, 1), 1, size(a, 2)) .* reshape(dense(b), size(b, 1), 1, size(b, 2), 1)
     rows, columns = size(a, 1) * size(b, 1), size(a, 2) * size(b, 2)
-    return rewrapped(op.reshape(products, a isa AbstractVector && b isa AbstractVector ? (rows,) : (rows, columns)), kron, a, b)
+    shape = a isa AbstractVector && b isa AbstractVector ? (rows,) : (rows, columns)
+    return rewrapped(op.reshape(products, shape), kron, a, b)
 end
 claim(kronecker, kron, either(Union{TracedVector,WholeMatrix}, AbstractVecOrMat)...)
 
-LinearAlgebra.tr(x::TracedMatrix) = (LinearAlgebra.checksquare(x); op.trace(x))::eltype(x)
+LinearAlgebra.tr(x::TracedMatrix) = (checksquare(x); op.trace(x))::eltype(x)
 LinearAlgebra.diag(x::TracedMatrix, offset::Integer = 0) = op.diagonal(x, offset)

@@ -15,5 +15,7 @@ let Filled = Union{TracedArray,Array{<:TracedNumber}}
         claim(x -> x .= draw!(plainblank(x)), draw!, (Filled,))
         claim((rng, x) -> x .= draw!(rng, plainblank(x)), draw!, (AbstractRNG, Filled))
     end
-    claim((rng, x, T) -> x .= rand!(rng, plainblank(x), plaintype(T)), rand!, (AbstractRNG, Filled, Type{<:TracedNumber}))
+    claim(rand!, (AbstractRNG, Filled, Type{<:TracedNumber})) do rng, x, T
+        x .= rand!(rng, plainblank(x), plaintype(T))
+    end
 end

@@ -39,7 +39,8 @@ function fusedsum(f::F, given::Variable{<:AbstractArray{T}}, dims) where {F,T}
     duals = Broadcasted(f, (Broadcasted(Seed{1,directions(T)}(), (input.value,)),))
     function step(cotangents::Cotangents, Δ)
         cotangents.traced || return addto!(total -> total .+= Harvest{1,T}().(unowned(Δ), duals), cotangents, to)
-        return dynamic(BroadcastStep(dynamic(materialize, duals), [1, 1 + directions(T)], Target[to], Variable[]), cotangents, Δ)
+        unfused = BroadcastStep(dynamic(materialize, duals), [1, 1 + directions(T)], Target[to], Variable[])
+        return dynamic(unfused, cotangents, Δ)
     end
     return traced(Variable(sum(f, input.value; dims), node!(input.node.tape, nothing, step)))
 end

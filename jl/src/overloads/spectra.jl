@@ -27,7 +27,7 @@ function require_unwrapped(x::TracedMatrix)
 end
 
 singularvalues(x) = op.reshape(op.svdvals(iswide(x) ? x' : x), (minimum(size(x)),))
-claim(x -> singularvalues(dense(packed(x))), svdvals, (Union{TracedMatrix,TracedTriangular,TracedHermitian,Loose},))
+claim(x -> singularvalues(dense(packed(x))), svdvals, (Full,))
 
 function traced_svd(x::TracedMatrix)
     first, second = blocks(op.svdvecs(iswide(require_unwrapped(x)) ? x' : x))
@@ -39,14 +39,14 @@ end
 blocks(x, rows::Int) = (x[1:rows, :], x[rows+1:end, :])
 
 # LinearAlgebra takes it from the eigenvectors.
-function traced_svd(x::LinearAlgebra.HermOrSym)
+function traced_svd(x::HermOrSym)
     x isa Symmetric{<:Complex} && return traced_svd(dense(x))
     (; values, vectors) = eigen(x)
     order = sortperm(Array(primal(values)); by = abs, rev = true)
     signs = ifelse.(values[order] .< 0, -1, 1)
     return SVD(vectors[:, order], values[order] .* signs, signs .* vectors[:, order]')
 end
-claim(x -> traced_svd(x isa Triangular ? dense(x) : packed(x)), svd, (Union{TracedMatrix,TracedTriangular,TracedHermitian,Matrix{<:TracedNumber},LinearAlgebra.HermOrSym{<:TracedNumber,<:Matrix}},))
+claim(x -> traced_svd(x isa HermOrSym ? packed(x) : dense(packed(x))), svd, (Full,))
 
 const SelfAdjoint = Union{Hermitian,Symmetric{<:Real},SymTridiagonal{<:Real}}
 
@@ -72,7 +72,7 @@ function eigenvalues(x)
 end
 
 function traced_eigen(x)
-    a, isupper = square_matrix(x), !(x isa LinearAlgebra.HermOrSym) || x.uplo == 'U'
+    a, isupper = square_matrix(x), !(x isa HermOrSym) || x.uplo == 'U'
     wrap = x isa SymTridiagonal ? SymTridiagonal : x isa SelfAdjoint ? a -> wrappedas(x, a) : identity
     wanted = routine(a -> eigen(wrap(a)).vectors, primal(a))
     if x isa SelfAdjoint
@@ -83,7 +83,8 @@ function traced_eigen(x)
     end
     ishermitian = x isa SelfAdjoint || isselfadjoint(a)
     row = isupper ? size(a, 1) : 1
-    pinned = eltype(vectors) <: Real ? nothing : ishermitian ? vectors[row:row, :] : vectors[argmax(abs.(wanted); dims = 1)]
+    pinned = eltype(vectors) <: Real ? nothing :
+             ishermitian ? vectors[row:row, :] : vectors[argmax(abs.(wanted); dims = 1)]
     return Eigen(ishermitian ? real(values) : values, valued(vectors .* phases(vectors, pinned, wanted), wanted))
 end
 

@@ -4,9 +4,12 @@
 A matrix of separate traced numbers, such as a literal. LinearAlgebra's generic code would take short cuts with
 it, or has no method, so it is packed into one traced array.
 """
-const Loose = Union{Matrix{<:TracedNumber},LinearAlgebra.AdjOrTrans{<:TracedNumber,<:Matrix},
-    LinearAlgebra.HermOrSym{<:TracedNumber,<:Matrix},SymTridiagonal{<:TracedNumber,<:Vector}}
+const Loose = Union{Matrix{<:TracedNumber},AdjOrTrans{<:TracedNumber,<:Matrix},
+    HermOrSym{<:TracedNumber,<:Matrix},SymTridiagonal{<:TracedNumber,<:Vector}}
 const AnyMatrix = Union{WholeMatrix,Loose}
+
+"Those that are not stored by bands."
+const Full = Union{TracedMatrix,TracedTriangular,TracedHermitian,Loose}
 
 packed(x) = x
 packed(x::Loose) = x isa SymTridiagonal ? SymTridiagonal(lifted(x.dv), lifted(x.ev)) : wrappedas(x, lifted(collect(x)))
@@ -21,7 +24,7 @@ blocks(x) = (x[1:end-size(x, 2), :], x[end-size(x, 2)+1:end, :])
 
 "`x` as a square, dense traced matrix."
 function square_matrix(x)
-    LinearAlgebra.checksquare(x)
+    checksquare(x)
     return dense(packed(x))
 end
 
@@ -56,7 +59,8 @@ function LinearAlgebra.pinv(x::TracedMatrix; rtol::Real = eps(real(eltype(primal
     return V[:, kept] * (U[:, kept]' ./ S[kept])
 end
 
-claim((x; options...) -> pinv(dense(packed(x)); options...), pinv, (Union{TracedTriangular,TracedHermitian,Loose},); keywords = true)
+dense_pinv(x; options...) = pinv(dense(packed(x)); options...)
+claim(dense_pinv, pinv, (Union{TracedTriangular,TracedHermitian,Loose},); keywords = true)
 
 function solved(word, a, b)
     size(a, 1) == size(b, 1) || throw(DimensionMismatch("cannot solve sizes $(size(a)) and $(size(b))"))
@@ -71,10 +75,11 @@ function quotient(a, b)
     return unpacked(rewrapped(x, \, a, b), a, b)
 end
 
+const Sides = Union{TracedVector,WholeMatrix}
+
 # Any other matrix, such as a sparse or tridiagonal one, keeps its own method.
 let Solvable = Union{TracedMatrix,TracedDiagonal,TracedTriangular,TracedHermitian},
-    Constant = Union{DenseMatrix,Diagonal,Triangular,LinearAlgebra.HermOrSym,LinearAlgebra.AdjOrTrans{<:Any,<:DenseMatrix}},
-    Sides = Union{TracedVector,WholeMatrix}
+    Constant = Union{DenseMatrix,Diagonal,Triangular,HermOrSym,AdjOrTrans{<:Any,<:DenseMatrix}}
 
     claim(quotient, \, (Union{Solvable,Loose}, AbstractVecOrMat), (Constant, Sides), (Union{Solvable,Loose}, Sides))
     claim((b, a) -> b isa Row ? quotient(a', b')' : copy(quotient(a', b')'), /,

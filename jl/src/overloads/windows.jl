@@ -47,12 +47,13 @@ look((; parent)::Reshaping, x) = op.reshape(parent, size(x))
 look((; parent, order, conjugated)::Permutation, x) = (conjugated ? op.conj : identity)(op.transpose(parent, order))
 
 "For each element of `x`, its linear index in `root(x)`. It is a wrapper of Base's, and takes no memory."
-places(x::TracedArray) = x.window === nothing ? LinearIndices(size(x)) : dynamic(laid, x.window, dynamic(places, x.window.parent), x)
+places(x::TracedArray) =
+    x.window === nothing ? LinearIndices(size(x)) : dynamic(laid, x.window, dynamic(places, x.window.parent), x)
 
 laid(window::Selection, places, x) = picked(places, window.index)
 laid(::Prefix, places, x) = view(places, 1:length(x))
 laid(::Reshaping, places, x) = reshape(places, size(x))
-laid(window::Permutation, places, x) = isonhost(places) ? PermutedDimsArray(places, window.order) : permutedims(places, window.order)
+laid(window::Permutation, places, x) = (isonhost(places) ? PermutedDimsArray : permutedims)(places, window.order)
 
 function picked(places, index::Tuple)
     arrays = filter(i -> i isa AbstractArray && !isonhost(i), (places, index...))
@@ -71,7 +72,8 @@ end
 
 "Whether two elements of `x` may be the same one."
 repeats(x::TracedArray) =
-    x.window !== nothing && ((x.window isa Selection && dynamic(mayrepeat, x.window.index)::Bool) || dynamic(repeats, x.window.parent)::Bool)
+    x.window !== nothing && dynamic(repeats, x.window)::Bool
+repeats(window) = (window isa Selection && mayrepeat(window.index)) || repeats(window.parent)
 
 function Base.view(x::TracedArray, given::Vararg{Any,N}) where {N}
     index = plainindices(x, given)

@@ -57,7 +57,7 @@ function test_gradient(gradient; upload = Strict, pattern = "")
     isempty(texts) && throw(ArgumentError("no expression contains $(repr(pattern))"))
     scope = Survey.sandbox()
     findings = map(texts) do text
-        name, input, wrap, unwrap = Survey.ARGUMENTS[findfirst(a -> Survey.isargument(first(a), text), Survey.ARGUMENTS)]
+        name, input, wrap, unwrap = first(filter(row -> Survey.isargument(first(row), text), Survey.ARGUMENTS))
         f = Core.eval(scope, :(($name, W, IDX, D) -> $(Meta.parse(text))))
         check() = Base.invokelatest(check_expression, gradient, f, input, wrap, unwrap, name === :h ? identity : upload)
         return attempt(check, text; otherwise = :unsupported)

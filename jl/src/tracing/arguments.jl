@@ -34,7 +34,7 @@ end
 
 "A number that changes when `x` does. It costs one pass, where a copy would cost memory too."
 fingerprint(x::TracedArray) = root(x).version % UInt32
-fingerprint(x::AbstractArray{<:TracedNumber}) = mapreduce(objectid, hash, Base.Generator(identity, x); init = UInt(0)) % UInt32
+fingerprint(x::AbstractArray{<:TracedNumber}) = foldl((h, y) -> hash(objectid(y), h), x; init = UInt(0)) % UInt32
 fingerprint(x::AbstractArray) = isbits(x) ? UInt32(0) : sum(mixed.(x, LinearIndices(x))) % UInt32
 function fingerprint(x::Array{<:Plain})
     total = UInt32(0)
@@ -60,7 +60,8 @@ Base.@nospecializeinfer function require_unaliased(entrance::Entrance, @nospecia
 end
 
 function isintact(borrowed::Borrowed, original, standin, entrance::Entrance, @nospecialize(f))
-    return fingerprint(original) == borrowed.before && (standin.version == 0 || !dynamic(isaliased, entrance, original, f)::Bool)
+    fingerprint(original) == borrowed.before || return false
+    return standin.version == 0 || !dynamic(isaliased, entrance, original, f)::Bool
 end
 
 function isaliased(entrance::Entrance, @nospecialize(original), @nospecialize(f))

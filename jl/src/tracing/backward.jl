@@ -25,7 +25,8 @@ function buffer!(cotangents::Cotangents, to::Target)
     total, start = cotangents.values[to.slot], nothingness(cotangents, to)
     total isa Owned && return unowned(total)
     owned = cotangents.traced ? dynamic(tracedbuffer, to.like, total, start) :
-            total === nothing ? Owned(fill!(similar(to.like, typeof(start)), start)) : dynamic(plainbuffer, to.like, total, start)
+            total === nothing ? Owned(fill!(similar(to.like, typeof(start)), start)) :
+            dynamic(plainbuffer, to.like, total, start)
     cotangents.values[to.slot] = owned
     return unowned(owned)
 end
@@ -51,7 +52,8 @@ function accumulate!(cotangents::Cotangents, to::Target, Δ)
         dynamic(accumulate!, cotangents, to, unthunk(Δ))
     elseif to.like isa LikeNumber
         part = fit(to.like, unowned(Δ))
-        cotangents.values[to.slot] = total === nothing ? part : total isa typeof(part) ? total + part : dynamic(+, total, part)
+        cotangents.values[to.slot] =
+            total === nothing ? part : total isa typeof(part) ? total + part : dynamic(+, total, part)
     elseif total !== nothing
         dynamic(add!, buffer!(cotangents, to), fit(to.like, unowned(Δ)))
     elseif Δ isa Owned && isfitted(to.like, Δ.buffer) && (Δ.buffer isa TracedArray || !cotangents.traced)
@@ -89,7 +91,8 @@ end
 
 "The cotangent of an input, as a dense value that shares memory with nothing."
 function gathered(cotangents::Cotangents, to::Target)
-    total = to.like isa LikeNumber ? dynamic(+, something(cotangents.values[to.slot], false), nothingness(cotangents, to)) :
+    number = something(cotangents.values[to.slot], false)
+    total = to.like isa LikeNumber ? dynamic(+, number, nothingness(cotangents, to)) :
             buffer!(cotangents, to)
     return cotangents.traced ? dynamic(simplest, total) : total
 end

@@ -88,7 +88,8 @@ function evaluated(kernel::Broadcasted, stamps, node::Union{TapeNode,Nothing})
     bc isa Broadcasted{<:Broadcast.DefaultArrayStyle} || return concrete(copy(bc))
     T = Broadcast.combine_eltypes(bc.f, bc.args)
     typeintersect(T, Number) === Union{} && return nothing
-    return T <: DualNumber && ndims(bc) > 0 && isconcretetype(T) ? copyto!(fresh(node, T, size(bc)), bc) : concrete(copy(bc))
+    T <: DualNumber && ndims(bc) > 0 && isconcretetype(T) || return concrete(copy(bc))
+    return copyto!(fresh(node, T, size(bc)), bc)
 end
 
 function resulting(duals, variables::Vector{Variable})
@@ -99,7 +100,9 @@ end
 "The variable for the values of `duals`. Their partials, too, are functions of the inputs on the outer tapes."
 Base.@nospecializeinfer function expansion(@nospecialize(duals), variables::Vector{Variable})
     node = innermost(variables)
-    node === nothing && return Variable(eltype(duals) <: DualNumber ? dynamic(broadcast, primal, duals) : duals, nothing)
+    if node === nothing  # constants have a layer without partials
+        return Variable(eltype(duals) <: DualNumber ? dynamic(broadcast, primal, duals) : duals, nothing)
+    end
     tape = node.tape
     below = Variable[peeled(x, tape) for x in variables]
     y = expansion(dynamic(mapped, node, stripped, duals), below)

@@ -79,7 +79,8 @@ function tracedbyrule(f, args...; keywords...)
 end
 
 "What has no derivative, and is no container of anything that has."
-const Discrete = Union{Integer,AbstractArray{<:Integer},CartesianIndex,AbstractString,AbstractChar,Symbol,Nothing,Type,Val}
+const Discrete =
+    Union{Integer,AbstractArray{<:Integer},CartesianIndex,AbstractString,AbstractChar,Symbol,Nothing,Type,Val}
 
 isunchanged((; copy, parts)::Copied) = all(((key, part),) -> get(parts, key, nothing) === part, contents(copy))
 

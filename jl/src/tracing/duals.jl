@@ -45,7 +45,8 @@ carrying(::Type{Dual{V,N,S}}, T::Type) where {V,N,S} =
 @inline partials(x::Dual) = x.partials
 @inline partials(x::Complex{<:Dual}) = map(Complex, real(x).partials, imag(x).partials)
 
-@inline dual(value::T, partials::Tuple, stamp) where {T<:Real} = Dual(value, each(p -> convert(T, real(p)), partials), stamp)
+@inline dual(value::T, partials::Tuple, stamp) where {T<:Real} =
+    Dual(value, each(p -> convert(T, real(p)), partials), stamp)
 @inline dual(value::Complex, partials::Tuple, stamp) =
     Complex(dual(real(value), partials, stamp), dual(imag(value), map(imaginary, partials), stamp))
 @inline imaginary(ẋ) = ẋ isa Real ? discarded(ẋ) : imag(ẋ)

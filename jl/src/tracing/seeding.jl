@@ -40,7 +40,7 @@ end
 
 "The first direction of each variable in the layer of `tape`, and then the next free one."
 firstdirections(variables, tape) =
-    cumsum(pushfirst!(Int[tape !== nothing && ison(x, tape) ? directions(eltype(x.value))::Int : 0 for x in variables], 1))
+    cumsum(Int[1; Int[tape !== nothing && ison(x, tape) ? directions(eltype(x.value)) : 0 for x in variables]])
 
 "For each variable, the function that makes its elements dual."
 function seeds(variables::Vector{Variable})

@@ -20,7 +20,8 @@ end
 
 "Give up the arrays of a tape whose last backward pass is over."
 function retire!(tape::Tape)
-    tape.made === nothing || tape.nested || @lock SPARING append!(filter!(spare -> spare.value !== nothing, SPARES), tape.made)
+    (tape.made === nothing || tape.nested) && return
+    @lock SPARING append!(filter!(spare -> spare.value !== nothing, SPARES), tape.made)
     return
 end
 
@@ -35,7 +36,8 @@ end
 "A copy of a constant for a step to keep. A loop that uses the same one in each turn gets one copy."
 function snapshot(x::Array{T}, node::TapeNode) where {T}
     (; tape) = node
-    known = @lock SPARING (tape.constants = something(tape.constants, IdDict{Any,Any}()); get(tape.constants, x, nothing))
+    @lock SPARING tape.constants = something(tape.constants, IdDict{Any,Any}())
+    known = @lock SPARING get(tape.constants, x, nothing)
     known isa typeof(x) && isequal(known, x) && return known
     copy = copyto!(fresh(node, T, size(x)), x)
     return @lock SPARING tape.constants[x] = copy

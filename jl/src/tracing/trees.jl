@@ -80,7 +80,8 @@ function rebuilt(walk::Walk, x::AbstractDict)
 end
 
 function rebuilt(walk::Walk, x::T) where {T}
-    all(name -> isdefined(x, name), fieldnames(T)) && !(x isa AbstractArray) || refuse_argument(x, "it is no plain struct")
+    isplain = all(name -> isdefined(x, name), fieldnames(T)) && !(x isa AbstractArray)
+    isplain || refuse_argument(x, "it is no plain struct")
     fields, variables = walked(walk, ntuple(i -> getfield(x, i), Val(fieldcount(T))))
     return dynamic(holding, x, fields), NamedTuple{fieldnames(T)}(variables)
 end

@@ -45,7 +45,10 @@ traced(x::Variable{<:AbstractArray{T,N}}; shared::Bool = true) where {T,N} =
     TracedArray{tracedtype(T),N}(x, size(x.value), nothing, shared)
 
 "`x` traced, although it may be a constant. The result shares no memory that will be written."
-lifted(x) = (input = variable(x); dynamic(traced, input isa Variable ? input : Variable(dynamic(float, input), nothing)))
+function lifted(x)
+    input = variable(x)
+    return dynamic(traced, input isa Variable ? input : Variable(dynamic(float, input), nothing))
+end
 
 "`x` as a function would get it: traced only if it is on a tape."
 lowered(x) = nodeof(x) === nothing ? valueof(x) : dynamic(traced, x)
