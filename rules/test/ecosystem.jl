@@ -31,6 +31,7 @@ function host_methods()
 end
 const HOST_METHODS = host_methods()
 
+push!(ARGS, "--full")
 include("setup.jl")
 using DeviceRules: op
 using DeviceRulesCore: holdstraced

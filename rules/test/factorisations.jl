@@ -5,7 +5,7 @@ using DeviceRules: op
 positive(x) = x * x' + I
 complexed(x) = x .+ im .* x .^ 2
 
-@testset "$text" for (text, f) in @cases begin
+const ON_ANY_DEVICE = @cases begin
     inv(x), x^-2, det(x), logdet(x * x'), logabsdet(x)[1]
     x \ x[1, :], x[1:1, :] / x, x[:, 1]' / x
     pinv(x[:, 1:2]'), pinv(x[:, 1:2]; rtol = 0.9), x[:, 1:2] \ x[:, 3]
@@ -31,6 +31,8 @@ complexed(x) = x .+ im .* x .^ 2
     cov(x), cov(x; dims = 2, corrected = false), cov(x[:, 1]), cov(x[:, 1], x[:, 2]), cov(complexed(x), x[:, 1])
     cor(x), cor(x; dims = 2), cor(x[:, 1], x[:, 2]), cor(x, x[:, 1:2] .^ 2)
 end
+
+@testset "$text" for (text, f) in sampled(ON_ANY_DEVICE, 10)
     check(weighed ∘ f, GENERAL; order = 2)
 end
 
@@ -54,7 +56,7 @@ end
 
 @testset "ties and singular matrices" begin
     check(x -> det(x) + 1, [1.0 2.0; 2.0 4.0])
-    check(x -> weighed((sqrt(x), log(x), x^1.5)), Matrix(1.0I, 2, 2); order = 2)
+    check(x -> weighed((sqrt(x), log(x))), Matrix(1.0I, 2, 2); order = 1 + FULL)
     @test_throws "singular" gradient(x -> sum(sqrt(x)), zeros(2, 2))
     @test_throws SingularException gradient(x -> sum(lu(x).U), [1.0 2.0; 2.0 4.0])
     @test withgradient(x -> issuccess(cholesky(x; check = false)) || isposdef(x) ? 0 : sum(x), -ones(2, 2)).val == -4

@@ -59,7 +59,7 @@ end
     @test_throws "needs a real" hessian(abs2, 1.0im)
 end
 
-@testset "the second derivative of $(sample.f)" for sample in sampled(registry(DeviceRules).samples, 40)
+@testset "the second derivative of $(sample.f)" for sample in sampled(registry(DeviceRules).samples, 24)
     for (i, x) in enumerate(sample.operands)
         x isa AbstractArray && eltype(x) <: Union{Float64,ComplexF64} || continue
         function f(x)

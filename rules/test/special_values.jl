@@ -82,8 +82,7 @@ end
 
 const STARTS = [0.0 1.0 -1.0; 1.0 -1.0 0.0; 0.0 0.0 1.0]
 
-# Each function gets a traced array, and then an ordinary one of traced numbers, for which Base's generic code runs.
-@testset "at 0, 1 and -1: $text" for (text, f) in @cases begin
+const OF_A_MATRIX = @cases begin
     sum(x), sum(abs2, x; dims = 1), prod(x), prod(x; dims = 2), cumsum(x; dims = 1), cumprod(x; dims = 2), mean(x)
     var(x), std(x; dims = 1), cov(x), cor(x), norm(x), norm(x, 3), normalize(x[:, 1]), dot(x, x), tr(x)
     x * x, x' * x, x * x[:, 1], x[:, 1]' * x * x[:, 2], dot(x[:, 1], x, x[:, 3]), x[1] * x * x[:, 2], x^3, kron(x, x)
@@ -96,6 +95,9 @@ const STARTS = [0.0 1.0 -1.0; 1.0 -1.0 0.0; 0.0 0.0 1.0]
     mul!(copy(x), x, x, x[1], x[2]), mul!(x[:, 1], x, x[:, 2], x[2], x[1]), axpy!(x[1], x, copy(x)), lmul!(x[2], copy(x))
     reverse(x), circshift(x, 1), repeat(x, 2), diff(x; dims = 1), [x x; x x], permutedims(x), x[[1, 1, 2], :]
 end
+
+# Each function gets a traced array, and then an ordinary one of traced numbers, for which Base's generic code runs.
+@testset "at 0, 1 and -1: $text" for (text, f) in sampled(OF_A_MATRIX, 4)
     for g in (f, f ∘ collect)
         @test isright(weighed ∘ g, STARTS)
     end

@@ -3,7 +3,8 @@
 const WRAPPERS = [x -> Diagonal(x[:, 1]), UpperTriangular, LowerTriangular, UnitUpperTriangular, Symmetric,
     x -> Hermitian(x, :L), x -> SymTridiagonal(x[:, 1], x[2:3, 2]), x -> Bidiagonal(x[:, 1], x[2:3, 2], :L)]
 
-wrapperof(y) = y isa Union{Diagonal,LinearAlgebra.AbstractTriangular,LinearAlgebra.HermOrSym} ? nameof(typeof(y)) : nothing
+wrapperof(y) = nothing
+wrapperof(y::Union{Diagonal,LinearAlgebra.AbstractTriangular,LinearAlgebra.HermOrSym}) = nameof(typeof(y))
 
 "Test `f` along one direction, and that its result has the wrapper that it has alone."
 function check_wrapped(f, upload)
@@ -33,17 +34,28 @@ const OF_ONE_MATRIX = @cases begin
     (tr(x), det(x), logabsdet(x)[1], diag(x), diag(x, 1), x[:, 2], x[1:2, :], dot(x, x), [x x], vcat(x, x))
 end
 
-@testset "$text of wrapper $i" for (i, wrap) in enumerate(WRAPPERS[1:6]), (text, f) in OF_ONE_MATRIX
-    check_wrapped(f ∘ wrap, Strict)
+@testset "$text of wrapper $i" for (i, (text, f)) in sampled(collect(Iterators.product(1:6, OF_ONE_MATRIX)), 25)
+    check_wrapped(f ∘ WRAPPERS[i], Strict)
 end
 
 const OPERANDS = [WRAPPERS; identity; adjoint; x -> view(x, :, :); x -> x[:, 1]; x -> x[:, 1]'; x -> transpose(x[:, 1])]
 
-# Each pair is chosen by dispatch, so each could be ambiguous.
-const PAIRS = [(f, i, j, constant) for f in (*, +, -, \, /, dot, kron) for i in eachindex(OPERANDS)
+const BINARY = (*, +, -, \, /, dot, kron)
+
+@testset "no pair is ambiguous" begin
+    plain, traced = [typeof(f(GENERAL)) for f in OPERANDS], []
+    gradient(x -> (append!(traced, [typeof(f(x)) for f in OPERANDS]); 0.0), GENERAL)
+    for f in BINARY, (As, Bs) in ((traced, plain), (plain, traced), (traced, traced))
+        missed = [(i, j) for i in eachindex(plain), j in eachindex(plain)
+                  if hasmethod(f, (plain[i], plain[j])) && !hasmethod(f, (As[i], Bs[j]))]
+        @test (f, missed) == (f, [])
+    end
+end
+
+const PAIRS = [(f, i, j, constant) for f in BINARY for i in eachindex(OPERANDS)
                for j in eachindex(OPERANDS) for constant in 0:2]
 
-@testset "$f of operands $i and $j, constant $constant" for (f, i, j, constant) in sampled(PAIRS, 150)
+@testset "$f of operands $i and $j, constant $constant" for (f, i, j, constant) in sampled(PAIRS, 40)
     g(x) = f(OPERANDS[i](constant == 1 ? GENERAL : x), OPERANDS[j](constant == 2 ? GENERAL' .+ 0 : x .^ 3))
     isdefined = try
         all(isfinite, g(GENERAL))

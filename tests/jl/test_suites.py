@@ -1,12 +1,22 @@
 """Julia's own test suites."""
 
 import os
+import re
 
 import pytest
 
+FIRST_HALF = ("language", "protocol", "rules", "gradient", "arguments", "layers", "testing", "docs")
+SECOND_HALF = ("special_values", "mutation", "nesting", "wrappers", "factorisations")
 
-def test_julia_suite(julia):
-    assert "Test Summary" in julia("rules/test/runtests.jl").stdout
+
+@pytest.mark.parametrize("files", [FIRST_HALF, SECOND_HALF], ids=["first", "second"])
+def test_julia_suite(julia, files):
+    assert "Test Summary" in julia("rules/test/runtests.jl", *files).stdout
+
+
+def test_the_halves_have_every_file(root):
+    listed = re.search(r"const FILES = \[(.*?)\]", (root / "rules/test/runtests.jl").read_text("utf-8"), re.S)[1]
+    assert set(re.findall(r"\w+", listed)) == {*FIRST_HALF, *SECOND_HALF}
 
 
 def test_ecosystem_suite(julia):
@@ -15,5 +25,4 @@ def test_ecosystem_suite(julia):
         pytest.skip(
             "set DEVICERULES_JULIA_ECOSYSTEM to a Julia project with Zygote, ChainRulesCore and JLArrays"
         )
-    printed = julia(f"--project={project}", "rules/test/ecosystem.jl").stdout
-    assert "gradient: 137 of 137" in printed
+    assert "gradient: 137 of 137" in julia("-O0", f"--project={project}", "rules/test/ecosystem.jl").stdout

@@ -11,8 +11,8 @@ for Wrapper in (UpperTriangular, LowerTriangular, UnitUpperTriangular, UnitLower
 end
 
 "The wrapper that holds all the arrays of a broadcast, or `Any`. It is `Union{}` without any array."
-structureof(x) = x isa Number || x isa Ref ? Union{} : x isa Diagonal ? Diagonal : x isa Triangular ?
-                 (x isa Upper ? UpperTriangular : LowerTriangular) : Any
+structureof(x) = x isa Union{Number,Ref} ? Union{} : Any
+structureof(x::Union{Diagonal,Triangular}) = Base.typename(typeof(2 .* miniature(x))).wrapper
 structureof(bc::Broadcasted) = Union{map(structureof, bc.args)...}
 
 "What a broadcast gives outside the structure, whatever its traced numbers may be, or else `missing`."
