@@ -39,6 +39,7 @@ end
 @testset "$text" for (text, f) in @cases begin
     GENERAL \ x, LowerTriangular(GENERAL) \ (Diagonal(GENERAL) \ x), x' / GENERAL, Symmetric(GENERAL) \ x
     cholesky(positive(GENERAL)) \ x, lu(GENERAL) \ x, Tridiagonal(GENERAL) \ x[:, 1]
+    qr(GENERAL) \ x, qr(GENERAL).Q * x, qr(GENERAL).Q' * x[:, 1], eigvals(Symmetric(x * x'), 2:3)
     ((Q, R) = qr(x); Matrix(Q) .+ Q * R)
     qr(x).Q' * [1.0, -2.0, 4.0] .+ qr(x).Q[:, end]
     (Q = qr(complexed(x)).Q; (Q * GENERAL) * Q')

@@ -102,6 +102,7 @@ end
 
     a, b = gradient((a, b) -> sum((a + b) .* [5.0, 6.0]), [1.0, 2.0], [3.0, 4.0])
     @test a == b == [5, 6] && !Base.mightalias(a, b)
+    @test gradient(x -> sum(2x + x), fill(2.0)) == (fill(3.0),)
     @test gradient(x -> 1.0, [1.0]) == ([0.0],)
     @test gradient(norm, zeros(2)) == ([0, 0],) == gradient(std, ones(2))
     @test gradient(norm, Float32[3e30, 4e30])[1] ≈ [0.6, 0.8]
@@ -168,7 +169,7 @@ end
     @test_throws "outlived" sum(leaked[])
     @test gradient(x -> (global hidden = sum(x); sum(y -> y * hidden, x)), x) == ([6, 6],)
     calls = Ref(0)
-    @test_throws "has side effects" gradient(x -> (global hidden = sum(x); sum(y -> y * hidden * (calls[] += 1), x)), x)
+    @test_throws "side effects" gradient(x -> (global hidden = sum(x); sum(y -> y * hidden * (calls[] += 1), x)), x)
 end
 
 @testset "a constant that is overwritten after use" begin

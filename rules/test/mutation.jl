@@ -39,6 +39,9 @@ end
     (y = zero(x[1, :]); view(y, [1, 1, 3]) .+= x[2, :] .^ 2; i = [2, 2]; @views(y[i] .+= x[:, 1]); y[i] .+= x[:, 2]; y)
     (v = x[1, :]; push!(v, pop!(v)^2, 3); insert!(v, 2, popfirst!(v)); sort!(v); v)
     (y = zeros(eltype(x), 2, 3); y .= x .^ 2; y[:, 1] .= (x[1], x[2]); x[:, 2] .= (x[3], 1); x[1, :] = [x[1], 2, x[6]]; (x, y))
+    (v = x[1, :]; foreach(k -> pushfirst!(v, k * v[1]), 1:9); prepend!(v, x[2, :]); popat!(v, 2); keepat!(v, 2:9))
+    (z = +x; z[1] = 3; i = [1, 2]; v = view(x, i); total = sum(v); i[1] = 3; (x, total, sum(v)))
+    (d = x[1, :]; T = SymTridiagonal(d, [1.0, 2.0]); d .*= d; D = Diagonal(x[:, 1]); rmul!(D, x[1] - 0.9); (T + T, D))
     (y = zero(x); map(i -> y[i] = x[i] * sum(y) + 1, 1:6); map(v -> (x[end] += v; v), x))
     (y = zero(x); Threads.@threads(for i in 1:6; y[i] = x[i]^i; end); y)
     (x[[CartesianIndex(1, 2), CartesianIndex(2, 3)]] .*= x[1]; x[[true, false], 2] .= x[2]^2; x)
@@ -59,6 +62,14 @@ end
     @test_throws "another name" gradient(a -> (a[1] = 0; sum(x)), view(x, 1:1))
     @test x == [1, 2]
     @test_throws "another name" gradient(a -> (total = s(a); reverse!(x); total), x)
+    for n in 1:40
+        y = direction(zeros(n))
+        @test_throws "another name" gradient(a -> (total = s(a); y .*= -1; total), y)
+    end
+    table = Dict(:a => 1.0)
+    @test_throws "another name" gradient(t -> (t[:a] *= 2; table[:a] * t[:a]), table)
+    @test_throws "made a copy" gradient(a -> (convert(Vector, a)[1] = 0; sum(a)), [1.0])
+    @test_throws "made a copy" gradient(a -> (S = Symmetric(Diagonal(a)); a .= 0; sum(S)), [1.0])
     device = Strict([1.0, 2.0])
     @test_throws "another name" gradient(a -> (total = s(a); device .*= 2; total), device)
 end
@@ -72,4 +83,26 @@ end
     @test_throws DimensionMismatch gradient(x -> (x[1:2] = [1.0]; sum(x)), x)
     @test_throws InexactError gradient(x -> sum(x .= x .* im), x)
     @test_throws HostAccess gradient(x -> (x[1] = 0; sum(x)), Strict(x))
+end
+
+@testset "a write costs what it writes, and large arrays are reused safely" begin
+    # The interpreter allocates for every element, so this runs compiled.
+    script = """
+        include($(repr(joinpath(@__DIR__, "..", "load.jl"))))
+        using DeviceRules
+        function f(x)
+            y, queue = similar(x), x[1:1]
+            for i in eachindex(x)
+                view(y, :)[i] = x[i] * popfirst!(push!(queue, x[i]))
+            end
+            return sum(y)
+        end
+        bytes(n) = (x = ones(n); gradient(f, x); @allocated gradient(f, x))
+        A, x = fill(0.01, 100, 100), ones(100, 100)
+        kept, back = pullback(x -> exp.(A * x), x)
+        first = withgradient(x -> sum(exp.(A * x)), x)
+        gradient(x -> sum(exp.(2A * x)), x)
+        slopes = (first.grad[1], back(x)[1], kept)
+        print(bytes(8000) / bytes(1000) < 10, " ", all(slope -> all(≈(exp(1)), slope), slopes))"""
+    @test read(`$(Base.julia_cmd()) --compile=yes -O0 -e $script`, String) == "true true"
 end

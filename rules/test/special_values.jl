@@ -1,6 +1,6 @@
 # Base and LinearAlgebra take short cuts at 0, 1 and -1. A gradient there is right, or the call throws.
 
-using Printf
+using Printf, SparseArrays
 
 "Whether `f` has its own value and the right gradient at `x`. It is `missing` where `f` is not smooth."
 function isright(f, x)
@@ -25,6 +25,8 @@ const OF_ONE_NUMBER = [
     x -> x^0 + x^1 + x^3, x -> 2^x + 1^x, x -> hypot(x, 1, 2), x -> clamp(x, -2, 2), x -> copysign(x + 3, -1),
     x -> evalpoly(x, (1, 2, 3)), x -> log(3, x + 2), x -> atand(x, 2), x -> real(inv(x + 2im)), x -> imag(sqrt(2 + x * im)),
     x -> imag(exp(x * im)), x -> real((1 + x * im) / (2 + x * im)), x -> angle(2 + x * im),
+    x -> cotd(90 + x), x -> weighed((sinpi(complex(x)), cospi(x / 2 + 0im), sinc(complex(x)), cispi(x + x * im))),
+    x -> sum(0:x/9+0.3:1.1) + sum(x * (0:0.5:1)), x -> imag(ComplexF64(x) * im),
 ]
 
 @testset "function $i of a number" for (i, f) in enumerate(OF_ONE_NUMBER)
@@ -36,6 +38,7 @@ end
 
 @testset "special angles" begin
     @test withgradient(sind, 180.0) == (val = 0.0, grad = (-deg2rad(1),))
+    @test hessian(sinc, 0.0) ≈ -π^2 / 3
     @test withgradient(cospi, 1e15 + 0.5).val == 0 && withgradient(tand, 90.0).val == Inf
 end
 
@@ -78,6 +81,8 @@ end
     @test_throws "between its calls" gradient(v -> (global kept = 0.0; sum(y -> (global kept += y), v)), x)
     @test_throws "between its calls" gradient(v -> (global kept = 0.0; sum(y -> (z = kept; global kept = y; z), v)), x)
     @test_throws "between its calls" gradient(v -> (sum(y -> (global kept = y), v); kept), x)
+    counted(v) = (n = [0]; any(y -> (n[1] += 1; y > 0), v); sum(first, map(y -> (n[1] += 1) > 2 ? (y * n[1],) : y, v)))
+    @test gradient(counted, x) == ([1, 3],)
 end
 
 const STARTS = [0.0 1.0 -1.0; 1.0 -1.0 0.0; 0.0 0.0 1.0]
@@ -103,9 +108,17 @@ end
     end
 end
 
-@testset "a sparse matrix does not drop a traced zero" begin
-    sparse = Base.require(Base.PkgId(Base.UUID("2f01184e-e22b-5df5-ae63-d93ebab69eaf"), "SparseArrays")).sparse
-    @test_throws "exactly 0 or 1" Base.invokelatest(gradient, v -> sum(sparse(diagm(v))), [0.0, 2.0])
+@testset "a matrix that happens to have a structure: $text" for (text, f) in @cases begin
+    Tridiagonal(x) \ COLUMN, UpperHessenberg(x) \ COLUMN
+    tanh(x), tan(x), sincos(x), 2^x
+    sparse(x) * COLUMN, sparse(SQUARE) * x[2], sparse(SQUARE) .* x, sparse(SQUARE) + x
+    dot(x[:, 1], sparse(SQUARE), x[:, 2])
+end
+    check(weighed ∘ f, [1.0 0.0; 0.0 2.0], copy)
+end
+
+@testset "generic code that would assume symmetry throws" for f in (atan, asinh, factorize)
+    @test_throws "symmetric matrix" gradient(x -> sum(f(x) \ COLUMN), [1.0 0.5; 0.5 2.0])
 end
 
 @testset "discarded branches" begin
@@ -119,6 +132,7 @@ end
     @test gradient(t -> sqrt(max(t, 0)) + max(sqrt(t + 1), 1), -1.0) == (0,)
     # A zero that was computed is no discarded one: the slope here is 1.
     @test isnan(slopes(v -> (y = cbrt.(v); sum(y .^ 3)))[2]) && isnan(slopes(v -> sum(cbrt.(v .^ 3)))[2])
+    @test isnan(only(only(gradient(x -> -prod(cbrt.(x)[[1, 1, 1]]), [0.0]))))
     @test slopes(v -> sum(sqrt.(v .^ 2))) == [-1, 0, 1]
 end
 
@@ -129,5 +143,5 @@ end
     @test gradient(guarded, -4.0) == (-1,) && gradient(v -> sum(guarded, v), [-4.0, 4.0]) == ([-1, 0.25],)
     @test_throws DomainError gradient(v -> sum(log.(v)), [-1.0])
     @test_throws DomainError gradient(t -> t^0.5, -1.0)
-    @test withgradient(t -> t * length(@sprintf("%.3f", t)), 1.0).val == 5
+    @test withgradient(t -> t * length(@sprintf("%.3f", t) * "$t"), 1.0).val == 8
 end

@@ -82,7 +82,7 @@ end
         using DeviceRules, LinearAlgebra
         function f(v)
             D = 2 * Diagonal(v) * Diagonal(v)' + I
-            sum(D * v) + sum(D \\ v) + logdet(D) + tr(inv(D)) + sum(sqrt(D)) + norm(D)
+            sum(D * v) + sum(D \\ v) + logdet(D) + tr(inv(D)) + sum(sum(D; dims = 1)) + sum(sqrt(D)) + norm(D)
         end
         print(all(isfinite, gradient(f, ones($n))[1]))"""
     @test read(`$(Base.julia_cmd()) --compile=yes -O0 -e $script`, String) == "true"
@@ -90,5 +90,7 @@ end
 
 @testset "a wrapper as an argument is dense" begin
     @test gradient(x -> sum(x * GENERAL), Diagonal(ones(3))) == gradient(x -> sum(x * GENERAL), Matrix(1.0I, 3, 3))
+    @test_throws "pass its `parent`" gradient(x -> sum(parent(x)), Symmetric(GENERAL))
+    @test gradient(row -> real(row * [1.0, 2im]), [1.0im, 2.0]') == ([1 -2im],)
     @test_throws "pass its `parent`" gradient(x -> eigvals(2x)[1], Diagonal([2.0, 1.0]))
 end

@@ -1,4 +1,4 @@
-# New traced arrays to write to, and vectors that grow.
+# New traced arrays to write to, and copies.
 
 blank(like::Like, T::Type = eltype(like), size::Dims = like.size) =
     traced(Variable(similar(like, T, size) .= false, nothing); shared = false)
@@ -13,37 +13,21 @@ Base.copy(x::TracedArray) = traced(variable(x))
 (::Type{TracedArray{E,N}})(x::AbstractArray{<:Number,N}) where {E,N} = op.cast(lifted(x), plaintype(E))
 Base.convert(::Type{T}, x::AbstractArray) where {T<:TracedArray} = x isa T ? x : T(x)
 
-# Vectors grow into spare room, which doubles.
+Base.:+(x::TracedArray) = iswrapper(x) ? x : copy(x)
+Base.sizeof(x::TracedArray) = length(x) * sizeof(plaintype(eltype(x)))
 
-function Base.resize!(x::TracedVector, n::Integer)
-    n >= 0 || throw(ArgumentError("a vector cannot have length $n"))
-    x.window isa Union{Nothing,Prefix} || throw(ArgumentError("a view or reshape cannot be resized"))
-    if x.window === nothing || n > length(x.window.parent)
-        room = similar(x, max(2n, length(x)))
-        write!(room, x, (1:length(x),))
-        room.version = root(x).version + 1
-        x.window = Prefix(room)
-    end
-    x.window.parent.version += 1
-    x.variable, x.size, x.version = nothing, (n,), -1
+"Have the call throw if `x` is written from now on, or `isintact()` fails at its end. A copy would miss the write."
+function frozen!(x::TracedArray, isintact = Returns(true))
+    node, version = root(x).variable.node, root(x).version
+    node === nothing || demand!(() -> root(x).version == version && isintact(), node.tape)
     return x
 end
 
-function Base.push!(x::TracedVector, v)
-    item, n = convert(eltype(x), v), length(x) + 1
-    return write!(resize!(x, n), item, (n:n,))
+# For an `Array` this is no copy.
+function Base.convert(::Type{T}, x::TracedArray) where {T<:Array}
+    y = T(x)
+    (iswrapper(x) || eltype(y) !== eltype(x)) && return y
+    before = copy(y)
+    frozen!(x, () -> length(y) == length(before) && all(map(===, y, before)))
+    return y
 end
-Base.pop!(x::TracedVector) = (v = last(x); resize!(x, length(x) - 1); v)
-Base.empty!(x::TracedVector) = resize!(x, 0)
-Base.sizehint!(x::TracedVector, ::Integer) = x
-
-function Base.append!(x::TracedVector, items)
-    v, n = items isa AbstractArray ? copy(items) : collect(items), length(x)
-    return setindex!(resize!(x, n + length(v)), vec(v), n+1:n+length(v))
-end
-
-refilled!(x::TracedVector, v) = write!(resize!(x, length(v)), v)
-Base.insert!(x::TracedVector, i::Integer, v) = refilled!(x, concatenated(1, (x[1:i-1], v, x[i:end])))
-Base.deleteat!(x::TracedVector, i) = refilled!(x, x[deleteat!(collect(eachindex(x)), i)])
-Base.pushfirst!(x::TracedVector, v) = insert!(x, 1, v)
-Base.popfirst!(x::TracedVector) = (v = first(x); deleteat!(x, 1); v)

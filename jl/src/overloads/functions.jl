@@ -69,7 +69,8 @@ narrowedas(a, y) = eltype(a) <: Real ? real(y) : y
 
 for (f, g) in (exp => exponential, sqrt => squareroot, log => logarithm,
     cosh => a -> (exponential(a) + exponential(-a)) / 2, sinh => a -> (exponential(a) - exponential(-a)) / 2,
-    cos => a -> narrowedas(a, cosh(im * a)), sin => a -> narrowedas(a, -im * sinh(im * a)))
+    cos => a -> narrowedas(a, cosh(im * a)), sin => a -> narrowedas(a, -im * sinh(im * a)),
+    tanh => a -> cosh(a) \ sinh(a), tan => a -> narrowedas(a, -im * tanh(im * a)), cis => a -> exponential(im * a))
     claim(x -> matrixfunction(f, g, x), f, (Full,))
 end
 
@@ -80,6 +81,9 @@ function raised(x, p::Number)
 end
 claim(raised, ^,
     (WholeMatrix, Integer), (AnyMatrix, Union{AbstractFloat,Rational}), (Matrix{<:Plain}, Carrier))
+
+Base.sincos(x::TracedMatrix) = (sin(x), cos(x))
+claim((b, x) -> exp(log(b) * x), ^, (Real, TracedMatrix))
 
 "`a x + x b + c = 0` as one linear system, whose matrix is the square of the size of `x`."
 function traced_sylvester(a, b, c)

@@ -19,6 +19,7 @@ assign!(x::TracedArray, v) = write!(x, v isa Structured ? dense(v) : v)
 assign!(x::TracedArray, v::Tuple) = write!(x, length(v) == 1 ? only(v) : collect(v))
 assign!(x::TracedRow, v) = (assign!(asmatrix(x), v); x)
 function assign!(x, v)
+    x isa TracedDiagonal && v isa Diagonal && size(x) == size(v) && return (assign!(x.diag, v.diag); x)
     if !(eltype(x) <: Plain && v isa Traced)
         return copyto!(x, Broadcast.instantiate(Broadcasted(identity, (piecemeal(v),), axes(x))))
     end
@@ -61,12 +62,14 @@ claim((c, a, b) -> replaced!(c, a * b), mul!, (TracedArray, AbstractVecOrMat, Ab
 claim(mul!, (TracedArray, AbstractVecOrMat, AbstractVecOrMat, Number, Number)) do c, a, b, α, β
     y = replaced!(similar(c), a * b)
     # As in BLAS, a factor of zero hides whatever the buffer held.
-    c .= iszero(primal(β)) ? α .* y .+ β .* ifelse.(isfinite.(c), c, false) : α .* y .+ β .* c
+    c .= iszero(primal(β)) ? α .* y .+ β .* banded.(isfinite.(c), c) : α .* y .+ β .* c
 end
 let Factor = Union{Number,AbstractMatrix}
     claim((a, x) -> replaced!(x, a * x), lmul!, (Factor, TracedArray))
     claim((x, a) -> replaced!(x, x * a), rmul!, (TracedArray, Factor))
 end
+claim((λ, x) -> x .= λ .* x, lmul!, (Number, TracedDiagonal))
+claim((x, λ) -> x .= x .* λ, rmul!, (TracedDiagonal, Number))
 let Divisor = Union{Number,Diagonal,LinearAlgebra.AbstractTriangular,Cholesky,LU}
     claim((a, x) -> replaced!(x, a \ x), ldiv!, (Divisor, TracedArray))
     claim((x, a, b) -> replaced!(x, a \ b), ldiv!, (TracedArray, Divisor, AbstractVecOrMat))

@@ -43,9 +43,15 @@ for f in (:sin, :cos, :tan)
     @eval @inline Base.$degrees(x::Carrier) = exactly($degrees(primal(x)), $f(deg2rad(rem(x, 360))))
     @eval @inline Base.$turns(x::Carrier) = exactly($turns(primal(x)), $f(π * rem(x, 2)))
 end
+Base.cotd(x::Carrier) = exactly(cotd(primal(x)), cosd(x) / sind(x))
+for f in (:sin, :cos)
+    turns = Symbol(f, :pi)
+    @eval Base.$turns(z::Complex{<:Carrier}) = exactly($turns(primal(z)), $f(π * Complex(rem(real(z), 2), imag(z))))
+end
 Base.sincosd(x::Carrier) = (sind(x), cosd(x))
-Base.sincospi(x::Carrier) = (sinpi(x), cospi(x))
+Base.sincospi(x::CarrierNumber) = (sinpi(x), cospi(x))
 Base.cispi(x::Carrier) = Complex(cospi(x), sinpi(x))
+Base.cispi(z::Complex{<:Carrier}) = cispi(real(z)) * exp(-π * imag(z))
 Base.exp10(x::Carrier) = exactly(exp10(primal(x)), oftype(primal(x), 10)^x)
 Base.ldexp(x::Carrier, n::Integer) = x * ldexp(one(primal(x)), n ÷ 2) * ldexp(one(primal(x)), n - n ÷ 2)
 Base.fma(x::T, y::T, z::T) where {T<:Carrier} = exactly(fma(primal(x), primal(y), primal(z)), x * y + z)
@@ -56,8 +62,13 @@ Base.significand(x::Carrier) = ldexp(x, -exponent(x))
 Base.frexp(x::Carrier) = (n = last(frexp(primal(x))); (ldexp(x, -n), n))
 Base.rem2pi(x::Carrier, mode::RoundingMode) = exactly(rem2pi(primal(x), mode), x)
 
-"Near zero its two terms cancel, so there it is a series."
-function Base.cosc(x::Carrier)
+# Near zero these are quotients of small numbers, so there they are series.
+function Base.sinc(x::CarrierNumber)
+    t = π * x
+    abs(t) < 0.5 || return exactly(sinc(primal(x)), sinpi(x) / t)
+    return foldr((n, rest) -> 1 - t * t * rest / (2n * (2n + 1)), 1:8; init = one(t))
+end
+function Base.cosc(x::CarrierNumber)
     t = π * x
     abs(t) < 0.5 || return (cospi(x) - sinpi(x) / t) / x
     return π * t * foldr((n, rest) -> (t * t * rest - 2n) / (2n * (2n + 1)), 1:8; init = zero(t))
@@ -83,7 +94,8 @@ for Mode in (RoundingMode, typeof(RoundDown), typeof(RoundUp), typeof(RoundToZer
     @eval Base.div(x::T, y::T, mode::$Mode) where {T<:Carrier} = T(div(primal(x), primal(y), mode))
 end
 Base.hash(x::Carrier, h::UInt) = hash(primal(x), h)
-Base.show(io::IO, x::Carrier) = print(io, "traced(", primal(x), ")")
+Base.show(io::IO, x::Carrier) = show(io, primal(x))
+Base.print(io::IO, x::Carrier) = print(io, primal(x))
 
 for f in (:eps, :floatmin, :floatmax, :maxintfloat, :typemin, :typemax)
     @eval Base.$f(C::Type{<:Carrier}) = C($f(plaintype(C)))
@@ -100,6 +112,14 @@ Dual{T,N,K}(x::TracedReal) where {T,N,K} = refuse_hidden()
 TracedReal{T}(x::Rational) where {T} = TracedReal{T}(convert(T, x))
 Dual{T,N,K}(x::Rational) where {T,N,K} = Dual{T,N,K}(convert(plaintype(T), x))
 (::Type{I})(x::Carrier) where {I<:Base.BitInteger} = I(primal(x))
+for I in (Integer, Signed, Unsigned)
+    @eval (::Type{$I})(x::Carrier) = $I(primal(x))
+end
+
+# A range of floats has twice their precision inside, which no traced number fits.
+const FloatRange = StepRangeLen{<:Base.IEEEFloat}
+claim((x, r) -> x .* r, *, (TracedReal, FloatRange), (FloatRange, TracedReal))
+claim((r, x) -> r ./ x, /, (FloatRange, TracedReal))
 
 Base.promote_rule(::Type{TracedReal{T}}, ::Type{S}) where {T,S<:Real} = TracedReal{promote_type(T, S)}
 Base.promote_rule(::Type{TracedReal{T}}, ::Type{TracedReal{S}}) where {T,S} = TracedReal{promote_type(T, S)}
@@ -113,6 +133,9 @@ Base.promote_rule(::Type{BigFloat}, ::Type{TracedReal{T}}) where {T} = TracedRea
 # `Float32(x)` changes the precision and keeps the derivative. `convert` could only drop it.
 for T in (Float16, Float32, Float64)
     @eval @inline (::Type{$T})(x::Carrier) = element(op.cast, x, $T)
+    @eval @inline (::Type{Complex{$T}})(x::Carrier) = complex($T(x))
+    @eval @inline (::Type{Complex{$T}})(z::Complex{<:Carrier}) = complex($T(real(z)), $T(imag(z)))
+    @eval Base.convert(::Type{Complex{$T}}, z::CarrierNumber) = complex(convert($T, real(z)), convert($T, imag(z)))
 end
 function Base.convert(::Type{T}, x::Carrier) where {T<:Union{Base.IEEEFloat,BigFloat}}
     return x isa TracedReal && x.variable.node === nothing ? convert(T, primal(x)) : refuse_float()

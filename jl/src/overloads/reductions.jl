@@ -63,7 +63,16 @@ end
 for f in (:argmax, :argmin)
     @eval Base.$f(x::TracedArray; dims = :) = $f(primal(x); dims)
 end
-for f in (:any, :all, :count)
-    @eval Base.$f(predicate::Function, x::TracedArray; dims = :) = $f(predicate.(x); dims)
+Base.count(predicate::Function, x::TracedArray; dims = :) = count(predicate.(x); dims)
+
+"The tests that have no effects, and that no short cut follows."
+const Harmless = Union{typeof(isfinite),typeof(isinf),typeof(isnan),Base.Fix2{<:Union{map(typeof, (<, <=, >, >=))...}}}
+
+for f in (:any, :all)
+    @eval function Base.$f(predicate::Function, x::TracedArray; dims = :)
+        dims isa Colon && !(predicate isa Harmless) && isonhost(x) && return $f(predicate, Elements(x))
+        found = $f(predicate.(x); dims)
+        return $f === all && predicate === iszero && found === true && iswatched(x) ? isspecial() : found
+    end
 end
 Base.extrema(x::TracedArray; dims = :) = dims isa Colon ? (minimum(x), maximum(x)) : extrema(collect(x); dims)

@@ -9,8 +9,11 @@ const SKIPPING = r"^#?_*(MulAddMul|modify|.*mul|dot|axp|kron|istri[ul]|isdiag|is
 "Those whose result is the answer to the test, or has no derivative."
 const ASKING = r"^(#?_*is[a-z]|==$|rank$|nnz$|count$|find)"
 
+"Those that throw unless the answer is yes."
+const REQUIRING = r"cholesky|checkhermitian|Symmetric|Hermitian"
+
 "Those that only pass the test on."
-const HELPING = r"^(macro expansion|#\d.*|_*(all_?)?iszero.*)$"
+const HELPING = r"^(macro expansion|#\d.*|_*(all_?)?iszero.*|_?ishermitian|_?issymmetric)$"
 
 @enum Answer truthful ordinary refused
 
@@ -22,7 +25,7 @@ function answer(frames)
     names = [string(frame.func) for frame in beyond if islibrary(frame)]
     (isempty(names) || contains(last(names), ASKING)) && return truthful
     asker = names[something(findfirst(!contains(HELPING), names), 1)]
-    return contains(asker, SKIPPING) ? ordinary : contains(asker, r"ishermitian|issymmetric") ? truthful : refused
+    return contains(asker, SKIPPING) ? ordinary : contains(asker, REQUIRING) ? truthful : refused
 end
 
 const ANSWERS = Dict{UInt,Answer}()  # by the stack, which is slow to put into names
@@ -31,14 +34,14 @@ const ANSWERING = ReentrantLock()
 place(frame::Ptr) = UInt(frame)
 place(frame) = hash(frame.stmt, objectid(frame.code))  # in the interpreter
 
-"What to tell the caller about a traced number that is exactly 0 or 1."
+"What to tell the caller about a traced value that happens to be special."
 @noinline function isspecial()
     stack = backtrace()
     key = foldr(hash, map(place, stack); init = UInt(0))
     found = lock(() -> get!(() -> answer(stacktrace(stack)), ANSWERS, key), ANSWERING)
     found === refused && throw(ArgumentError(
-        "a library's generic code met a traced number that is exactly 0 or 1, and might drop its gradient; " *
-        "build the matrix from whole arrays, as with `reshape`, `hcat` or `diagm`"))
+        "a library's generic code met a symmetric matrix, or a traced number that is exactly 0 or 1, and might " *
+        "drop a gradient; use the functions that DeviceRules lists, or say `Symmetric` if the matrix always is"))
     return found === truthful
 end
 
@@ -46,6 +49,8 @@ end
 iswatched(x) = false
 iswatched(x::TracedReal) = x.variable.node !== nothing
 iswatched(x::Dual{<:Real,<:Any,Stamp}) = moves(x)
+iswatched(x::TracedArray) = root(x).variable.node !== nothing
+iswatched(x::Array) = any(y -> iswatched(real(y)) || iswatched(imag(y)), x)
 moves(x) = false
 moves(x::Dual) = moves(x.value) || any(ẋ -> !iszero(primal(ẋ)) || moves(ẋ), x.partials)
 
@@ -55,3 +60,11 @@ moves(x::Dual) = moves(x.value) || any(ẋ -> !iszero(primal(ẋ)) || moves(ẋ)
 end
 @inline Base.iszero(x::Carrier) = equals(x, false)
 @inline Base.isone(x::Carrier) = equals(x, true)
+
+# A matrix that happens to be symmetric may still be changed in ways that are not.
+for (test, mirror) in (issymmetric => identity, ishermitian => conj)
+    claim(test, (Union{TracedMatrix,Matrix{<:TracedNumber}},)) do x
+        a = primal(x)
+        size(a, 1) == size(a, 2) && all(a .== mirror(permutedims(a, (2, 1)))) && (!iswatched(x) || isspecial())
+    end
+end

@@ -96,4 +96,5 @@ let General = Union{TracedMatrix,TracedHermitian,SymTridiagonal{<:TracedNumber,<
     claim(x -> maximum(eigvals(x)), eigmax, (General,))
     claim(x -> minimum(eigvals(x)), eigmin, (General,))
 end
+claim((x, range) -> eigvals(x)[range], eigvals, (TracedHermitian, UnitRange))
 claim(x -> copy(x.diag), eigvals, (TracedDiagonal,))

@@ -43,7 +43,12 @@ end
 for f in (+, -)
     claim(f, either(Structured, AbstractMatrix)...) do a, b
         size(a) == size(b) || throw(DimensionMismatch("cannot combine sizes $(size(a)) and $(size(b))"))
-        a isa Diagonal && b isa Diagonal ? f.(a, b) : rewrapped(f.(dense(a), dense(b)), f, a, b)
+        a isa Diagonal && b isa Diagonal && return f.(a, b)
+        a isa Tridiagonal && b isa Tridiagonal && return Tridiagonal(f(a.dl, b.dl), f(a.d, b.d), f(a.du, b.du))
+        if a isa SymTridiagonal && b isa SymTridiagonal
+            return SymTridiagonal(f(a.dv, b.dv), f(last(bands(a)[2]), last(bands(b)[2])))
+        end
+        return rewrapped(f.(dense(a), dense(b)), f, a, b)
     end
 end
 
@@ -74,9 +79,8 @@ claim(diagonal, diag, (Structured,), (Structured, Integer))
 claim(x -> sum(diag(x)), tr, (Structured,))
 
 function structuredreduce(f, combine, x::Structured; dims = :, options...)
-    issum = dims isa Colon && reductionof(combine) === op.sum
-    if x isa Diagonal && issum && isplain(f) && iszero(f(outside(x)))
-        return mapreduce(f, combine, x.diag; options...)
+    if x isa Diagonal && dims in (:, 1, 2) && reductionof(combine) === op.sum && isplain(f) && iszero(f(outside(x)))
+        return mapreduce(f, combine, dims == 1 ? reshape(x.diag, 1, :) : reshape(x.diag, :, 1); dims, options...)
     end
     return mapreduce(f, combine, dense(x); dims, options...)
 end

@@ -7,9 +7,10 @@ struct Selection
     index::Tuple
 end
 
-"The first elements of `parent`, which leaves a vector room to grow."
-struct Prefix
+"The elements of `parent` after `offset`, which leaves a vector room to grow at both ends."
+struct Stretch
     parent::TracedArray
+    offset::Int
 end
 
 struct Reshaping
@@ -34,7 +35,7 @@ isconjugated(x::TracedArray) = eltype(x) <: Complex && x.window !== nothing &&
 
 function looked(x::TracedArray)
     version = root(x).version
-    if x.variable === nothing || x.version != version
+    if x.variable === nothing || x.version != version || repeats(x)  # an array of indices may have changed
         y = dynamic(look, x.window, x)
         x.variable, x.version = dynamic(variable, y isa Number ? dynamic(op.broadcast, y, Like(x)) : y), version
     end
@@ -42,7 +43,7 @@ function looked(x::TracedArray)
 end
 
 look((; parent, index)::Selection, x) = selection(parent, index)
-look((; parent)::Prefix, x) = selection(parent, (1:length(x),))
+look((; parent, offset)::Stretch, x) = selection(parent, (offset .+ (1:length(x)),))
 look((; parent)::Reshaping, x) = op.reshape(parent, size(x))
 look((; parent, order, conjugated)::Permutation, x) = (conjugated ? op.conj : identity)(op.transpose(parent, order))
 
@@ -51,7 +52,7 @@ places(x::TracedArray) =
     x.window === nothing ? LinearIndices(size(x)) : dynamic(laid, x.window, dynamic(places, x.window.parent), x)
 
 laid(window::Selection, places, x) = picked(places, window.index)
-laid(::Prefix, places, x) = view(places, 1:length(x))
+laid(window::Stretch, places, x) = view(places, window.offset .+ (1:length(x)))
 laid(::Reshaping, places, x) = reshape(places, size(x))
 laid(window::Permutation, places, x) = (isonhost(places) ? PermutedDimsArray : permutedims)(places, window.order)
 
@@ -102,6 +103,7 @@ iswrapper(x::TracedArray) =
     x.window isa Union{Selection,Permutation} || (x.window isa Reshaping && iswrapper(x.window.parent))
 
 function Base.parent(x::TracedArray)
+    x.unwrapped && throw(ArgumentError("a wrapper among the arguments is traced as a dense array; pass its `parent`"))
     iswrapper(x) || return x
     (; parent) = x.window
     x.window isa Reshaping && parent.window isa Reshaping && return Base.parent(parent)

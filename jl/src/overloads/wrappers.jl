@@ -71,7 +71,11 @@ function rewrapped(y, f, xs...)
 end
 
 # A wrapper holds one type of vector, and a wrapper in a wrapper would be read by element.
-alike(vs...) = map(v -> op.cast(lifted(v), float(plaintype(promote_type(map(eltype, vs)...)))), vs)
+function alike(vs...)
+    T = float(plaintype(promote_type(map(eltype, vs)...)))
+    return map(v -> v isa TracedArray{tracedtype(T)} ? v : op.cast(lifted(v), T), vs)
+end
+flattened(x) = (frozen!(x isa Diagonal ? x.diag : parent(x)); dense(x))
 unlike(T, count) = [ntuple(k -> isodd(mask >> (k - 1)) ? TracedVector : T, count) for mask in 1:2^count-2]
 let Vector = Union{DenseVector{<:Number},AbstractRange}
     claim((d, e) -> SymTridiagonal(alike(d, e)...), SymTridiagonal, unlike(Vector, 2)...)
@@ -79,8 +83,8 @@ let Vector = Union{DenseVector{<:Number},AbstractRange}
     claim((d, e, uplo) -> Bidiagonal(alike(d, e)..., uplo), Bidiagonal, ((v..., Symbol) for v in unlike(Vector, 2))...)
 end
 for Wrapper in (Symmetric, Hermitian)
-    claim((x, uplo) -> Wrapper(dense(x), uplo), Wrapper, (Union{TracedDiagonal,TracedTriangular}, Symbol))
+    claim((x, uplo) -> Wrapper(flattened(x), uplo), Wrapper, (Union{TracedDiagonal,TracedTriangular}, Symbol))
 end
 for Wrapper in (UpperTriangular, LowerTriangular)
-    claim(x -> Wrapper(dense(x)), Wrapper, (Union{TracedDiagonal,TracedHermitian},))
+    claim(x -> Wrapper(flattened(x)), Wrapper, (Union{TracedDiagonal,TracedHermitian},))
 end

@@ -28,9 +28,15 @@ function leaf(entrance::Entrance, x)
             entrance.copying ? copy(x) : x
     input = Variable(valueof(outer), node!(tape, nodeof(outer), nothing))
     standin = traced(input)
-    x isa Number || (entrance.borrowed = Borrowed(x, fingerprint(x), standin, entrance.borrowed))
-    return standin, input
+    x isa Number && return standin, input
+    standin.unwrapped = parent(x) !== x
+    entrance.borrowed = Borrowed(x, fingerprint(x), standin, entrance.borrowed)
+    return x isa LinearAlgebra.AdjOrTransAbsVec ? asrow(x, standin) : standin, input
 end
+
+# A row times a vector is a number, and a matrix of one row times a vector is not.
+asrow(::Transpose, x::TracedMatrix) = transpose(vec(x))
+asrow(::Adjoint, x::TracedMatrix) = adjoint(vec(x'))
 
 "A number that changes when `x` does. It costs one pass, where a copy would cost memory too."
 fingerprint(x::TracedArray) = root(x).version % UInt32
@@ -44,20 +50,27 @@ function fingerprint(x::Array{<:Plain})
     return total
 end
 
-@inline mixed(x, i::Int) = (y = bits(x) * (2i % UInt32 | 0x1); y ⊻ (y >> 15)) * 0x9e3779b1
-@inline bits(x::Complex) = bits(real(x)) + 0x85ebca6b * (y = bits(imag(x)); y ⊻ (y >> 15))
+@inline stirred(y::UInt32) = (y ⊻ (y >> 16)) * 0x9e3779b1
+@inline mixed(x, i::Int) = (y = stirred(stirred(bits(x) + i % UInt32 * 0x85ebca6b)); y ⊻ (y >> 16))
+@inline bits(x::Complex) = bits(real(x)) + stirred(bits(imag(x)))
 @inline bits(x::Real) = hash(x) % UInt32
 @inline bits(x::Union{Float16,Float32}) = UInt32(reinterpret(Unsigned, x))
-@inline bits(x::Float64) = (y = reinterpret(UInt64, x); (y ⊻ (y >> 32)) % UInt32)
+@inline bits(x::Float64) = (y = reinterpret(UInt64, x); y % UInt32 + stirred((y >> 32) % UInt32))
 
 "Throw if `f` wrote to an argument that it also knows under another name, where the write would have shown."
 Base.@nospecializeinfer function require_unaliased(entrance::Entrance, @nospecialize(f))
+    for copied in copies(entrance)
+        dynamic(isunchanged, copied)::Bool || !dynamic(holds, x -> x === copied.original, f)::Bool || refuse_aliased()
+    end
     entrance.borrowed === nothing && return
     for borrowed in entrance.borrowed
         dynamic(isintact, borrowed, borrowed.original, borrowed.standin, entrance, f)::Bool && continue
-        throw(ArgumentError("the function writes to an argument that it also knows by another name; pass a `copy`"))
+        refuse_aliased()
     end
 end
+
+refuse_aliased() =
+    throw(ArgumentError("the function writes to an argument that it also knows by another name; pass a `copy`"))
 
 function isintact(borrowed::Borrowed, original, standin, entrance::Entrance, @nospecialize(f))
     fingerprint(original) == borrowed.before || return false

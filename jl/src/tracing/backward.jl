@@ -40,6 +40,10 @@ tracedbuffer(like::Like, total, start) = Owned(dynamic(buffer, like, lifted(some
     return
 end
 
+"Whether `x` is of the very kind that `buffer!` would make."
+isbuffer(cotangents::Cotangents, like::Like, x) =
+    isfitted(like, x) && (x isa TracedArray) == cotangents.traced && prototype(x) isa typeof(like.prototype)
+
 add!(buffer, Δ) = (buffer .+= Δ; nothing)
 
 accumulate!(::Cotangents, ::Nothing, Δ) = nothing
@@ -56,7 +60,7 @@ function accumulate!(cotangents::Cotangents, to::Target, Δ)
             total === nothing ? part : total isa typeof(part) ? total + part : dynamic(+, total, part)
     elseif total !== nothing
         dynamic(add!, buffer!(cotangents, to), fit(to.like, unowned(Δ)))
-    elseif Δ isa Owned && isfitted(to.like, Δ.buffer) && (Δ.buffer isa TracedArray || !cotangents.traced)
+    elseif Δ isa Owned && isbuffer(cotangents, to.like, Δ.buffer)
         cotangents.values[to.slot] = Δ
     else
         cotangents.values[to.slot] = fit(to.like, unowned(Δ))
@@ -72,7 +76,7 @@ function accumulate!(cotangents::Cotangents, to::Target, kernel::F, args::Tuple,
     elseif cotangents.values[to.slot] !== nothing
         return dynamic(add!, buffer!(cotangents, to), Broadcasted(Cast{tangenttype(to.like)}(), (part,)))
     end
-    total = spare && isfitted(to.like, Δ) ? Δ : similar(to.like, tangenttype(to.like))
+    total = spare && isbuffer(cotangents, to.like, Δ) ? Δ : similar(to.like, tangenttype(to.like))
     cotangents.values[to.slot] = Owned(total .= Cast{tangenttype(to.like)}().(part) .+ nothingness(cotangents, to))
     return
 end

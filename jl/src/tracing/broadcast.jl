@@ -5,13 +5,15 @@ Broadcast.BroadcastStyle(::Type{<:Union{TracedArray,TracedRow,TracedNumber}}) = 
 Broadcast.BroadcastStyle(style::TracedStyle, ::BroadcastStyle) = style
 Broadcast.BroadcastStyle(style::TracedStyle, ::Broadcast.Unknown) = style
 
+Base.similar(::Broadcasted{TracedStyle}, T::Type, axes) = similar(Array{T}, axes)
+
 anyfunction(test::F, x) where {F} = x isa Broadcasted && (test(x.f) || any(map(y -> anyfunction(test, y), x.args)))
 anyleaf(test::F, x) where {F} = x isa Broadcasted ? any(map(y -> anyleaf(test, y), x.args)) : test(x)
 
 "Whether `f` could keep a number in what it has captured, such as a variable that it assigns to."
 hasstate(f) = !isbits(f) && dynamic(holds, cankeep, f)::Bool
 cankeep(x) = x isa Core.Box || (x isa Union{Base.RefValue,DenseArray} && !isbitstype(eltype(x)))
-haseffects(f) = dynamic(holds, x -> x isa Union{Ref,AbstractRNG}, f)::Bool
+haseffects(f) = !isbits(f) && dynamic(holds, x -> ismutable(x) && !(x isa Union{Opaque,Traced}), f)::Bool
 
 "Whether `f` is Base's or ours, and so keeps nothing and calls no library."
 isplain(::F) where {F} = Base.issingletontype(F) && Base.moduleroot(parentmodule(F)) in (Base, Core, @__MODULE__)
@@ -35,7 +37,7 @@ byelement(@nospecialize(bc)) = dynamic(materialize, dynamic(piecemeal, bc))
 "Dual numbers will not do: the function reads a traced global, takes a gradient, or returns no number."
 struct Hidden <: Exception end
 Base.showerror(io::IO, ::Hidden) = print(io,
-    "the function of a broadcast, `map` or `sum` has side effects, and cannot run on dual numbers; use a loop")
+    "the function of a broadcast, `map` or `sum` may have side effects, and cannot run on dual numbers; use a loop")
 @noinline refuse_hidden() = throw(Hidden())
 
 "The word that is defined wherever Base's `f` is, or nothing."
@@ -82,15 +84,35 @@ end
 
 elementstamps(stamp::Stamp, axes) = Broadcasted(Stamp, (stamp.broadcast, LinearIndices(axes)))
 
-"The dual numbers of a broadcast, or nothing if its function is known to return something else."
-function evaluated(kernel::Broadcasted, stamps, node::Union{TapeNode,Nothing})
+"The dual numbers of a broadcast, or nothing if its function is known to be able to return something else."
+function evaluated(given::Broadcasted, stamps, node::Union{TapeNode,Nothing})
+    kernel = promoted(given)
     bc = Broadcast.instantiate(stamps === nothing ? kernel : Broadcasted(own, (kernel, stamps)))
     bc isa Broadcasted{<:Broadcast.DefaultArrayStyle} || return concrete(copy(bc))
     T = Broadcast.combine_eltypes(bc.f, bc.args)
-    typeintersect(T, Number) === Union{} && return nothing
+    (T === Union{} || !(T <: Number || elementtype(bc) === Any)) && return nothing
     T <: DualNumber && ndims(bc) > 0 && isconcretetype(T) || return concrete(copy(bc))
     return copyto!(fresh(node, T, size(bc)), bc)
 end
+
+# `x > 0 ? x : 0` returns a dual number for some elements and a constant for others, which no GPU's array holds.
+promoted(x) = x
+function promoted(given::Broadcasted)
+    bc = fused(given.f, map(promoted, given.args)...)
+    T = elementtype(bc)
+    T isa Union && T <: Number || return bc
+    Common = promote_type(Base.uniontypes(T)...)
+    Common <: DualNumber && isconcretetype(Common) || return bc
+    return Broadcasted(Converted{Common,typeof(bc.f)}(bc.f), bc.args)
+end
+
+elementtype(x) = eltype(x)
+elementtype(bc::Broadcasted) = Base.promote_op(bc.f, map(elementtype, bc.args)...)
+
+struct Converted{T,F} <: Function
+    f::F
+end
+@inline (converted::Converted{T})(xs::Vararg{Any,N}) where {T,N} = convert(T, converted.f(xs...))
 
 function resulting(duals, variables::Vector{Variable})
     eltype(duals) <: Number && !(eltype(duals) <: TracedNumber) || refuse_hidden()
@@ -132,7 +154,7 @@ Base.@nospecializeinfer function (step::BroadcastStep)(cotangents::Cotangents, @
     end
 end
 
-# `x > 0 ? x : 0` returns a dual number for some elements and a constant for others.
+"An array whose elements have one type, where inference could not find it."
 concrete(x) = x
 function concrete(x::AbstractArray{T}) where {T<:Number}
     (isconcretetype(T) || isempty(x)) && return x

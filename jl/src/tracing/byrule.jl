@@ -82,8 +82,6 @@ end
 const Discrete =
     Union{Integer,AbstractArray{<:Integer},CartesianIndex,AbstractString,AbstractChar,Symbol,Nothing,Type,Val}
 
-isunchanged((; copy, parts)::Copied) = all(((key, part),) -> get(parts, key, nothing) === part, contents(copy))
-
 keyed(y::Tuple) = ntuple(identity, length(y))
 keyed(y::NamedTuple) = NamedTuple{keys(y)}(keys(y))
 

@@ -106,9 +106,10 @@ function (step::RuleStep)(cotangents::Cotangents, Δ)
 end
 
 function passed!(cotangents::Cotangents, to::Target, f::Operation, Δ)
-    f isa Discarding || form(f) === Val(:elementwise) || (Δ = kept(Δ))
-    return accumulate!(cotangents, to, f isa Primitive{:matmul} ? Owned(Δ) : Δ)  # a product is always a new array
+    # A product is a new array, and BLAS starts its sums from +0.0.
+    f isa Primitive{:matmul} && !(Δ isa Traced) && return accumulate!(cotangents, to, Owned(Δ))
+    return accumulate!(cotangents, to, f isa Discarding || form(f) === Val(:elementwise) ? Δ : dynamic(kept, Δ))
 end
 
-"A cotangent in which no zero counts as discarded. That would lose the derivative of a traced one."
-kept(Δ) = Δ isa Traced ? computed.(Δ) : Δ
+"A cotangent in which no zero counts as discarded."
+kept(Δ) = Δ isa Union{Number,AbstractArray} ? computed.(Δ) : Δ

@@ -14,8 +14,11 @@ mutable struct Tape
     densified::Bool   # whether a diagonal or triangular argument came in as a dense matrix
     made::Union{Vector{WeakRef},Nothing}  # its large arrays
     constants::Union{IdDict{Any,Any},Nothing}  # its copies of large constants
+    demands::Union{Vector{Any},Nothing}  # tests that must hold when the function returns
 end
-Tape() = Tape(Threads.atomic_add!(LEVELS, 1), nothing, true, false, 0, false, nothing, nothing)
+Tape() = Tape(Threads.atomic_add!(LEVELS, 1), nothing, true, false, 0, false, nothing, nothing, nothing)
+
+demand!(test, tape::Tape) = tape.demands = push!(something(tape.demands, []), test)
 
 "`step(cotangents, Δ)` passes the node's cotangent on to what it was made from. An input has no step."
 mutable struct TapeNode

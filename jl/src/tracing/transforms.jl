@@ -19,11 +19,15 @@ Base.@nospecializeinfer function recording(finish::F, @nospecialize(f), args::Tu
     try
         y = dynamic(f, entered...)
         require_unaliased(entrance, f)
+        tape.demands === nothing || dynamic(all, test -> test(), tape.demands)::Bool || refuse_stale()
         return dynamic(left, finish, entrance, y, inputs)
     finally
         tape.open = false
     end
 end
+
+refuse_stale() = throw(ArgumentError(
+    "the function writes to an array after `convert` or a second wrapper has made a copy of it; write `copy` there"))
 
 function left(finish::F, entrance::Entrance, y, inputs) where {F}
     (; tape) = entrance
@@ -49,8 +53,7 @@ function (back::Back)(Δ)
     return mapvariables(input -> gathered(cotangents, target(input, tape)), back.inputs)
 end
 
-seed(y, Δ) = eltype(Δ) <: DualNumber ? refuse_hidden() : ProjectTo(y)(Δ)
-seed(y, Δ::Traced) = ProjectTo(y)(computed.(Δ))
+seed(y, Δ) = eltype(Δ) <: DualNumber ? refuse_hidden() : ProjectTo(y)(Δ isa Traced ? kept(Δ) : Δ)
 
 """
     pullback(f, args...) -> (value, back)

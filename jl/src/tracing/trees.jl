@@ -54,6 +54,11 @@ end
 
 copies(walk::Walk) = walk.objects === nothing ? () : values(walk.objects)
 
+function isunchanged((; copy, parts)::Copied)
+    now = contents(copy)
+    return length(now) == length(parts) && all(((key, part),) -> get(parts, key, nothing) === part, now)
+end
+
 contents(x::AbstractDict) = IdDict{Any,Any}(x)
 contents(x) = IdDict{Any,Any}(name => getfield(x, name) for name in fieldnames(typeof(x)))
 

@@ -22,7 +22,8 @@ mutable struct TracedArray{E<:TracedNumber,N} <: AbstractArray{E,N}
     window::Any
     shared::Bool   # whether anything else refers to the plain array, which must then be copied before a write
     version::Int   # the count of writes; with a window, that of the array behind it when it was read
-    TracedArray{E,N}(variable, size, window, shared) where {E,N} = new{E,N}(variable, size, window, shared, 0)
+    unwrapped::Bool  # whether it stands for an argument that was a wrapper
+    TracedArray{E,N}(variable, size, window, shared) where {E,N} = new{E,N}(variable, size, window, shared, 0, false)
 end
 const TracedVector = TracedArray{<:TracedNumber,1}
 const TracedMatrix = TracedArray{<:TracedNumber,2}
