@@ -59,6 +59,23 @@ end
     @test_throws "needs a real" hessian(abs2, 1.0im)
 end
 
+@testset "a length's square has its curvature at zero: $text" for (text, f) in @cases begin
+    norm(x)^2
+    (2norm(x))^2 / 4
+    (r = norm(x); r * r)
+    sum(abs.(x) .^ 2)
+    (a = abs.(x .* im) ./ 2; 4sum(abs2, a))
+    sum(hypot.(x, 2x) .^ 2.0) / 5
+    std([x; -x]; corrected = false)^2 * 2
+end
+    @test Array(hessian(f, Strict(zeros(2)))) ≈ 2I ≈ hessian(f, [0.0, 1.0])
+end
+
+@testset "and so has one in a user's function" begin
+    @test hessian(x -> sum(y -> abs(y)^2, x), zeros(2)) == 2I && hessian(x -> sum(abs, x), zeros(2)) == zeros(2, 2)
+    @test isnan(Array(hessian(x -> sum(y -> abs(y)^2, x), Strict(zeros(2))))[1])
+end
+
 @testset "the second derivative of $(sample.f)" for sample in sampled(registry(DeviceRules).samples, 24)
     for (i, x) in enumerate(sample.operands)
         x isa AbstractArray && eltype(x) <: Union{Float64,ComplexF64} || continue

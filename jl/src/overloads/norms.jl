@@ -11,6 +11,7 @@ function LinearAlgebra.norm(x::TracedArray, p::Real = 2)
     end
     # The norm is homogeneous, so a constant scale that keeps the powers in range leaves the gradient alone.
     scale = p > 0 ? maximum(abs, primal(x)) : minimum(abs, primal(x))
+    fixed && p == 2 && scale == 0 && return op.root(total)
     0 < scale < Inf || return norm(x, sign(p) * Inf)
     p = fixed ? oftype(scale, p) : TracedReal{typeof(scale)}(p)
     return scale * sum(abs.(x ./ scale) .^ p)^inv(p)

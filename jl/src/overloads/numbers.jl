@@ -11,7 +11,7 @@ end
 @inline function (checked::Checked)(xs::Vararg{Any,N}) where {N}
     values = map(primal, xs)
     isoutside(checked.word, values...) && checked.f(values...)
-    return element(checked.word, xs...)
+    return guarded(checked.word, element(checked.word, xs...))
 end
 
 for ((spelling, count), word) in NATIVE
@@ -146,7 +146,8 @@ refuse_float() = throw(ArgumentError(
     "`similar(x)` or `zeros(eltype(x), n)`, and declare fields and variables as `Real`"))
 
 # Nested dual numbers pass through all that these files define: functions, closures, and methods of Base's.
-let files = ("latency.jl", "discards.jl", "duals.jl", "operations.jl", "claim.jl", "numbers.jl"), home = @__MODULE__
+let files = ("latency.jl", "discards.jl", "duals.jl", "operations.jl", "lengths.jl", "claim.jl", "numbers.jl")
+    home = @__MODULE__
     defined = [getglobal(home, name) for name in names(home; all = true) if isdefined(home, name)]
     for F in [filter(F -> F isa Type && F <: Function, defined); Type{<:Dual}; typeof.([UNARY_FUNCTIONS; +; *; /; ^])]
         found = [match.method for match in Base._methods_by_ftype(Tuple{F,Vararg{Any}}, -1, Base.get_world_counter())]

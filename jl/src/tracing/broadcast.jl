@@ -51,8 +51,12 @@ function presummed(bc::Broadcasted)
     return op.add(args...)::TracedArray{promote_type(map(eltype, args)...),max(map(ndims, args)...)}
 end
 
-function tracedbroadcast(given::Broadcasted)
-    anyleaf(x -> x isa AbstractArray, given) && !anyfunction(hasstate, given) || return byelement(given)
+function tracedbroadcast(bc::Broadcasted)
+    anyleaf(x -> x isa AbstractArray, bc) && !anyfunction(hasstate, bc) || return byelement(bc)
+    return haslength(bc) ? dynamic(fusedbroadcast, dynamic(unfused, bc)) : fusedbroadcast(bc)
+end
+
+function fusedbroadcast(given)
     bc = presummed(given)
     bc isa Broadcasted || return bc
     if bc.args isa Tuple{TracedArray} && ndims(only(bc.args)) > 0  # one word of an array needs no dual numbers

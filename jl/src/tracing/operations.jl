@@ -65,7 +65,10 @@ ruleless(f::Union{(Primitive{word} for word in (PREDICATES..., :offsets))...}, a
     evaluate(f, map(primal, args)...)
 ruleless(::Primitive{:full}, number, like::Like) = op.broadcast(op.cast(number, eltype(like)), like)
 
-recorded(f::Operation, inputs::Vararg{Any,N}) where {N} = traced(record(f, inputs...))
+function recorded(f::Operation, inputs::Vararg{Any,N}) where {N}
+    y = record(f, inputs...)
+    return traced(f isa Following && order(y.node) >= 2 ? dynamic(followed, f, y, inputs...)::typeof(y) : y)
+end
 
 @inline function record(f::Operation, inputs::Vararg{Any,N}) where {N}
     variables, statics = split_arguments(f, inputs)

@@ -15,8 +15,9 @@ mutable struct Tape
     made::Union{Vector{WeakRef},Nothing}  # its large arrays
     constants::Union{IdDict{Any,Any},Nothing}  # its copies of large constants
     demands::Union{Vector{Any},Nothing}  # tests that must hold when the function returns
+    squares::Union{IdDict{Any,Any},Nothing}  # of its lengths that are zero
 end
-Tape() = Tape(Threads.atomic_add!(LEVELS, 1), nothing, true, false, 0, false, nothing, nothing, nothing)
+Tape() = Tape(Threads.atomic_add!(LEVELS, 1), nothing, true, false, 0, false, nothing, nothing, nothing, nothing)
 
 demand!(test, tape::Tape) = tape.demands = push!(something(tape.demands, []), test)
 
