@@ -69,6 +69,7 @@ end
     table = Dict(:a => 1.0)
     @test_throws "another name" gradient(t -> (t[:a] *= 2; table[:a] * t[:a]), table)
     @test_throws "made a copy" gradient(a -> (convert(Vector, a)[1] = 0; sum(a)), [1.0])
+    @test gradient(a -> sum(setindex!(convert(Vector, copy(a)), 0, 1)), [1.0, 2.0]) == ([0, 1],)
     @test_throws "made a copy" gradient(a -> (S = Symmetric(Diagonal(a)); a .= 0; sum(S)), [1.0])
     device = Strict([1.0, 2.0])
     @test_throws "another name" gradient(a -> (total = s(a); device .*= 2; total), device)

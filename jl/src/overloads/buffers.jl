@@ -16,10 +16,13 @@ Base.convert(::Type{T}, x::AbstractArray) where {T<:TracedArray} = x isa T ? x :
 Base.:+(x::TracedArray) = iswrapper(x) ? x : copy(x)
 Base.sizeof(x::TracedArray) = length(x) * sizeof(plaintype(eltype(x)))
 
-"Have the call throw if `x` is written from now on, or `isintact()` fails at its end. A copy would miss the write."
+"""
+For when a copy of `x` stands in for an alias. The call then throws if `x` is written, or if it is read again and
+the copy does not stay intact.
+"""
 function frozen!(x::TracedArray, isintact = Returns(true))
-    node, version = root(x).variable.node, root(x).version
-    node === nothing || demand!(() -> root(x).version == version && isintact(), node.tape)
+    node, version, reads = root(x).variable.node, root(x).version, root(x).reads
+    node === nothing || demand!(() -> root(x).version == version && (root(x).reads == reads || isintact()), node.tape)
     return x
 end
 

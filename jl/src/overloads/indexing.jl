@@ -20,6 +20,7 @@ directtype(::TracedArray{E,N}) where {E,N} = Variable{Array{plaintype(E),N}}
 isdirect(x::TracedArray) = x.window === nothing && x.variable isa directtype(x)
 
 function selection(x::TracedArray, index::Tuple)
+    root(x).reads += 1
     if index isa Tuple{Vararg{Int}} && isdirect(x)
         return selection(x.variable::directtype(x), index)
     end

@@ -31,7 +31,7 @@ isconjugated(x::TracedArray) = eltype(x) <: Complex && x.window !== nothing &&
     (x.window isa Permutation && x.window.conjugated) != dynamic(isconjugated, x.window.parent)
 
 "The variable with the elements that `x` has now."
-@inline current(x::TracedArray) = x.window === nothing ? x.variable : dynamic(looked, x)
+@inline current(x::TracedArray) = (root(x).reads += 1; x.window === nothing ? x.variable : dynamic(looked, x))
 
 function looked(x::TracedArray)
     version = root(x).version

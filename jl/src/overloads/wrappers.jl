@@ -56,8 +56,10 @@ prototype(x::Union{Structured,TracedRow}) = prototype(x isa Banded ? last(first(
 "A small plain matrix with the wrapper of `x`, on which LinearAlgebra shows the type of a result."
 miniature(x::Number) = one(plaintype(typeof(x))) * 2
 miniature(x::UniformScaling) = miniature(x.λ) * I
-miniature(x::AbstractVector) = ones(plaintype(eltype(x)), 2)
-miniature(x::AbstractMatrix) = wrappedas(x, convert.(float(plaintype(eltype(x))), [2 1; 1 2]))
+miniature(x::AbstractMatrix) = wrappedas(x, miniature(eltype(x)))
+miniature(x::Bidiagonal) = Bidiagonal(miniature(eltype(x)), Symbol(x.uplo))
+miniature(x::SymTridiagonal) = SymTridiagonal(miniature(eltype(x)))
+miniature(T::Type) = convert.(float(plaintype(T)), [2 1; 1 2])
 
 wrappedas(like, y) = y
 wrappedas(::Diagonal, y) = Diagonal(diag(y))
@@ -66,7 +68,7 @@ wrappedas(like::HermOrSym, y) = Base.typename(typeof(like)).wrapper(y, Symbol(li
 
 "The dense `y`, which is `f(xs...)`, in the wrapper that LinearAlgebra gives that."
 function rewrapped(y, f, xs...)
-    iswrapped(x) = x isa Union{Number,UniformScaling,Diagonal,Triangular,HermOrSym}
+    iswrapped(x) = x isa Union{Number,UniformScaling,Diagonal,Bidiagonal,SymTridiagonal,Triangular,HermOrSym}
     return all(iswrapped, xs) ? wrappedas(f(map(miniature, xs)...), y) : y
 end
 

@@ -22,8 +22,10 @@ mutable struct TracedArray{E<:TracedNumber,N} <: AbstractArray{E,N}
     window::Any
     shared::Bool   # whether anything else refers to the plain array, which must then be copied before a write
     version::Int   # the count of writes; with a window, that of the array behind it when it was read
+    reads::Int     # the count of reads, through windows too
     unwrapped::Bool  # whether it stands for an argument that was a wrapper
-    TracedArray{E,N}(variable, size, window, shared) where {E,N} = new{E,N}(variable, size, window, shared, 0, false)
+    TracedArray{E,N}(variable, size, window, shared) where {E,N} =
+        new{E,N}(variable, size, window, shared, 0, 0, false)
 end
 const TracedVector = TracedArray{<:TracedNumber,1}
 const TracedMatrix = TracedArray{<:TracedNumber,2}
