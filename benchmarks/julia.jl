@@ -102,5 +102,6 @@ for n in (10_000, 100_000, 1_000_000)
     x = rand(Float32, n)
     DeviceRules.gradient(recurrence, x)[1][1:n-30] ≈ [2; 4x[2:n-30]] || error("the gradient is wrong")
     runs = sort([@timed(DeviceRules.gradient(recurrence, x)) for _ in 1:3]; by = run -> run.time)
-    @printf("%-26d%11.0f ms%11.0f MB\n", n, runs[2].time * 1e3, runs[2].bytes / 1e6)
+    (; time, gctime, bytes) = runs[2]
+    @printf("%-26d%11.0f ms, of which %.0f ms collect garbage; %.0f MB\n", n, time * 1e3, gctime * 1e3, bytes / 1e6)
 end

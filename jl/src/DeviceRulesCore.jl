@@ -34,6 +34,7 @@ include("words/windows.jl")
 include("modes.jl")
 
 include("tracing/tape.jl")
+include("tracing/loops.jl")
 include("tracing/spares.jl")
 include("tracing/values.jl")
 include("tracing/backward.jl")

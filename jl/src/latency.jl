@@ -28,6 +28,6 @@ unlimited(methods) = foreach(method -> method.recursion_relation = Returns(true)
 
 "`map` over tuples, which unlike Base's can be `unlimited`."
 @generated function each(f, tuples::Vararg{Tuple,N}) where {N}
-    calls = (:(f($((:(tuples[$j][$k]) for j in 1:N)...))) for k in 1:fieldcount(first(tuples)))
+    calls = (:(@inline f($((:(tuples[$j][$k]) for j in 1:N)...))) for k in 1:fieldcount(first(tuples)))
     return :($(Expr(:meta, :inline)); ($(calls...),))
 end

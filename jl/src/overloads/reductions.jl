@@ -38,7 +38,8 @@ function fusedsum(f::F, given::Variable{<:AbstractArray{T}}, dims) where {F,T}
     to = target(input, input.node.tape)
     duals = Broadcasted(f, (Broadcasted(Seed{1,directions(T)}(), (input.value,)),))
     function step(cotangents::Cotangents, Δ)
-        cotangents.traced || return addto!(total -> total .+= Harvest{1,T}().(unowned(Δ), duals), cotangents, to)
+        part = Broadcasted(Harvest{1,T}(), (unowned(Δ), duals))
+        cotangents.traced || return addto!(total -> add!(total, part), cotangents, to)
         unfused = BroadcastStep(dynamic(materialize, duals), [1, 1 + directions(T)], Target[to], Variable[])
         return dynamic(unfused, cotangents, Δ)
     end

@@ -44,7 +44,7 @@ end
 isbuffer(cotangents::Cotangents, like::Like, x) =
     isfitted(like, x) && (x isa TracedArray) == cotangents.traced && prototype(x) isa typeof(like.prototype)
 
-add!(buffer, Δ) = (buffer .+= Δ; nothing)
+add!(buffer, Δ) = (refresh!(buffer, Broadcasted(+, (buffer, Δ))); nothing)
 
 accumulate!(::Cotangents, ::Nothing, Δ) = nothing
 function accumulate!(cotangents::Cotangents, to::Target, Δ)
@@ -70,14 +70,14 @@ end
 
 "Add the plain `kernel.(args...)`, with no array in between. If `spare`, the first argument may be overwritten."
 function accumulate!(cotangents::Cotangents, to::Target, kernel::F, args::Tuple, spare::Bool) where {F}
-    Δ, part = first(args), Broadcasted(kernel, args)
+    Δ, part = first(args), Broadcasted(Cast{tangenttype(to.like)}(), (Broadcasted(kernel, args),))
     if to.like isa LikeNumber || size(Δ) != size(to.like)
-        return dynamic(accumulate!, cotangents, to, dynamic(materialize, part))
+        return dynamic(accumulate!, cotangents, to, dynamic(broadcast, kernel, args...))
     elseif cotangents.values[to.slot] !== nothing
-        return dynamic(add!, buffer!(cotangents, to), Broadcasted(Cast{tangenttype(to.like)}(), (part,)))
+        return dynamic(add!, buffer!(cotangents, to), part)
     end
     total = spare && isbuffer(cotangents, to.like, Δ) ? Δ : similar(to.like, tangenttype(to.like))
-    cotangents.values[to.slot] = Owned(total .= Cast{tangenttype(to.like)}().(part) .+ nothingness(cotangents, to))
+    cotangents.values[to.slot] = Owned(refresh!(total, Broadcasted(+, (part, nothingness(cotangents, to)))))
     return
 end
 

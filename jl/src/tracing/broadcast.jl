@@ -7,9 +7,6 @@ Broadcast.BroadcastStyle(style::TracedStyle, ::Broadcast.Unknown) = style
 
 Base.similar(::Broadcasted{TracedStyle}, T::Type, axes) = similar(Array{T}, axes)
 
-anyfunction(test::F, x) where {F} = x isa Broadcasted && (test(x.f) || any(map(y -> anyfunction(test, y), x.args)))
-anyleaf(test::F, x) where {F} = x isa Broadcasted ? any(map(y -> anyleaf(test, y), x.args)) : test(x)
-
 "Whether `f` could keep a number in what it has captured, such as a variable that it assigns to."
 hasstate(f) = !isbits(f) && dynamic(holds, cankeep, f)::Bool
 cankeep(x) = x isa Core.Box || (x isa Union{Base.RefValue,DenseArray} && !isbitstype(eltype(x)))
@@ -86,7 +83,8 @@ function dualbroadcast(bc::Broadcasted, inputs::Inputs)
     return duals === nothing ? byelement(bc) : dynamic(resulting, duals, inputs.variables)
 end
 
-elementstamps(stamp::Stamp, axes) = Broadcasted(Stamp, (stamp.broadcast, LinearIndices(axes)))
+elementstamps(stamp::Stamp, axes) = Broadcasted(stamped, (stamp.broadcast, LinearIndices(axes)))
+@inline stamped(broadcast::UInt32, element::Int) = Stamp(broadcast, element % UInt32)  # a check would stop vectorising
 
 "The dual numbers of a broadcast, or nothing if its function is known to be able to return something else."
 function evaluated(given::Broadcasted, stamps, node::Union{TapeNode,Nothing})
@@ -96,7 +94,7 @@ function evaluated(given::Broadcasted, stamps, node::Union{TapeNode,Nothing})
     T = Broadcast.combine_eltypes(bc.f, bc.args)
     (T === Union{} || !(T <: Number || elementtype(bc) === Any)) && return nothing
     T <: DualNumber && ndims(bc) > 0 && isconcretetype(T) || return concrete(copy(bc))
-    return copyto!(fresh(node, T, size(bc)), bc)
+    return compute!(fresh(node, T, size(bc)), bc)
 end
 
 # `x > 0 ? x : 0` returns a dual number for some elements and a constant for others, which no GPU's array holds.

@@ -30,7 +30,7 @@ function mapped(node::Union{TapeNode,Nothing}, f::F, xs::Vararg{Any,N}) where {F
     bc = Broadcast.instantiate(Broadcasted(f, xs))
     xs isa Tuple{Vararg{Union{Array,Number}}} && ndims(bc) > 0 && islarge(Float32, size(bc)) || return copy(bc)
     T = Broadcast.combine_eltypes(f, xs)
-    return isconcretetype(T) ? copyto!(fresh(node, T, size(bc)), bc) : copy(bc)
+    return isconcretetype(T) ? compute!(fresh(node, T, size(bc)), bc) : copy(bc)
 end
 
 "A copy of a constant for a step to keep. A loop that uses the same one in each turn gets one copy."
