@@ -15,7 +15,9 @@ def test_julia_suite(julia, files):
 
 
 def test_the_halves_have_every_file(root):
-    listed = re.search(r"const FILES = \[(.*?)\]", (root / "rules/test/runtests.jl").read_text("utf-8"), re.S)[1]
+    listed = re.search(
+        r"const FILES = \[(.*?)\]", (root / "rules/test/runtests.jl").read_text("utf-8"), re.S
+    )[1]
     assert set(re.findall(r"\w+", listed)) == {*FIRST_HALF, *SECOND_HALF}
 
 

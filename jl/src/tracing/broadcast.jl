@@ -131,6 +131,9 @@ Base.@nospecializeinfer function expansion(@nospecialize(duals), variables::Vect
     below = Variable[peeled(x, tape) for x in variables]
     y = expansion(dynamic(mapped, node, stripped, duals), below)
     targets = Target[dynamic(target, x, tape) for x in variables]
+    if duals isa Array{<:Dual{<:Plain,1}}  # half the memory to keep, and contiguous
+        duals = dynamic(mapped, node, Partial{1}(), duals)
+    end
     step = BroadcastStep(duals, firstdirections(variables, tape), targets, y.node === nothing ? Variable[] : below)
     return Variable(y.value, node!(tape, y.node, step))
 end

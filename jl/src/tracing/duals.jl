@@ -42,6 +42,7 @@ carrying(::Type{Dual{V,N,S}}, T::Type) where {V,N,S} =
 @inline stripped(x::Dual) = x.value
 @inline stripped(x::Complex{<:Dual}) = Complex(real(x).value, imag(x).value)
 
+@inline partials(ẋ::Real) = (ẋ,)  # a single one may be kept without its value
 @inline partials(x::Dual) = x.partials
 @inline partials(x::Complex{<:Dual}) = map(Complex, real(x).partials, imag(x).partials)
 
