@@ -109,7 +109,7 @@ end
 end
 
 @testset "a matrix that happens to have a structure: $text" for (text, f) in @cases begin
-    Tridiagonal(x) \ COLUMN, UpperHessenberg(x) \ COLUMN
+    Tridiagonal(x) \ COLUMN, UpperHessenberg(x) \ COLUMN, factorize(x + [1 2; 3 4]) \ COLUMN
     tanh(x), tan(x), sincos(x), 2^x
     sparse(x) * COLUMN, sparse(SQUARE) * x[2], sparse(SQUARE) .* x, sparse(SQUARE) + x
     dot(x[:, 1], sparse(SQUARE), x[:, 2])

@@ -9,9 +9,9 @@ FIRST_HALF = ("language", "protocol", "rules", "gradient", "arguments", "layers"
 SECOND_HALF = ("special_values", "mutation", "nesting", "wrappers", "factorisations")
 
 
-@pytest.mark.parametrize("files", [FIRST_HALF, SECOND_HALF], ids=["first", "second"])
-def test_julia_suite(julia, files):
-    assert "Test Summary" in julia("rules/test/runtests.jl", *files).stdout
+# The halves stand apart, so that two workers get one each.
+def test_first_half(julia):
+    assert "Test Summary" in julia("rules/test/runtests.jl", *FIRST_HALF).stdout
 
 
 def test_the_halves_have_every_file(root):
@@ -28,3 +28,7 @@ def test_ecosystem_suite(julia):
             "set DEVICERULES_JULIA_ECOSYSTEM to a Julia project with Zygote, ChainRulesCore and JLArrays"
         )
     assert "gradient: 137 of 137" in julia("-O0", f"--project={project}", "rules/test/ecosystem.jl").stdout
+
+
+def test_second_half(julia):
+    assert "Test Summary" in julia("rules/test/runtests.jl", *SECOND_HALF).stdout

@@ -39,11 +39,12 @@ place(frame) = hash(frame.stmt, objectid(frame.code))  # in the interpreter
     stack = backtrace()
     key = foldr(hash, map(place, stack); init = UInt(0))
     found = lock(() -> get!(() -> answer(stacktrace(stack)), ANSWERS, key), ANSWERING)
-    found === refused && throw(ArgumentError(
-        "a library's generic code met a symmetric matrix, or a traced number that is exactly 0 or 1, and might " *
-        "drop a gradient; use the functions that DeviceRules lists, or say `Symmetric` if the matrix always is"))
-    return found === truthful
+    return found === refused ? refuse_special() : found === truthful
 end
+
+refuse_special() = throw(ArgumentError(
+    "a library's generic code met a symmetric matrix, or a traced number that is exactly 0 or 1, and might " *
+    "drop a gradient; use the functions that DeviceRules lists, or say `Symmetric` if the matrix always is"))
 
 "Whether the derivative of `x` could be lost. A GPU's kernel cannot ask, and calls no such library."
 iswatched(x) = false
@@ -67,4 +68,10 @@ for (test, mirror) in (issymmetric => identity, ishermitian => conj)
         a = primal(x)
         size(a, 1) == size(a, 2) && all(a .== mirror(permutedims(a, (2, 1)))) && (!iswatched(x) || isspecial())
     end
+end
+
+# In Julia 1.10 this one compares the elements itself.
+function LinearAlgebra.factorize(x::Union{TracedMatrix,Matrix{<:TracedNumber}})
+    iswatched(x) && length(x) > 1 && (issymmetric(primal(x)) || ishermitian(primal(x))) && refuse_special()
+    return invoke(factorize, Tuple{AbstractMatrix{eltype(x)}}, x)
 end
