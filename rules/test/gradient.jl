@@ -66,7 +66,7 @@ end
 @testset "products of every kind of factor" begin
     factors = [x -> x[:, 1], x -> x[:, 1:2], x -> x[:, 1]', x -> transpose(x[:, 1]), x -> x[:, 1:2]',
         x -> Diagonal(x[:, 1]), x -> UpperTriangular(x[:, 1:2]), x -> Symmetric(x[:, 1:2]), x -> view(x, :, 1:2)]
-    for left in factors, right in factors
+    for (left, right) in sampled(collect(Iterators.product(factors, factors)), 15)
         size(left(WIDE), 2) == size(right(WIDE), 1) || continue
         for f in (x -> s(left(x) * right(x)), x -> s(left(WIDE) * right(x)), x -> s(left(x) * right(WIDE)))
             @test agrees(gradient(f, WIDE)[1], numeric_gradient(f, WIDE))

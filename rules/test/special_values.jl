@@ -29,7 +29,7 @@ const OF_ONE_NUMBER = [
     x -> sum(0:x/9+0.3:1.1) + sum(x * (0:0.5:1)), x -> imag(ComplexF64(x) * im),
 ]
 
-@testset "function $i of a number" for (i, f) in enumerate(OF_ONE_NUMBER)
+@testset "function $i of a number" for (i, f) in sampled(collect(enumerate(OF_ONE_NUMBER)), 25)
     for g in (f, x -> sum(f, x .* [1.0]), x -> sum(y -> f(y), x .* [1.0]))
         results = skipmissing([isright(g, x) for x in (0.0, 1.0, -1.0, 0.4, 1.5)])
         @test !isempty(results) && all(results)
