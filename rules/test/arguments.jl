@@ -1,5 +1,7 @@
 # Structs, closures and dictionaries as arguments. Their gradients have Zygote's shapes.
 
+using Random
+
 struct Layer{W,B,F}
     weight::W
     bias::B
@@ -67,4 +69,28 @@ end
     @test_throws "its field `weight` is a Vector{Float64}; give each" gradient(p -> sum(p.weight), Rigid([1.0]))
     @test_throws "write `AbstractVector`" gradient(rigid, [1.0])
     @test_throws "`zeros(eltype(x), n)`" gradient(x -> sum(setindex!(zeros(2), x[1], 1)), [1.0])
+end
+
+energy(x::Vector) = sum(abs2, x)
+energy(x) = sum(x)
+quick(x::Vector{Float64}) = dot(x, x)
+quick(x) = sum(abs2, x)
+const TURNS = Ref(0)
+
+@testset "a test of type that a traced value fails" begin
+    @test_throws "another branch" gradient(v -> v isa Vector ? s(v) : sum(v), [1.0, 2.0])
+    @test_throws "another branch" gradient(v -> sum(t -> t isa Float64 ? t^2 : t, v), [0.0, 1.0])
+    @test_throws "another branch" gradient(t -> typeof(t) == Float32 ? t^2 : t, 1f0)
+    @test_throws "another branch" gradient(v -> eltype(v) == Float64 ? s(v) : sum(v), [1.0])
+    @test_throws "another branch" gradient(D -> D isa Diagonal ? s(D) : sum(D), Diagonal([1.0, 2.0]))
+    @test_throws "another branch" gradient(v -> v isa Strict ? s(v) : sum(v), Strict([1.0, 2.0]))
+    @test_throws "another branch" gradient(l -> sum(l([1])), Layer([2.0;;], 0, t -> t isa Float64 ? t : -t))
+    @test_throws "another branch" hessian(v -> 2energy(v), [1.0, 2.0])
+    @test_throws "another branch" gradient(v -> 2energy(v), [1.0, 2.0])
+
+    # Where both branches agree, the tries leave no trace.
+    calls, random = Ref(0), copy(Random.default_rng())
+    @test gradient(v -> (calls[] += 1; rand() * quick(v)), [1.0, 2.0]) == (rand(random) * [2, 4],) && calls[] == 1
+    @test gradient(v -> (TURNS[] += 1; quick(v)), [1.0, 2.0]) == ([2, 4],) && TURNS[] == 1
+    @test_logs (:info, "once") gradient(v -> (@info "once"; quick(v)), [1.0, 2.0])
 end

@@ -15,6 +15,7 @@ using Random
     (z = x .* cis.(x); t = z'; t[:, 1] .*= 2im; z[:, 2]' .= x[1:1, :] .* im; (z, t))
     (p = PermutedDimsArray(reshape(x, 3, 1, 3), (3, 1, 2)); p[1:2, 1:1, :] .*= sum(x); x)
     (@views(x[2:end, :] .+= x[1:end-1, :] .^ 2); x)
+    (v = view(x, (0:1) .* 2 .+ 1, :); v .*= v; w = view(x, :, [3, 1]); w .+= w .^ 2; @views(x[x .> 1] .-= 1); x)
     (for c in eachcol(x); c ./= norm(c); end; x)
     (x[x .< 0] .= 0; x[x .> 1] .*= 2; x)
     (y = similar(x); copyto!(y, x'); copyto!(y, 2, x, 4, 3); axpy!(sum(x), x, y); axpby!(2, x .^ 2, sum(x), y))
@@ -56,6 +57,15 @@ end
     @test gradient(x -> (y = sqrt.(x); y[1] = 0; sum(y)), [0.0, 4.0]) == ([0, 0.25],)
 end
 
+const SHARED = [1.0, 2.0]
+shared_total() = sum(SHARED)
+
+@testset "a large constant that is overwritten between its uses" begin
+    A = ones(70, 70)
+    f(x) = sum(k -> (A .= k ÷ 2; sum(A * x)), 2:5)
+    @test gradient(f, ones(70, 1)) == (fill(70 * (1 + 1 + 2 + 2), 70, 1),)
+end
+
 @testset "an argument that has two names" begin
     x = [1.0, 2.0]
     @test_throws "another name" gradient((a, b) -> (a[1] = 0; sum(b)), x, x)
@@ -71,6 +81,13 @@ end
     @test_throws "made a copy" gradient(a -> (convert(Vector, a)[1] = 0; sum(a)), [1.0])
     @test gradient(a -> sum(setindex!(convert(Vector, copy(a)), 0, 1)), [1.0, 2.0]) == ([0, 1],)
     @test_throws "made a copy" gradient(a -> (S = Symmetric(Diagonal(a)); a .= 0; sum(S)), [1.0])
+    @test_throws "another name" gradient(a -> (a[1] = 0; shared_total()), SHARED)
+    @test_throws "another name" gradient((a, b) -> (a[1] = 2a[1]; sum(b[1])), fill([[1.0]], 2)...)
+    @test gradient((a, b) -> sum(a[1]) + 2sum(b[1]), fill([[1.0]], 2)...) == ([[1]], [[2]])
+    y = [1.0, 2.0]
+    @test gradient(a -> (y .*= 2; square = dot(a, a); y ./= 2; square), y) == ([2, 4],)
+    @test_throws "another name" jacobian(a -> (b = a .^ 2; y[1] = 5; b), y)
+    @test_throws "another name" hessian(a -> (b = s(a); y[1] = 6; b), y)
     device = Strict([1.0, 2.0])
     @test_throws "another name" gradient(a -> (total = s(a); device .*= 2; total), device)
 end

@@ -4,7 +4,7 @@ function Broadcast.materialize!(::TracedStyle, destination, bc::Broadcasted)
     Broadcast.check_broadcast_axes(axes(destination), bc)
     if bc.f === identity && !(only(bc.args) isa Union{Broadcasted,Tuple,Ref})
         return assign!(destination, only(bc.args))
-    elseif destination isa TracedArray && repeats(destination) && readsitself(destination, bc)
+    elseif destination isa TracedArray && readsitself(destination, bc) && hasrepeats(destination)
         return accumulated!(destination, bc)
     elseif axes(bc) != axes(destination)  # as in `x .= rand.()`, the functions run once for each element
         bc = Broadcasted(firstof, (bc, similar(prototype(destination), Bool, size(destination))))
@@ -31,6 +31,8 @@ end
 isitself(x::TracedArray, y) = y === x || (y isa TracedArray && x.window isa Selection && y.window isa Selection &&
     x.window.parent === y.window.parent && x.window.given === y.window.given)
 readsitself(x::TracedArray, y) = y isa Broadcasted ? any(arg -> readsitself(x, arg), y.args) : isitself(x, y)
+
+hasrepeats(x::TracedArray) = repeats(x) && !all(evaluate(op.lastwrites, located(x, axes(x)), Like(root(x))))
 
 function accumulated!(x::TracedArray, bc::Broadcasted)
     detached(y) = y isa Broadcasted ? Broadcasted(y.f, map(detached, y.args)) :

@@ -11,11 +11,15 @@ Base.iterate(last::Borrowed, next = last) = next === nothing ? nothing : (next, 
 
 mutable struct Entrance <: Walk
     const tape::Tape
-    const copying::Bool  # whether the caller runs again before the backward pass, and might change an array
+    const copying::Bool  # whether an array might be changed before the backward pass
     borrowed::Union{Borrowed,Nothing}
     objects::Union{Nothing,Objects}
+    lists::Union{Nothing,Vector{Copied}}  # the arrays of containers, which are copied each time that they appear
 end
-Entrance(tape::Tape, copying::Bool) = Entrance(tape, copying, nothing, nothing)
+Entrance(tape::Tape, copying::Bool) = Entrance(tape, copying, nothing, nothing, nothing)
+
+listed!(entrance::Entrance, x::Array, parts::Array) =
+    entrance.lists = push!(something(entrance.lists, Copied[]), Copied(x, parts, contents(parts), nothing))
 
 isleaf(::Entrance, x) = x isa Union{Floating,AbstractArray{<:Floating}}
 
@@ -31,56 +35,12 @@ function leaf(entrance::Entrance, x)
     x isa Number && return standin, input
     standin.unwrapped = parent(x) !== x
     entrance.borrowed = Borrowed(x, fingerprint(x), standin, entrance.borrowed)
-    return x isa LinearAlgebra.AdjOrTransAbsVec ? asrow(x, standin) : standin, input
+    return x isa LinearAlgebra.AdjOrTransAbsVec ? rowlike(x, standin) : standin, input
 end
 
 # A row times a vector is a number, and a matrix of one row times a vector is not.
-asrow(::Transpose, x::TracedMatrix) = transpose(vec(x))
-asrow(::Adjoint, x::TracedMatrix) = adjoint(vec(x'))
-
-"A number that changes when `x` does. It costs one pass, where a copy would cost memory too."
-fingerprint(x::TracedArray) = root(x).version % UInt32
-fingerprint(x::AbstractArray{<:TracedNumber}) = foldl((h, y) -> hash(objectid(y), h), x; init = UInt(0)) % UInt32
-fingerprint(x::AbstractArray) = isbits(x) ? UInt32(0) : sum(mixed.(x, LinearIndices(x))) % UInt32
-function fingerprint(x::Array{<:Plain})
-    total = UInt32(0)
-    @inbounds @simd for i in eachindex(x)
-        total += mixed(x[i], i)
-    end
-    return total
-end
-
-@inline stirred(y::UInt32) = (y ⊻ (y >> 16)) * 0x9e3779b1
-@inline mixed(x, i::Int) = (y = stirred(stirred(bits(x) + i % UInt32 * 0x85ebca6b)); y ⊻ (y >> 16))
-@inline bits(x::Complex) = bits(real(x)) + stirred(bits(imag(x)))
-@inline bits(x::Real) = hash(x) % UInt32
-@inline bits(x::Union{Float16,Float32}) = UInt32(reinterpret(Unsigned, x))
-@inline bits(x::Float64) = (y = reinterpret(UInt64, x); y % UInt32 + stirred((y >> 32) % UInt32))
-
-"Throw if `f` wrote to an argument that it also knows under another name, where the write would have shown."
-Base.@nospecializeinfer function require_unaliased(entrance::Entrance, @nospecialize(f))
-    for copied in copies(entrance)
-        dynamic(isunchanged, copied)::Bool || !dynamic(holds, x -> x === copied.original, f)::Bool || refuse_aliased()
-    end
-    entrance.borrowed === nothing && return
-    for borrowed in entrance.borrowed
-        dynamic(isintact, borrowed, borrowed.original, borrowed.standin, entrance, f)::Bool && continue
-        refuse_aliased()
-    end
-end
-
-refuse_aliased() =
-    throw(ArgumentError("the function writes to an argument that it also knows by another name; pass a `copy`"))
-
-function isintact(borrowed::Borrowed, original, standin, entrance::Entrance, @nospecialize(f))
-    fingerprint(original) == borrowed.before || return false
-    return standin.version == 0 || !dynamic(isaliased, entrance, original, f)::Bool
-end
-
-function isaliased(entrance::Entrance, @nospecialize(original), @nospecialize(f))
-    overlaps(x) = x isa AbstractArray && !isempty(x) && Base.mightalias(x, original)
-    return count(other -> overlaps(other.original), entrance.borrowed) > 1 || holds(overlaps, f)
-end
+rowlike(::Transpose, x::TracedMatrix) = transpose(vec(x))
+rowlike(::Adjoint, x::TracedMatrix) = adjoint(vec(x'))
 
 "Make the assignments that `f` made to a copy, such as a recurrent cell's new state, to the original too."
 function writeback!(exit::Exit, (; original, copy, parts)::Copied)

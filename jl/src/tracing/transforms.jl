@@ -9,8 +9,14 @@ end
 
 "`finish` of the value of `f(args...)` and its `Back`. With `copying`, the caller may then change its arrays."
 Base.@nospecializeinfer function recording(finish::F, @nospecialize(f), args::Tuple, copying::Bool) where {F}
+    reach = reachof(typeof(f), typeof(args))
+    reach.discerns && dynamic(rehearse, reach, f, args)
+    return recording(finish, f, args, copying, reach)
+end
+
+Base.@nospecializeinfer function recording(finish::F, @nospecialize(f), args, copying::Bool, reach::Reach) where {F}
     tape = Tape()
-    entrance = Entrance(tape, copying)
+    entrance = Entrance(tape, copying | reach.writes)
     entered, inputs = walked(entrance, args)
     if lastnode(tape) === nothing
         throw(ArgumentError("no argument holds floating-point numbers; convert one with `float`"))
@@ -18,7 +24,7 @@ Base.@nospecializeinfer function recording(finish::F, @nospecialize(f), args::Tu
     tape.inputs = lastnode(tape).slot
     try
         y = dynamic(f, entered...)
-        require_unaliased(entrance, f)
+        require_unaliased(entrance, f, reach)
         tape.demands === nothing || dynamic(all, test -> test(), tape.demands)::Bool || refuse_stale()
         return dynamic(left, finish, entrance, y, inputs)
     finally

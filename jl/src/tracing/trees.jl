@@ -30,11 +30,14 @@ Base.@nospecializeinfer function inside(walk::Walk, @nospecialize(x))
     hasleaves = isnear || (nfields(x) > 0 || x isa Array) && holds(part -> reaches(walk, part), x)
     if x isa Array && (hasleaves || x isa Branch)
         parts, variables = dynamic(rebuilt, walk, x)
+        hasleaves && listed!(walk, x, parts)
         return hasleaves ? parts : x, variables
     end
     hasleaves || return x, nothing
     return ismutable(x) ? rebuilt_once(walk, x) : dynamic(rebuilt, walk, x)
 end
+
+listed!(walk::Walk, x::Array, parts::Array) = nothing
 
 "Whether `x` is a leaf, or an array of plain structs with leaves in them."
 reaches(walk::Walk, x) = isleaf(walk, x) || (x isa Array && isbitstype(eltype(x)) && !isempty(x) &&
@@ -59,7 +62,7 @@ function isunchanged((; copy, parts)::Copied)
     return length(now) == length(parts) && all(((key, part),) -> get(parts, key, nothing) === part, now)
 end
 
-contents(x::AbstractDict) = IdDict{Any,Any}(x)
+contents(x::Union{AbstractDict,Array}) = IdDict{Any,Any}(pairs(x))
 contents(x) = IdDict{Any,Any}(name => getfield(x, name) for name in fieldnames(typeof(x)))
 
 "A dictionary like `x` that takes any value. A `Dict` keeps its slots, and so the order of its entries."
@@ -125,7 +128,6 @@ function bind!(parameters, declared::DataType, found::DataType)
     found.name === declared.name || return found === Any ? nothing : bind!(parameters, declared, supertype(found))
     return foreach((P, Q) -> bind!(parameters, P, Q), declared.parameters, found.parameters)
 end
-
 
 "`f` of each variable in a tree of them."
 mapvariables(f, ::Nothing) = nothing

@@ -8,7 +8,9 @@ Base.size(i::Places) = size(i.places)
 Base.@propagate_inbounds Base.getindex(i::Places{N}, at::Vararg{Int,N}) where {N} = i.places[at...]
 Base.checkindex(::Type{Bool}, ::AbstractUnitRange, ::Places) = true
 
-mayrepeat(index::Tuple) = any(i -> i isa AbstractArray && !(i isa Union{OrdinalRange,Places}), index)
+mayrepeat(index::Tuple) = any(mayrepeat, index)
+mayrepeat(i) = i isa AbstractArray && !(i isa Union{OrdinalRange,Places})
+mayrepeat(i::StepRangeLen) = iszero(step(i))
 
 evaluate(::Primitive{:getindex}, x, index::Tuple) = x[index...]
 evaluate(::Primitive{:getindex}, x, index::Tuple{Vararg{Integer}}) =
@@ -86,7 +88,7 @@ evaluate(::Primitive{:cleared}, x::Owned, index) = (clear!(x.buffer, index); x)
 
 function evaluate(::Primitive{:lastwrites}, index, like::Like)
     mayrepeat(index) || return true
-    if all(i -> i isa Array || !mayrepeat((i,)), index)  # then the cost follows the index, and not the array
+    if all(i -> i isa Array || !mayrepeat(i), index)  # then the cost follows the index, and not the array
         places = view(LinearIndices(size(like)), index...)
         allunique(places) && return true
         last = Dict(zip(places, 1:length(places)))
