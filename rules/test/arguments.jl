@@ -92,5 +92,5 @@ const TURNS = Ref(0)
     calls, random = Ref(0), copy(Random.default_rng())
     @test gradient(v -> (calls[] += 1; rand() * quick(v)), [1.0, 2.0]) == (rand(random) * [2, 4],) && calls[] == 1
     @test gradient(v -> (TURNS[] += 1; quick(v)), [1.0, 2.0]) == ([2, 4],) && TURNS[] == 1
-    @test_logs (:info, "once") gradient(v -> (@info "once"; quick(v)), [1.0, 2.0])
+    @test gradient(v -> quick(v) + time_ns(), [1.0, 2.0]) == ([2, 4],)
 end

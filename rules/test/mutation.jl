@@ -41,6 +41,8 @@ end
     (v = x[1, :]; push!(v, pop!(v)^2, 3); insert!(v, 2, popfirst!(v)); sort!(v); v)
     (y = zeros(eltype(x), 2, 3); y .= x .^ 2; y[:, 1] .= (x[1], x[2]); x[:, 2] .= (x[3], 1); x[1, :] = [x[1], 2, x[6]]; (x, y))
     (v = x[1, :]; foreach(k -> pushfirst!(v, k * v[1]), 1:9); prepend!(v, x[2, :]); popat!(v, 2); keepat!(v, 2:9))
+    (v = x[1, :]; t = splice!(v, 2); w = splice!(v, 1:1, x[2, :] .^ 2); (t, v, w, map(*, v, x[2, :])))
+    (y = similar(typeof(x), 2, 3); F = qr(x * x'); ldiv!(y, F, x); (ldiv!(qr(WIDE * WIDE'), y), ldiv!(F, x[:, 1]), inv(F)))
     (z = +x; z[1] = 3; i = [1, 2]; v = view(x, i); total = sum(v); i[1] = 3; (x, total, sum(v)))
     (d = x[1, :]; T = SymTridiagonal(d, [1.0, 2.0]); d .*= d; D = Diagonal(x[:, 1]); rmul!(D, x[1] - 0.9); (T + T, D))
     (y = zero(x); map(i -> y[i] = x[i] * sum(y) + 1, 1:6); map(v -> (x[end] += v; v), x))

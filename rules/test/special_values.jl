@@ -113,6 +113,7 @@ end
     tanh(x), tan(x), sincos(x), 2^x
     sparse(x) * COLUMN, sparse(SQUARE) * x[2], sparse(SQUARE) .* x, sparse(SQUARE) + x
     dot(x[:, 1], sparse(SQUARE), x[:, 2])
+    sparse(SQUARE) \ x, lu(sparse(SQUARE)) \ x[:, 1], cholesky(sparse(SQUARE * SQUARE')) \ x
 end
     check(weighed ∘ f, [1.0 0.0; 0.0 2.0], copy)
 end

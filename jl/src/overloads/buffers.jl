@@ -11,6 +11,10 @@ Base.zero(x::TracedArray) = similar(x)
 Base.copy(x::TracedArray) = traced(variable(x))
 
 (::Type{TracedArray{E,N}})(x::AbstractArray{<:Number,N}) where {E,N} = op.cast(lifted(x), plaintype(E))
+
+# The type does not say which device, so this is on the host, and a GPU array refuses to meet it.
+(::Type{TracedArray{E,N}})(::UndefInitializer, size::Dims{N}) where {E,N} = blank(Like(Bool[]), plaintype(E), size)
+(::Type{TracedArray{E,N}})(::UndefInitializer, size::Integer...) where {E,N} = TracedArray{E,N}(undef, Int.(size))
 Base.convert(::Type{T}, x::AbstractArray) where {T<:TracedArray} = x isa T ? x : T(x)
 
 Base.:+(x::TracedArray) = iswrapper(x) ? x : copy(x)

@@ -24,6 +24,7 @@ thin(Q) = Q
 thin(Q::TallQ) = Q.isadjoint ? Q.thin' : Q.thin
 
 Base.:\((; Q, R)::TracedQR, b::AbstractVecOrMat) = solved(op.solve_upper, square_matrix(R), thin(Q)' * b)
+Base.inv((; Q, R)::TracedQR) = solved(op.solve_upper, square_matrix(R), square_matrix(thin(Q))')
 
 Base.size(Q::TallQ) = (size(Q.source, 1), size(Q.source, 1))
 Base.size(Q::TallQ, axis::Integer) = get(size(Q), axis, 1)
@@ -68,4 +69,6 @@ identitylike(b) = (x = similar(Like(dense(b)), plaintype(eltype(b)), (size(b, 1)
 claim((Q, b) -> (Q * identitylike(b)) * b, *, (LinearAlgebra.AbstractQ{<:Plain}, Sides))
 let Factors = Union{(F{<:Plain} for F in (QR, LinearAlgebra.QRCompactWY, QRPivoted, BunchKaufman, SVD))...}
     claim((F, b) -> (F \ identitylike(b)) * b, \, (Factors, Sides))
+    claim((x, F, b) -> replaced!(x, F \ b), ldiv!, (TracedArray, Union{Factors,TracedQR}, AbstractVecOrMat))
+    claim((F, x) -> replaced!(x, F \ x), ldiv!, (Union{Factors,TracedQR}, TracedArray))
 end

@@ -8,8 +8,9 @@ Base.permutedims(x::TracedArray, order) = op.transpose(x, Tuple(order))
 Base.conj(x::TracedArray{<:Complex}) = op.conj(x)
 
 function tracedmap(f, xs::AbstractArray...)
-    allequal(map(size, xs)) || throw(DimensionMismatch("`map` needs arrays of one size, not $(map(size, xs))"))
-    return broadcast(f, xs...)
+    allequal(map(size, xs)) && return broadcast(f, xs...)
+    xs isa Tuple{Vararg{AbstractVector}} && return broadcast(f, map(x -> view(x, 1:minimum(length, xs)), xs)...)
+    throw(DimensionMismatch("`map` needs arrays of one size, not $(map(size, xs))"))
 end
 Base.map(f, x::TracedArray) = tracedmap(f, x)
 for (X, Y) in either(TracedArray, AbstractArray)

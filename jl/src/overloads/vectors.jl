@@ -43,4 +43,10 @@ refilled!(x::TracedVector, v) = write!(resize!(x, length(v)), v)
 Base.insert!(x::TracedVector, i::Integer, v) = refilled!(x, concatenated(1, (x[1:i-1], v, x[i:end])))
 Base.deleteat!(x::TracedVector, i) = refilled!(x, x[deleteat!(collect(eachindex(x)), i)])
 Base.keepat!(x::TracedVector, i) = refilled!(x, x[keepat!(collect(eachindex(x)), i)])
+function Base.splice!(x::TracedVector, span::AbstractUnitRange{<:Integer}, items = x[1:0])
+    removed = x[span]
+    refilled!(x, concatenated(1, (x[1:first(span)-1], asvector(items), x[last(span)+1:end])))
+    return removed
+end
+Base.splice!(x::TracedVector, i::Integer, items...) = splice!(x, i:i, items...)[1]
 Base.popat!(x::TracedVector, i::Integer) = (v = x[i]; deleteat!(x, i); v)

@@ -9,8 +9,8 @@ mutable struct Reach
     const types::Base.IdSet{Any}
     const methods::Vector{Method}
     const globals::Set{GlobalRef}
-    writes::Bool     # whether it may write to an array
-    acts::Bool       # whether it may assign to a global, print, or call another package
+    writes::Bool     # whether it may write to an array, as any other package might
+    acts::Bool       # whether it may assign to a global, or use a file
     discerns::Bool   # whether it may tell a traced value from a plain one by its type
 end
 
@@ -37,8 +37,7 @@ end
 isstandard(root::Module) =
     nameof(root) in (:Base, :Core, :LinearAlgebra, :Random, :Statistics, :DeviceRules, :DeviceRulesCore)
 
-const OUTWARD = (:print, :println, :printstyled, :show, :display, :write, :read, :readline, :open, :run, :sleep,
-    :time, :time_ns, :setglobal!, :current_logger_for_env, :handle_message)
+const OUTWARD = (:setglobal!, :write, :read, :readline, :open, :run, :rm)
 
 isown(reach::Reach, owner::Module) = (root = Base.moduleroot(owner); root === Main || root === reach.home)
 isforeign(reach::Reach, owner::Module) = !isown(reach, owner) && !isstandard(Base.moduleroot(owner))
@@ -51,7 +50,7 @@ Base.@nospecializeinfer function visit!(reach::Reach, @nospecialize(T))
     for P in body.parameters
         visit!(reach, P)
     end
-    reach.acts |= body <: Function && isforeign(reach, body.name.module)
+    reach.writes |= body <: Function && isforeign(reach, body.name.module)
     isown(reach, body.name.module) && !isabstracttype(body) && !Base.has_free_typevars(T) || return
     matches = Base._methods_by_ftype(Tuple{T,Vararg{Any}}, -1, reach.world)::Vector
     for match in matches

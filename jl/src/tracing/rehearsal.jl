@@ -5,9 +5,11 @@ Base.@nospecializeinfer function rehearse(reach::Reach, @nospecialize(f), @nospe
     # Two branches may meet at the point itself, as `t` and `t^2` do at 1.
     for shift in (isrepeatable(reach, f, args) ? (0, 1 // 64) : ())
         shifted = attempt(() -> first(walked(Shift(shift, nothing), args)))
-        alone = attempt(() -> ((g, xs) = deepcopy((f, shifted)); g(xs...)))
-        traced = attempt(() -> ((g, xs) = deepcopy((f, shifted)); first(recording(tuple, g, xs, false, reach))))
+        tried(call) = attempt(() -> call(deepcopy((f, shifted))...))
+        alone = tried((g, xs) -> g(xs...))
+        traced = tried((g, xs) -> first(recording(tuple, g, xs, false, reach)))
         (alone === nothing || traced === nothing || issame(alone, traced)) && continue
+        issame(alone, tried((g, xs) -> g(xs...))) || break  # it reads a clock, or a device's random numbers
         throw(ArgumentError(
             "the function takes another branch for a traced value; in `isa` and in signatures, write " *
             "`AbstractVector` for `Vector`, `AbstractMatrix` for `Matrix`, and `AbstractFloat` for `Float64`"))
@@ -15,9 +17,9 @@ Base.@nospecializeinfer function rehearse(reach::Reach, @nospecialize(f), @nospe
     reach.discerns = false
 end
 
-"Whether a call on copies leaves no trace."
+"Whether a call on copies leaves no trace but what it prints."
 function isrepeatable(reach::Reach, @nospecialize(f), @nospecialize(args))
-    (reach.acts || holds(x -> x isa Union{IO,Task,Ptr}, (f, args))) && return false
+    (reach.acts || knows(x -> x isa Union{IOStream,IOBuffer,Task}, (f, args), reach)) && return false
     changes(x) = x isa AbstractRNG || (reach.writes && ismutable(x) && !(x isa Opaque))
     return !knows(changes, nothing, reach)
 end
