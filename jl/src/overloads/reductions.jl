@@ -20,7 +20,8 @@ function Base.mapreduce(f::F, combine::C, x::TracedArray; dims = :, init = nothi
     elseif f === identity
         result = reduction(x, reduced(x, dims))
     elseif reduction === op.sum && f isa Fusable
-        result = dynamic(fusedsum, f, variable(x), dims)
+        input = variable(x)
+        result = input isa directtype(x) ? fusedsum(f, input, dims) : dynamic(fusedsum, f, input, dims)
     else
         return reduce(combine, f.(x); dims, initial...)
     end

@@ -96,10 +96,14 @@ end
 "The cotangent of an input, as a dense value that shares memory with nothing."
 function gathered(cotangents::Cotangents, to::Target)
     number = something(cotangents.values[to.slot], false)
-    total = to.like isa LikeNumber ? dynamic(+, number, nothingness(cotangents, to)) :
-            buffer!(cotangents, to)
-    return cotangents.traced ? dynamic(simplest, total) : total
+    return to.like isa LikeNumber ? dynamic(+, number, nothingness(cotangents, to)) : buffer!(cotangents, to)
+end
+
+plaingathered(cotangents::Cotangents, to::Target) = gathered(cotangents, to)
+function plaingathered(cotangents::Cotangents, to::Target{Like{T,N,Vector{T}}}) where {T,N}
+    total = gathered(cotangents, to)
+    return total isa Array{T,N} ? total : dynamic(Array, total)::Array{T,N}
 end
 
 "`x`, plain unless it is on a tape."
-simplest(x) = x isa Traced ? lowered(variable(x)) : x
+Base.@nospecializeinfer simplest(@nospecialize(x)) = x isa Traced ? dynamic(lowered, dynamic(variable, x)) : x

@@ -38,11 +38,14 @@ refuse_stale() = throw(ArgumentError(
 function left(finish::F, entrance::Entrance, y, inputs) where {F}
     (; tape) = entrance
     exit = Exit(x -> released(peeled(x, tape)))
-    value, outputs = walked(exit, y)
     entrance.objects === nothing || dynamic(foreach, copied -> writeback!(exit, copied), copies(entrance))
+    if y isa TracedReal && ison(y.variable, tape) && !tape.nested  # the usual result, whose types are known
+        tape.open = false
+        return finish(primal(y), Back(tape, inputs, y.variable))
+    end
+    value, outputs = walked(exit, y)
     tape.open = false
-    back = Back(tape, inputs, outputs)
-    return y isa Number && value isa plaintype(typeof(y)) ? finish(value, back) : dynamic(finish, value, back)
+    return dynamic(finish, value, Back(tape, inputs, outputs))
 end
 
 "A value for the caller, who may write to it."
@@ -56,7 +59,8 @@ function (back::Back)(Δ)
         ison(output, tape) && accumulate!(cotangents, target(output, tape), seed(output.value, unthunk(part)))
     end
     backpropagate!(cotangents, tape)
-    return mapvariables(input -> gathered(cotangents, target(input, tape)), back.inputs)
+    cotangents.traced || return mapvariables(input -> plaingathered(cotangents, target(input, tape)), back.inputs)
+    return mapvariables(input -> simplest(gathered(cotangents, target(input, tape))), back.inputs)
 end
 
 seed(y, Δ) = eltype(Δ) <: DualNumber ? refuse_hidden() : ProjectTo(y)(Δ isa Traced ? kept(Δ) : Δ)
