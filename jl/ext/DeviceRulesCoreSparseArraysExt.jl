@@ -17,16 +17,17 @@ for (A, B) in either(TracedVector, AbstractVector)
 end
 
 const Constant = SparseMatrixCSC{<:Plain}
-const Side = Union{TracedVector,TracedMatrix}
+const Side = Union{TracedVector,TracedMatrix,Vector{<:DR.TracedNumber}}
 
 DR.snapshot(a::Constant) = copy(a)
 DR.evaluate(::Primitive{:adjoint}, a::Constant) = copy(a')
 DR.evaluate(::Primitive{:solve}, a::Constant, b) = a \ b
 
 Base.:\(a::Constant, b::Side) = (LinearAlgebra.checksquare(a); solved(op.solve, a, b))
+Base.:\(a::LinearAlgebra.AdjOrTrans{<:Plain,<:Constant}, b::Side) = copy(a) \ b
 
 # These take their factors out, since `lu!` or `cholesky!` may overwrite them before the backward pass.
-rows(b, order) = b[along(b, 1, order)...]
+rows(b, order) = DR.lifted(b)[along(b, 1, order)...]
 if Base.USE_GPL_LIBS
     Base.:\(f::SparseArrays.UMFPACK.UmfpackLU, b::Side) = rows(f.U \ (f.L \ rows(f.Rs .* b, f.p)), invperm(f.q))
     function Base.:\(f::SparseArrays.CHOLMOD.Factor, b::Side)

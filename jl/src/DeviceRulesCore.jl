@@ -47,7 +47,7 @@ include("tracing/trees.jl")
 include("tracing/reach.jl")
 include("tracing/arguments.jl")
 include("tracing/aliases.jl")
-include("tracing/rehearsal.jl")
+include("tracing/typetests.jl")
 include("tracing/transforms.jl")
 include("tracing/byrule.jl")
 

@@ -73,24 +73,46 @@ end
 
 energy(x::Vector) = sum(abs2, x)
 energy(x) = sum(x)
-quick(x::Vector{Float64}) = dot(x, x)
-quick(x) = sum(abs2, x)
-const TURNS = Ref(0)
+ramp(t::Float64) = max(t, 0)
+ramp(t) = t
+fast(x::Vector{Float64}) = dot(x, x)
+fast(x) = sum(abs2, x)
+byparameter(x::AbstractVector{T}) where {T} = T == Float64 ? s(x) : sum(x)
+const SCALES, TURNS = [1.0, 3.0], [0]
 
-@testset "a test of type that a traced value fails" begin
-    @test_throws "another branch" gradient(v -> v isa Vector ? s(v) : sum(v), [1.0, 2.0])
-    @test_throws "another branch" gradient(v -> sum(t -> t isa Float64 ? t^2 : t, v), [0.0, 1.0])
-    @test_throws "another branch" gradient(t -> typeof(t) == Float32 ? t^2 : t, 1f0)
-    @test_throws "another branch" gradient(v -> eltype(v) == Float64 ? s(v) : sum(v), [1.0])
-    @test_throws "another branch" gradient(D -> D isa Diagonal ? s(D) : sum(D), Diagonal([1.0, 2.0]))
-    @test_throws "another branch" gradient(v -> v isa Strict ? s(v) : sum(v), Strict([1.0, 2.0]))
-    @test_throws "another branch" gradient(l -> sum(l([1])), Layer([2.0;;], 0, t -> t isa Float64 ? t : -t))
-    @test_throws "another branch" hessian(v -> 2energy(v), [1.0, 2.0])
-    @test_throws "another branch" gradient(v -> 2energy(v), [1.0, 2.0])
+@testset "a test of type that a traced value fails: $text" for (text, f) in @cases begin
+    x isa Vector ? s(x) : sum(x)
+    sum(t -> t isa Float64 ? t^2 : t, x)
+    typeof(x[2]) == Float64 ? s(x) : sum(x)
+    eltype(x) <: Float64 ? s(x) : sum(x)
+    byparameter(x)
+    (y = similar(x); y .= x .* SCALES; energy(y))
+    sum(hessian(energy, x))
+end
+    @test_throws "another branch" gradient(f, [1.0, 2.0])
+end
 
-    # Where both branches agree, the tries leave no trace.
-    calls, random = Ref(0), copy(Random.default_rng())
-    @test gradient(v -> (calls[] += 1; rand() * quick(v)), [1.0, 2.0]) == (rand(random) * [2, 4],) && calls[] == 1
-    @test gradient(v -> (TURNS[] += 1; quick(v)), [1.0, 2.0]) == ([2, 4],) && TURNS[] == 1
-    @test gradient(v -> quick(v) + time_ns(), [1.0, 2.0]) == ([2, 4],)
+@testset "other tests of type" begin
+    x = [1.0, 2.0]
+    @test_throws "another branch" gradient(D -> D isa Diagonal ? s(D) : sum(D), Diagonal(x))
+    @test_throws "another branch" gradient(v -> v isa Strict ? s(v) : sum(v), Strict(x))
+    layers = [Layer([-2.0;;], 0, ramp), Layer([3.0;;], 0, identity)]
+    @test_throws "another branch" gradient(layers -> sum(layers[2](layers[1]([1]))), layers)
+    ramped(v) = sum(ramp, v)
+    @test gradient(ramped, x) == ([1, 1],)
+    @test_throws "another branch" gradient(ramped, -x)
+end
+
+@testset "where both branches agree, the function's effects happen once" begin
+    x, calls, random, batches = [1.0, 2.0], Ref(0), copy(Random.default_rng()), Iterators.Stateful(1:9)
+    @test gradient(v -> rand() * fast(v), x) == (rand(random) * 2x,) && rand() == rand(random)
+    @test gradient(v -> (calls[] += 1; fast(v)), x) == (2x,) && calls[] == 1
+    @test gradient(v -> (TURNS[1] += 1; fast(v)), x) == (2x,) && TURNS == [1]
+    @test gradient(v -> first(batches) * fast(v), x) == (2x,) && first(batches) == 2
+    @test gradient(v -> fast(v) + time_ns(), x) == (2x,)
+    @test_logs (:info, "once") gradient(v -> (@info "once"; fast(v)), x)
+    mktempdir() do folder
+        @test gradient(v -> (mkdir(joinpath(folder, string(length(readdir(folder))))); fast(v)), x) == (2x,)
+        @test readdir(folder) == ["0"]
+    end
 end

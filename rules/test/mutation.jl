@@ -102,6 +102,10 @@ end
     @test_throws DimensionMismatch gradient(x -> sum(x .= [1, 2, 3]), x)
     @test_throws DimensionMismatch gradient(x -> (x[1:2] = [1.0]; sum(x)), x)
     @test_throws InexactError gradient(x -> sum(x .= x .* im), x)
+    @test_throws "has overwritten" gradient(x -> sum(rmul!(view(x, [1, 1]), 2)), x)
+    @test_throws "has overwritten" gradient(x -> (v = view(x, [2, 2]); sum(map!(abs2, v, v))), x)
+    @test_throws "has overwritten" gradient(x -> sum(map!(abs2, view(x, 2:-1:1), x)), x)
+    @test_throws "has overwritten" gradient(x -> (v = view(x, [2, 2])'; sum(v .*= 2)), x)
     @test_throws HostAccess gradient(x -> (x[1] = 0; sum(x)), Strict(x))
 end
 

@@ -114,6 +114,7 @@ end
     sparse(x) * COLUMN, sparse(SQUARE) * x[2], sparse(SQUARE) .* x, sparse(SQUARE) + x
     dot(x[:, 1], sparse(SQUARE), x[:, 2])
     sparse(SQUARE) \ x, lu(sparse(SQUARE)) \ x[:, 1], cholesky(sparse(SQUARE * SQUARE')) \ x
+    sparse(SQUARE)' \ x, x[:, 1]' / sparse(SQUARE), sparse(SQUARE) \ [x[1], 2]
 end
     check(weighed ∘ f, [1.0 0.0; 0.0 2.0], copy)
 end

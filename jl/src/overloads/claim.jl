@@ -1,5 +1,9 @@
 # Methods for traced values that no method of Base's or a standard library's is ambiguous with.
 
+"The types of the arguments of `method`, each by itself."
+argumenttypes(method::Method) =
+    map(T -> Base.rewrap_unionall(T, method.sig), Tuple(Base.unwrap_unionall(method.sig).parameters)[2:end])
+
 """
 Send `f` to `handler` for the arguments that fit one of `signatures`. LinearAlgebra has methods for many pairs of
 its types, and other ones in each version, so each of those that overlaps gets a method for the overlap.
@@ -8,7 +12,7 @@ function claim(handler, f, signatures::Tuple...; keywords::Bool = false)
     overlaps = Any[signatures...]
     for signature in signatures, method in methods(f, signature)
         Base.moduleroot(method.module) in (Base, Core, LinearAlgebra, Random) && !method.isva || continue
-        overlap = map(typeintersect, signature, Tuple(argumenttypes(method)))
+        overlap = map(typeintersect, signature, argumenttypes(method))
         isknown = any(known -> Tuple{known...} == Tuple{overlap...}, overlaps)
         isknown || Union{} in overlap || push!(overlaps, overlap)
     end

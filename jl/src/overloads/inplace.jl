@@ -6,6 +6,8 @@ function Broadcast.materialize!(::TracedStyle, destination, bc::Broadcasted)
         return assign!(destination, only(bc.args))
     elseif destination isa TracedArray && readsitself(destination, bc) && hasrepeats(destination)
         return accumulated!(destination, bc)
+    elseif destination isa Union{TracedRow,Structured} && anyleaf(x -> x === destination, bc) && hasrepeats(destination)
+        refuse_overlap()
     elseif axes(bc) != axes(destination)  # as in `x .= rand.()`, the functions run once for each element
         bc = Broadcasted(firstof, (bc, similar(prototype(destination), Bool, size(destination))))
     end
@@ -33,6 +35,10 @@ isitself(x::TracedArray, y) = y === x || (y isa TracedArray && x.window isa Sele
 readsitself(x::TracedArray, y) = y isa Broadcasted ? any(arg -> readsitself(x, arg), y.args) : isitself(x, y)
 
 hasrepeats(x::TracedArray) = repeats(x) && !all(evaluate(op.lastwrites, located(x, axes(x)), Like(root(x))))
+hasrepeats(x) = x isa Banded ? any(hasrepeats ∘ last, bands(x)) : hasrepeats(parent(x))
+
+refuse_overlap() =
+    throw(ArgumentError("this would read elements that it has overwritten, through a view; work on a `copy`"))
 
 function accumulated!(x::TracedArray, bc::Broadcasted)
     detached(y) = y isa Broadcasted ? Broadcasted(y.f, map(detached, y.args)) :
@@ -57,6 +63,7 @@ end
 function replaced!(x, v)
     size(x) == size(v) || length(x) == length(v) == size(x, 1) == size(v, 1) ||
         throw(DimensionMismatch("cannot write size $(size(v)) to size $(size(x))"))
+    hasrepeats(x) && refuse_overlap()
     return write!(x, reshape(dense(v), size(x)))
 end
 
@@ -98,5 +105,10 @@ for (f!, f) in (sum! => sum, prod! => prod, maximum! => maximum, minimum! => min
     end
 end
 claim((y, x, order) -> replaced!(y, permutedims(x, order)), permutedims!, (TracedArray, AbstractArray, Any))
-claim((f, y, x) -> copied!(y, map(f, x)), map!, (Any, TracedArray, AbstractArray))
+claim(map!, (Any, TracedArray, AbstractArray)) do f, y, x
+    if x isa TracedArray && root(x) === root(y) && isonhost(y)  # a GPU promises no order
+        (places(x) == places(y) ? hasrepeats(y) : !isdisjoint(places(x), places(y))) && refuse_overlap()
+    end
+    copied!(y, map(f, x))
+end
 Base.clamp!(x::TracedArray, low, high) = x .= clamp.(x, low, high)

@@ -77,8 +77,9 @@ const Matrices = (Strict{<:Any,2}, Adjoint{<:Any,<:Strict{<:Any,2}}, Transpose{<
     Adjoint{<:Any,<:Strict{<:Any,1}})
 for A in Matrices[1:3]
     @eval Base.:*(a::$A, b::Strict{<:Any,1}) = Strict(Matrix(inside(a)) * b.data)
+    @eval Base.:*(a::$(Matrices[4]), b::$A) = Strict(Matrix(inside(b))' * parent(a).data)'
 end
-for A in Matrices, B in Matrices
+for A in Matrices[1:3], B in Matrices
     @eval Base.:*(a::$A, b::$B) = Strict(Matrix(inside(a)) * Matrix(inside(b)))
 end
 

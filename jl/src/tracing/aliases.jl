@@ -17,13 +17,13 @@ function require_unshared(entrance::Entrance, @nospecialize(f), reach::Reach)
     for copied in Iterators.flatten((copies(entrance), lists))
         isunchanged(copied) && continue
         isit(x) = x === copied.original
-        (count(list -> isit(list.original), lists) > 1 || knows(isit, f, reach)) && refuse_aliased()
+        (count(list -> isit(list.original), lists) > 1 || any(isit, known(f, reach))) && refuse_aliased()
     end
 end
 
 function isaliased(entrance::Entrance, @nospecialize(original), @nospecialize(f), reach::Reach)
     overlaps(x) = x isa AbstractArray && !isempty(x) && Base.mightalias(x, original)
-    return count(other -> overlaps(other.original), entrance.borrowed) > 1 || knows(overlaps, f, reach)
+    return count(other -> overlaps(other.original), entrance.borrowed) > 1 || any(overlaps, known(f, reach))
 end
 
 refuse_aliased() =

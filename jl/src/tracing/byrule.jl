@@ -93,6 +93,11 @@ function retraced(Ω, operands, call...; keywords...)
     return back
 end
 
+issame(a, b) = a isa Discrete ? isequal(a, b) : true
+issame(a::Union{Tuple,NamedTuple}, b) = all(map(issame, a, b))
+issame(a::Union{Floating,AbstractArray{<:Floating}}, b) =
+    sum(abs2, primal(a) .- primal(b)) <= eps(real(plaintype(eltype(a)))) * sum(abs2, primal(a))
+
 refuse_impure(f) = throw(ArgumentError("this derivative needs `$f` to run again, but it gave another result"))
 
 "A pullback's results. With one missing, each argument would get the next one's."

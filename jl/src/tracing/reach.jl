@@ -6,79 +6,83 @@ mutable struct Reach
     const arguments::DataType
     const world::UInt
     const home::Module
-    const types::Base.IdSet{Any}
-    const methods::Vector{Method}
+    const visited::Base.IdSet{Any}
     const globals::Set{GlobalRef}
-    writes::Bool     # whether it may write to an array, as any other package might
-    acts::Bool       # whether it may assign to a global, or use a file
-    discerns::Bool   # whether it may tell a traced value from a plain one by its type
+    writes::Bool    # whether it may write to an array
+    acts::Bool      # whether it may assign to a global, call another package, or reach outside the process
+    discerns::Bool  # whether it may tell a traced value from a plain one by its type
 end
 
 const REACHES = IdDict{Any,Vector{Reach}}()
 const REACHING = ReentrantLock()
 
-"The reach of a function of type `F`. It is read again once any method has been defined."
-Base.@nospecializeinfer function reachof(@nospecialize(F::DataType), @nospecialize(Arguments::DataType))
+"The reach of `f(args...)`. It is read for each of their types, and again once any method has been defined."
+Base.@nospecializeinfer function reachof(@nospecialize(f), @nospecialize(args))
     world = Base.get_world_counter()
     @lock REACHING begin
-        known = get!(() -> Reach[], REACHES, F)
-        isempty(known) || first(known).world == world || empty!(known)
-        for reach in known
-            reach.arguments === Arguments && return reach
+        reaches = get!(() -> Reach[], REACHES, typeof(f))
+        isempty(reaches) || first(reaches).world == world || empty!(reaches)
+        for reach in reaches
+            reach.arguments === typeof(args) && return reach
         end
-        home = Base.moduleroot(F.name.module)
-        reach = Reach(Arguments, world, isstandard(home) ? Main : home, Base.IdSet(), [], Set(), false, false, false)
-        visit!(reach, F)
-        visit!(reach, Arguments)
-        return last(push!(known, reach))
+        root = Base.moduleroot(typeof(f).name.module)
+        reach = Reach(typeof(args), world, isstandard(root) ? Main : root, Base.IdSet(), Set(), false, false, false)
+        visit!(reach, Any[f, args])
+        return last(push!(reaches, reach))
     end
 end
 
 isstandard(root::Module) =
     nameof(root) in (:Base, :Core, :LinearAlgebra, :Random, :Statistics, :DeviceRules, :DeviceRulesCore)
 
-const OUTWARD = (:setglobal!, :write, :read, :readline, :open, :run, :rm)
-
 isown(reach::Reach, owner::Module) = (root = Base.moduleroot(owner); root === Main || root === reach.home)
-isforeign(reach::Reach, owner::Module) = !isown(reach, owner) && !isstandard(Base.moduleroot(owner))
 
-"Add the methods of a callable of type `T`, and of those that its parameters stand for."
-Base.@nospecializeinfer function visit!(reach::Reach, @nospecialize(T))
-    body = Base.unwrap_unionall(T)
-    body isa DataType && !(T in reach.types) || return
-    push!(reach.types, T)
-    for P in body.parameters
-        visit!(reach, P)
-    end
-    reach.writes |= body <: Function && isforeign(reach, body.name.module)
-    isown(reach, body.name.module) && !isabstracttype(body) && !Base.has_free_typevars(T) || return
-    matches = Base._methods_by_ftype(Tuple{T,Vararg{Any}}, -1, reach.world)::Vector
-    for match in matches
-        method = (match::Core.MethodMatch).method
-        reach.discerns |= length(matches) > 1 && any(isexclusive, argumenttypes(method))
-        visit!(reach, method)
+const OUTWARD = (:setglobal!, :print, :println, :printstyled, :show, :display, :write, :read, :readline, :open, :run,
+    :sleep, :time, :time_ns, :task_local_storage, :Filesystem, :CoreLogging, :Libc)
+
+"Add what may be called among these values and their parts."
+function visit!(reach::Reach, values::Vector{Any})
+    for part in nearby(values)
+        visit!(reach, part isa Type ? part : typeof(part))
     end
 end
 
+Base.@nospecializeinfer function visit!(reach::Reach, @nospecialize(T::Type))
+    body = Base.unwrap_unionall(T)
+    body isa DataType && !isabstracttype(body) && !(T in reach.visited) || return
+    push!(reach.visited, T)
+    owner = body.name.module
+    if isown(reach, owner)
+        matches = Base._methods_by_ftype(Tuple{T,Vararg{Any}}, -1, reach.world)::Vector
+        found = Method[(match::Core.MethodMatch).method for match in matches]
+        reach.discerns |= any(a -> isexclusive(a.sig) && any(b -> a !== b && overlap(a, b), found), found)
+        foreach(method -> visit!(reach, method), found)
+    elseif body <: Function
+        name = isdefined(body, :instance) ? nameof(body.instance)::Symbol : :closure
+        reach.writes |= endswith(String(name), '!')
+        reach.acts |= name in OUTWARD || nameof(owner) in OUTWARD || !isstandard(Base.moduleroot(owner))
+    end
+    reach.acts |= T === typeof(ENV)
+    return
+end
+
+overlap(a::Method, b::Method) = typeintersect(a.sig, b.sig) !== Union{}
+
 function visit!(reach::Reach, method::Method)
-    isdefined(method, :source) && method.source !== nothing && !(method in reach.methods) || return
-    push!(reach.methods, method)
-    names, asks, excludes = GlobalRef[], false, false
+    isdefined(method, :source) && method.source !== nothing && !(method in reach.visited) || return
+    push!(reach.visited, method)
+    names = GlobalRef[]
     for line in Base.uncompressed_ast(method).code
         reach.acts |= Meta.isexpr(line, :foreigncall) || (Meta.isexpr(line, :(=)) && line.args[1] isa GlobalRef)
         named!(names, line)
     end
-    for name in names
-        value = lookup(name)
-        reach.writes |= endswith(String(name.name), '!')
-        reach.acts |= name.name in OUTWARD
-        asks |= name.mod === method.module && name.name in (:isa, :typeof, :eltype)
-        excludes |= isexclusive(value)
-        push!(reach.globals, name)
-        visit!(reach, value isa Type ? value : typeof(value))
-    end
-    reach.discerns |= asks & excludes
-    return
+    values = Any[lookup(name) for name in names]
+    says(words) = any(name -> name.mod === method.module && name.name in words, names)
+    hastype = says((:typeof, :eltype)) || method.sig isa UnionAll
+    asks = says((:isa, :<:)) || (hastype && says((:(==), :(===), :(!=), :(!==))))
+    reach.discerns |= asks && any(isexclusive, values)
+    union!(reach.globals, names)
+    return visit!(reach, values)
 end
 
 Base.@nospecializeinfer function named!(names::Vector{GlobalRef}, @nospecialize(code))
@@ -96,18 +100,35 @@ Base.@nospecializeinfer function named!(names::Vector{GlobalRef}, @nospecialize(
     return
 end
 
-"The types of the arguments of `method`, each by itself."
-argumenttypes(method::Method) =
-    Any[Base.rewrap_unionall(T, method.sig) for T in Base.unwrap_unionall(method.sig).parameters[2:end]]
-
 lookup(name::GlobalRef) = isdefined(name.mod, name.name) ? getglobal(name.mod, name.name) : nothing
 
-"Whether `T` is a type that a float or an array of floats can have, but no traced one."
-Base.@nospecializeinfer isexclusive(@nospecialize(T)) = T isa Type && !any(S -> S <: T, STANDINS) &&
-    typeintersect(T, Union{Floating,AbstractArray{<:Floating}}) !== Union{}
+"Whether `T` mentions a type that a float or an array of floats can have, but no traced one."
+Base.@nospecializeinfer function isexclusive(@nospecialize(T))
+    T isa TypeVar && return isexclusive(T.ub)
+    T isa UnionAll && return isexclusive(T.body)
+    T isa Union && return isexclusive(T.a) || isexclusive(T.b)
+    T isa Core.TypeofVararg && return isexclusive(Base.unwrapva(T))
+    T isa DataType || return false
+    Kind = T.name.wrapper
+    Kind <: Union{AbstractFloat,AbstractArray} && !(TracedReal <: Kind || TracedArray <: Kind) && return true
+    return any(k -> isexclusive(T.parameters[k]), 1:length(T.parameters))
+end
 
-const STANDINS = Any[S for E in map(tracedtype, (Float64, ComplexF64)) for S in (E, (TracedArray{E,N} for N in 1:4)...)]
+"What `f` has captured or names as a global, and the parts of that."
+known(@nospecialize(f), reach::Reach) = nearby(pushfirst!(Any[lookup(name) for name in reach.globals], f))
 
-"Whether `f`, or a global that its code names, holds something that passes `test`."
-knows(@nospecialize(test), @nospecialize(f), reach::Reach) =
-    holds(test, f) || any(name -> holds(test, lookup(name)), reach.globals)
+"These values and their parts, nearest first. A data set must not be walked, so it stops at a thousand."
+function nearby(values::Vector{Any})
+    found, seen = copy(values), Base.IdSet{Any}()
+    for x in found
+        length(found) < length(values) + 1000 || break
+        (x isa Union{Opaque,Traced,Number} || x in seen) && continue
+        ismutable(x) && push!(seen, x)
+        if !(x isa DenseArray)
+            append!(found, Any[getfield(x, i) for i in 1:nfields(x) if isdefined(x, i)])
+        elseif !(x isa DenseArray{<:Number}) && parentmodule(typeof(x)) === Core
+            append!(found, Any[x[i] for i in 1:min(length(x)::Int, 100) if isassigned(x, i)])
+        end
+    end
+    return found
+end

@@ -9,12 +9,8 @@ end
 
 "`finish` of the value of `f(args...)` and its `Back`. With `copying`, the caller may then change its arrays."
 Base.@nospecializeinfer function recording(finish::F, @nospecialize(f), args::Tuple, copying::Bool) where {F}
-    reach = reachof(typeof(f), typeof(args))
-    reach.discerns && dynamic(rehearse, reach, f, args)
-    return recording(finish, f, args, copying, reach)
-end
-
-Base.@nospecializeinfer function recording(finish::F, @nospecialize(f), args, copying::Bool, reach::Reach) where {F}
+    reach = reachof(f, args)
+    compare = reach.discerns ? dynamic(secondopinion, reach, f, args) : nothing
     tape = Tape()
     entrance = Entrance(tape, copying | reach.writes)
     entered, inputs = walked(entrance, args)
@@ -25,6 +21,7 @@ Base.@nospecializeinfer function recording(finish::F, @nospecialize(f), args, co
     try
         y = dynamic(f, entered...)
         require_unaliased(entrance, f, reach)
+        compare === nothing || dynamic(compare, y)
         tape.demands === nothing || dynamic(all, test -> test(), tape.demands)::Bool || refuse_stale()
         return dynamic(left, finish, entrance, y, inputs)
     finally
