@@ -18,6 +18,7 @@ function warm(T::Type)
     dynamic(gradient, x -> dynamic(-, dynamic(sum, abs2, x), dynamic(tr, x)), x)
     dynamic(gradient, (x, b) -> dynamic(*, dynamic(sum, dynamic(broadcast, +, dynamic(*, x, x), b)), b[1]), x, b)
     WARMING[] = false
+    precompile(isexclusive, (Any,))
     empty!(REACHES)
 end
 

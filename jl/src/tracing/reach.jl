@@ -55,7 +55,7 @@ Base.@nospecializeinfer function visit!(reach::Reach, @nospecialize(T::Type))
     if isown(reach, owner)
         matches = Base._methods_by_ftype(Tuple{T,Vararg{Any}}, -1, reach.world)::Vector
         found = Method[(match::Core.MethodMatch).method for match in matches]
-        reach.discerns |= any(a -> isexclusive(a.sig) && any(b -> a !== b && overlap(a, b), found), found)
+        reach.discerns |= any(a -> any(b -> a !== b && overlap(a, b), found) && isexclusive(a.sig), found)
         foreach(method -> visit!(reach, method), found)
     elseif body <: Function
         name = isdefined(body, :instance) ? nameof(body.instance)::Symbol : :closure
@@ -111,7 +111,7 @@ Base.@nospecializeinfer function isexclusive(@nospecialize(T))
     T isa DataType || return false
     Kind = T.name.wrapper
     Kind <: Union{AbstractFloat,AbstractArray} && !(TracedReal <: Kind || TracedArray <: Kind) && return true
-    return any(k -> isexclusive(T.parameters[k]), 1:length(T.parameters))
+    return any(isexclusive, Any[T.parameters...])
 end
 
 "What `f` has captured or names as a global, and the parts of that."
@@ -125,9 +125,13 @@ function nearby(values::Vector{Any})
         (x isa Union{Opaque,Traced,Number} || x in seen) && continue
         ismutable(x) && push!(seen, x)
         if !(x isa DenseArray)
-            append!(found, Any[getfield(x, i) for i in 1:nfields(x) if isdefined(x, i)])
+            for i in 1:nfields(x)  # a closure would be compiled for each type
+                isdefined(x, i) && push!(found, getfield(x, i))
+            end
         elseif !(x isa DenseArray{<:Number}) && parentmodule(typeof(x)) === Core
-            append!(found, Any[x[i] for i in 1:min(length(x)::Int, 100) if isassigned(x, i)])
+            for i in 1:min(length(x)::Int, 100)
+                isassigned(x, i) && push!(found, x[i])
+            end
         end
     end
     return found
