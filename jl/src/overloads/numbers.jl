@@ -146,7 +146,8 @@ refuse_float() = throw(ArgumentError(
     "`similar(x)` or `zeros(eltype(x), n)`, and declare fields and variables as `Real`"))
 
 # Nested dual numbers pass through all that these files define: functions, closures, and methods of Base's.
-let files = ("latency.jl", "discards.jl", "loops.jl", "duals.jl", "operations.jl", "lengths.jl", "claim.jl", "numbers.jl")
+let files = ("latency.jl", "discards.jl", "loops.jl", "duals.jl", "operations.jl", "lengths.jl", "claim.jl",
+        "numbers.jl")
     home = @__MODULE__
     defined = [getglobal(home, name) for name in names(home; all = true) if isdefined(home, name)]
     for F in [filter(F -> F isa Type && F <: Function, defined); Type{<:Dual}; typeof.([UNARY_FUNCTIONS; +; *; /; ^])]
