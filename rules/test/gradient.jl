@@ -1,7 +1,8 @@
 @testset "survey on the strict array" begin
     function exactly_typed(f, x)
         (g,) = gradient(f, x)
-        return typeof(g) === typeof(x) || !(g isa Union{Array,Strict}) ? (g,) : error("the gradient is a $(typeof(g))")
+        isouter = x isa Union{Array,Strict} && !(g isa DeviceRules.TracedArray)
+        return !isouter || typeof(g) === typeof(x) ? (g,) : error("the gradient is a $(typeof(g))")
     end
     report = test_gradient(exactly_typed)
     passed(report) == 137 || println(report)
