@@ -4,7 +4,7 @@ function Broadcast.materialize!(::TracedStyle, destination, bc::Broadcasted)
     Broadcast.check_broadcast_axes(axes(destination), bc)
     if bc.f === identity && !(only(bc.args) isa Union{Broadcasted,Tuple,Ref})
         return assign!(destination, only(bc.args))
-    elseif destination isa TracedArray && readsitself(destination, bc) && hasrepeats(destination)
+    elseif destination isa TracedArray && anyleaf(x -> isitself(destination, x), bc) && hasrepeats(destination)
         return accumulated!(destination, bc)
     elseif destination isa Union{TracedRow,Structured} && anyleaf(x -> x === destination, bc) && hasrepeats(destination)
         refuse_overlap()
@@ -32,7 +32,6 @@ end
 # In `view(x, indices) .+= v`, Base lets an element that repeats see what was written to it before.
 isitself(x::TracedArray, y) = y === x || (y isa TracedArray && x.window isa Selection && y.window isa Selection &&
     x.window.parent === y.window.parent && x.window.given === y.window.given)
-readsitself(x::TracedArray, y) = y isa Broadcasted ? any(arg -> readsitself(x, arg), y.args) : isitself(x, y)
 
 hasrepeats(x::TracedArray) = repeats(x) && !all(evaluate(op.lastwrites, located(x, axes(x)), Like(root(x))))
 hasrepeats(x) = x isa Banded ? any(hasrepeats ∘ last, bands(x)) : hasrepeats(parent(x))
@@ -41,9 +40,8 @@ refuse_overlap() =
     throw(ArgumentError("this would read elements that it has overwritten, through a view; work on a `copy`"))
 
 function accumulated!(x::TracedArray, bc::Broadcasted)
-    detached(y) = y isa Broadcasted ? Broadcasted(y.f, map(detached, y.args)) :
-                  y isa TracedArray && !isitself(x, y) ? copy(y) : y
-    source = Broadcast.instantiate(piecemeal(detached(bc)))
+    detached(y) = y isa TracedArray && !isitself(x, y) ? copy(y) : y
+    source = Broadcast.instantiate(piecemeal(substituted(detached, bc)))
     foreach(at -> x[at] = source[at], CartesianIndices(x))
     return x
 end
@@ -80,8 +78,9 @@ end
 claim((λ, x) -> x .= λ .* x, lmul!, (Number, TracedDiagonal))
 claim((x, λ) -> x .= x .* λ, rmul!, (TracedDiagonal, Number))
 let Divisor = Union{Number,Diagonal,LinearAlgebra.AbstractTriangular,Cholesky,LU}
-    claim((a, x) -> replaced!(x, a \ x), ldiv!, (Divisor, TracedArray))
-    claim((x, a, b) -> replaced!(x, a \ b), ldiv!, (TracedArray, Divisor, AbstractVecOrMat))
+    Left = Union{Divisor,ConstantFactors,TracedQR}
+    claim((a, x) -> replaced!(x, a \ x), ldiv!, (Left, TracedArray))
+    claim((x, a, b) -> replaced!(x, a \ b), ldiv!, (TracedArray, Left, AbstractVecOrMat))
     claim((x, a) -> replaced!(x, x / a), rdiv!, (TracedArray, Divisor))
 end
 claim((α, x, y) -> y .+= α .* reshape(x, size(y)), axpy!, (Number, AbstractArray, TracedArray))

@@ -67,8 +67,5 @@ end
 # LAPACK cannot apply a constant factor to traced values, but it can give the matrix that does.
 identitylike(b) = (x = similar(Like(dense(b)), plaintype(eltype(b)), (size(b, 1), size(b, 1))); x .= offsets(x) .== 0)
 claim((Q, b) -> (Q * identitylike(b)) * b, *, (LinearAlgebra.AbstractQ{<:Plain}, Sides))
-let Factors = Union{(F{<:Plain} for F in (QR, LinearAlgebra.QRCompactWY, QRPivoted, BunchKaufman, SVD))...}
-    claim((F, b) -> (F \ identitylike(b)) * b, \, (Factors, Sides))
-    claim((x, F, b) -> replaced!(x, F \ b), ldiv!, (TracedArray, Union{Factors,TracedQR}, AbstractVecOrMat))
-    claim((F, x) -> replaced!(x, F \ x), ldiv!, (Union{Factors,TracedQR}, TracedArray))
-end
+const ConstantFactors = Union{(F{<:Plain} for F in (QR, LinearAlgebra.QRCompactWY, QRPivoted, BunchKaufman, SVD))...}
+claim((F, b) -> (F \ identitylike(b)) * b, \, (ConstantFactors, Sides))
